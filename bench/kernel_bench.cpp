@@ -23,9 +23,9 @@ constexpr std::size_t kWidth = 2304;
 // A backend, with operands that live as long as it does.
 class Bench {
  public:
-  Bench() {
+  explicit Bench(std::optional<CacheType> cache = {}) {
     const char* isa = std::getenv("SLUICE_ISA");
-    backend_ = make_cpu_backend({.isa = isa != nullptr ? isa : "auto"});
+    backend_ = make_cpu_backend({.isa = isa != nullptr ? isa : "auto", .cache = cache});
   }
 
   Backend* operator->() const { return backend_.get(); }
@@ -117,13 +117,12 @@ void matrix_product(State& state, const Encoding& encoding) {
   state.counters["multiply_adds"] = rate(static_cast<double>(tokens * kRows * kWidth));
 }
 
-void attention(State& state, AttentionShape shape) {
+void attention(State& state, AttentionShape shape, CacheType cache) {
   const auto tokens = static_cast<std::size_t>(state.range(0));
   const auto depth = static_cast<std::size_t>(state.range(1));
-  Bench bench;
+  Bench bench(cache);
   std::vector<Address> pages(ceil_div(depth + tokens, kPageTokens));
-  for (Address& page : pages)
-    page = bench.zeroed(kPageTokens * shape.cached_per_token() * bench->cached_value_bytes());
+  for (Address& page : pages) page = bench.zeroed(bench->page_bytes(shape));
   const Attention op{shape,
                      0,
                      0.1F,
@@ -131,6 +130,11 @@ void attention(State& state, AttentionShape shape) {
                      bench.tensor(tokens, shape.kv_heads * shape.key_dim),
                      bench.tensor(tokens, shape.kv_heads * shape.value_dim),
                      bench.tensor(tokens, shape.heads * shape.value_dim)};
+  // Untouched pages would all be the system's one page of zeros, which stays in the caches.
+  const SpanState first{0, std::min(tokens, kPageTokens), 0, {}, pages};
+  bench->attention(op, {&first, 1});
+  for (const Address page : std::span(pages).subspan(1))
+    bench->copy(pages[0], page, bench->page_bytes(shape));
   const SpanState span{0, tokens, depth, {}, pages};
   repeat(state, [&] { bench->attention(op, {&span, 1}); });
   const std::size_t pairs = tokens * (depth + tokens / 2);
@@ -199,12 +203,17 @@ void register_all() {
     add("matrix_vector/" + encoding.name, matrix_vector, encoding)->Iterations(20);
   for (const Encoding& encoding : formats())
     add("matrix_product/" + encoding.name, matrix_product, encoding)->Arg(1)->Arg(4)->Arg(16)->Arg(512);
-  for (const auto& [name, shape] :
-       {std::pair{"latent", AttentionShape{32, 1, 576, 512, true}}, {"grouped", {16, 2, 256, 256}}}) {
-    add(std::string("attention/") + name, attention, shape)
-        ->Args({1, 8192})
-        ->Args({512, 0})
-        ->Args({64, 8192});
+  // "expanded" is latent attention as it would be with keys and values made for each head.
+  for (const auto& [name, shape] : {std::pair{"latent", AttentionShape{32, 1, 576, 512, true}},
+                                    {"expanded", {32, 32, 192, 128}},
+                                    {"grouped", {16, 2, 256, 256}}}) {
+    for (const auto& [type, cache] :
+         {std::pair{"f32", CacheType::kF32}, {"q16", CacheType::kQ16}, {"q8", CacheType::kQ8}}) {
+      add(std::string("attention/") + name + "/" + type, attention, shape, cache)
+          ->Args({1, 8192})
+          ->Args({512, 0})
+          ->Args({64, 8192});
+    }
   }
   add("delta_rule", delta_rule)->Arg(1)->Arg(512);
   add("route", route);

@@ -17,12 +17,17 @@ namespace {
 // Runs random tokens through a batch of sequences, which all start each timing from the same depth.
 class Workload {
  public:
-  Workload(Runner& runner, std::size_t batch, std::size_t depth) : runner_(runner) {
-    for (std::size_t i = 0; i < batch; ++i) starts_.push_back(runner.new_sequence());
+  Workload(Runner& runner, Backend& backend, const BenchOptions& options) : runner_(runner) {
+    for (std::size_t i = 0; i < options.batch; ++i) starts_.push_back(runner.new_sequence());
+    const std::size_t computed = options.copy_depth ? std::min(options.depth, kPageTokens) : options.depth;
     ProgressLine line("Filling the context", ProgressLine::Unit::kTokens);
-    for (std::size_t done = 0; done < depth; done += step()) {
-      line.update(done * batch, depth * batch);
-      pass(starts_, std::min(step(), depth - done), false);
+    for (std::size_t done = 0; done < computed; done += step()) {
+      line.update(done * options.batch, computed * options.batch);
+      pass(starts_, std::min(step(), computed - done), false);
+    }
+    for (Sequence& start : starts_) {
+      while (start.position() < options.depth)
+        repeat_page(backend, start, std::min(kPageTokens, options.depth - start.position()));
     }
   }
 
@@ -32,6 +37,20 @@ class Workload {
 
  private:
   std::size_t step() const { return runner_.chunk() / starts_.size(); }
+
+  // Moves a sequence that ends with a full page on by `count` positions, whose rows are copies of that
+  // page's.
+  void repeat_page(Backend& backend, Sequence& sequence, std::size_t count) const {
+    sequence.reserve(count);
+    const SpanState span = sequence.begin(0, count);
+    const StateLayout& layout = runner_.model().state;
+    for (const auto& [pages, cache] :
+         {std::pair{span.pages, layout.full()}, {span.window_pages, layout.sliding()}}) {
+      if (pages.empty() || pages[pages.size() - 2] == Address()) continue;
+      backend.copy(pages[pages.size() - 2], pages.back(), cache.page_bytes(backend));
+    }
+    sequence.commit(count);
+  }
 
   double time(std::size_t tokens, std::size_t per_pass) {
     std::vector<Sequence> sequences;
@@ -105,7 +124,7 @@ OrderedJson measure_model(const BenchOptions& options) {
       {"load_s", stopwatch.seconds()},
       {"bytes_per_token", static_cast<std::uint64_t>(open.model->weights.bytes_per_token())}};
 
-  Workload workload(runner, options.batch, options.depth);
+  Workload workload(runner, *open.backend, options);
   if (options.decode_tokens + options.prompt_tokens > 0) workload.decode(1);  // wakes the threads
   const std::int64_t faults_before = major_faults();
   measure(

@@ -63,6 +63,7 @@ struct BenchOptions {
   std::size_t prompt_tokens = 512;
   std::size_t decode_tokens = 32;
   std::size_t depth = 0;
+  bool copy_depth = false;
   std::size_t batch = 1;
   std::size_t repeats = 3;
   bool json = false;
@@ -84,6 +85,7 @@ struct PerplexityOptions {
   std::optional<std::size_t> max_tokens;
   std::optional<std::string> against;
   std::optional<Precision> against_precision;
+  std::optional<CacheType> against_cache;
   bool json = false;
 };
 void perplexity(const PerplexityOptions& options);

@@ -34,13 +34,12 @@ OrderedJson describe(const OpenModel& open, std::size_t context) {
     formats[name] = {{"parameters", use.weights}, {"bytes", use.bytes}};
     parameters += use.weights;
   }
-  const std::size_t cache_per_token =
-      model.state.full().values_per_token * open.backend->cached_value_bytes();
+  const std::size_t cache_per_token = model.state.full().page_bytes(*open.backend) / kPageTokens;
   // A window seldom starts at a page's edge, and must last through a pass.
   const StateLayout::Cache& sliding = model.state.sliding();
   const std::size_t window_bytes =
-      round_up(std::min(context, sliding.window + open.chunk + kPageTokens), kPageTokens) *
-      sliding.values_per_token * open.backend->cached_value_bytes();
+      ceil_div(std::min(context, sliding.shape.window + open.chunk + kPageTokens), kPageTokens) *
+      sliding.page_bytes(*open.backend);
   const std::uint64_t weights = model.weights.loaded_bytes(*open.backend);
   const std::uint64_t state =
       model.state.recurrent_bytes() + window_bytes + round_up(context, kPageTokens) * cache_per_token;

@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <cstdio>
+#include <map>
 
 #include "cli/commands.h"
 #include "weights/recipe.h"
@@ -38,12 +39,23 @@ void add_count(CLI::App& app, const char* name, T& value, const char* help, std:
   }
 }
 
+template <class T, class Choice>
+void add_choice(CLI::App& app, const char* name, T& target, const char* help,
+                const std::map<std::string, Choice>& choices) {
+  const auto set = [&target, choices](const std::string& value) { target = choices.at(value); };
+  app.add_option_function<std::string>(name, set, help)->check(CLI::IsMember(choices));
+}
+
 template <class T>
 void add_precision(CLI::App& app, const char* name, T& precision, const char* help) {
-  const auto set = [&precision](const std::string& value) {
-    precision = value == "exact" ? Precision::kExact : Precision::kFast;
-  };
-  app.add_option_function<std::string>(name, set, help)->check(CLI::IsMember({"fast", "exact"}));
+  add_choice<T, Precision>(app, name, precision, help,
+                           {{"fast", Precision::kFast}, {"exact", Precision::kExact}});
+}
+
+template <class T>
+void add_cache_type(CLI::App& app, const char* name, T& type, const char* help) {
+  add_choice<T, CacheType>(app, name, type, help,
+                           {{"f32", CacheType::kF32}, {"q16", CacheType::kQ16}, {"q8", CacheType::kQ8}});
 }
 
 template <class T>
@@ -81,9 +93,11 @@ void add_model(CLI::App& app, ModelOptions& options) {
   add_count(app, "--chunk", options.chunk, "The most tokens in one forward pass", 1, 65536);
   add_precision(app, "--precision", options.cpu.precision,
                 "'fast' (the default) rounds activations and cached rows; 'exact' keeps them in f32");
+  add_cache_type(app, "--cache-type", options.cpu.cache,
+                 "How attention rows are kept; by default q16, or f32 if exact");
   add_recipe(app, "--quantize", options.quantize, "Quantise the weights while loading, to one of:");
   app.add_option("--isa", options.cpu.isa, "The instruction set of the kernels")
-      ->check(CLI::IsMember({"auto", "portable", "avx2", "avx512"}));
+      ->check(CLI::IsMember({"auto", "portable", "avx2", "avx512", "neon"}));
   app.add_option("--device", "Where the model runs")->check(CLI::IsMember({"cpu"}));
 }
 
@@ -154,6 +168,8 @@ void add_bench(CLI::App& parent) {
   add_count(app, "-p,--prompt", options.prompt_tokens, "Tokens to prefill in each sequence", 0);
   add_count(app, "-n,--decode", options.decode_tokens, "Tokens to decode in each sequence", 0);
   add_count(app, "--depth", options.depth, "Tokens that each sequence already holds", 0);
+  app.add_flag("--copy-depth", options.copy_depth,
+               "Reach the depth by copying a few tokens' rows, which is quick");
   add_count(app, "--batch", options.batch, "Sequences that run together", 1, 1024);
   add_count(app, "-r,--repeats", options.repeats, "Runs to take the median of", 1, 1000);
   app.add_flag("--profile", options.profile, "Also show the time in each operation");
@@ -177,6 +193,7 @@ void add_perplexity(CLI::App& parent) {
   app.add_option("--against", options.against, "Compare with this model, loaded without --quantize")
       ->type_name("MODEL");
   add_precision(app, "--against-precision", options.against_precision, "Compare with this precision");
+  add_cache_type(app, "--against-cache-type", options.against_cache, "Compare with this type of cache");
   app.add_flag("--json", options.json, "Print one JSON object");
 }
 

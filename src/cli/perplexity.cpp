@@ -21,9 +21,10 @@ std::string as_text(const OrderedJson& report) {
 }
 
 std::optional<OpenModel> open_baseline(const PerplexityOptions& options) {
-  if (!options.against && !options.against_precision) return std::nullopt;
+  if (!options.against && !options.against_precision && !options.against_cache) return std::nullopt;
   ModelOptions baseline = options.model;
   baseline.cpu.precision = options.against_precision.value_or(baseline.cpu.precision);
+  baseline.cpu.cache = options.against_cache;
   if (options.against) {
     baseline.model = *options.against;
     baseline.quantize.reset();

@@ -5,7 +5,7 @@
 namespace sluice {
 
 GroupedAttention::GroupedAttention(const AttentionShape& shape, const Weights& weights, StateLayout& state)
-    : shape_(shape), weights_(weights), cache_offset_(state.reserve(shape)) {}
+    : shape_(shape), weights_(weights), cache_layer_(state.reserve(shape)) {}
 
 Widths<5> GroupedAttention::widths() const {
   return {{weights_.query->rows, weights_.key->rows, weights_.value->rows, rows_of(weights_.gate),
@@ -26,7 +26,7 @@ void GroupedAttention::forward(const Pass& pass, Tensor in, Tensor out) const {
     pass.backend.rotate(rotation, pass.spans, keys);
   }
   pass.backend.attention({.shape = shape_,
-                          .cache_offset = cache_offset_,
+                          .layer = cache_layer_,
                           .scale = 1 / std::sqrt(static_cast<float>(shape_.key_dim)),
                           .queries = queries,
                           .keys = keys,

@@ -39,7 +39,7 @@ class GroupedAttention : public Sublayer {
 
   AttentionShape shape_;
   Weights weights_;
-  std::size_t cache_offset_;
+  std::size_t cache_layer_;
 };
 
 }  // namespace sluice

@@ -5,7 +5,7 @@
 namespace sluice {
 
 LatentAttention::LatentAttention(const LatentShape& shape, Weights weights, StateLayout& state)
-    : shape_(shape), weights_(std::move(weights)), cache_offset_(state.reserve(shape.absorbed())) {}
+    : shape_(shape), weights_(std::move(weights)), cache_layer_(state.reserve(shape.absorbed())) {}
 
 Widths<7> LatentAttention::widths() const {
   const LatentShape& s = shape_;
@@ -31,7 +31,7 @@ void LatentAttention::forward(const Pass& pass, Tensor in, Tensor out) const {
                         latent_queries.part(head, s.heads).columns(s.latent_dim, s.shared_key_dim));
   }
   pass.backend.attention({.shape = s.absorbed(),
-                          .cache_offset = cache_offset_,
+                          .layer = cache_layer_,
                           .scale = 1 / std::sqrt(static_cast<float>(s.query_dim())),
                           .queries = latent_queries,
                           .keys = keys,

@@ -49,7 +49,7 @@ class LatentAttention : public Sublayer {
 
   LatentShape shape_;
   Weights weights_;
-  std::size_t cache_offset_;
+  std::size_t cache_layer_;
 };
 
 }  // namespace sluice

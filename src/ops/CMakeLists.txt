@@ -13,8 +13,8 @@ set_source_files_properties(cpu/packing.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFI
 # inline function left out of line could carry their instructions into the rest of the program.
 function(sluice_kernels isa vector_bytes)
   add_library(sluice_kernels_${isa} OBJECT
-    cpu/kernels/attention.cpp cpu/kernels/delta.cpp cpu/kernels/float_matrix.cpp cpu/kernels/matrix.cpp
-    cpu/kernels/rows.cpp)
+    cpu/kernels/attention.cpp cpu/kernels/delta.cpp cpu/kernels/float_attention.cpp cpu/kernels/float_matrix.cpp
+    cpu/kernels/integer_attention.cpp cpu/kernels/matrix.cpp cpu/kernels/rows.cpp)
   target_include_directories(sluice_kernels_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(sluice_kernels_${isa} PRIVATE
     SLUICE_ISA=${isa} SLUICE_ISA_HEADER="ops/cpu/kernels/isa_${isa}.h" SLUICE_VECTOR_BYTES=${vector_bytes})
@@ -32,4 +32,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_flags -mavx2 -mfma -mf16c)
   sluice_kernels(avx2 32 ${avx2_flags})
   sluice_kernels(avx512 64 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  sluice_kernels(neon 16 -march=armv8.2-a+dotprod)
 endif()

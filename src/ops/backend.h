@@ -12,7 +12,7 @@
 
 namespace sluice {
 
-// kFast may round activations to 8 bits and cached rows to 16. kExact keeps both in f32.
+// kFast may round activations to 8 bits, and kExact keeps them in f32.
 enum class Precision { kFast, kExact };
 
 struct LoadedMatrices {
@@ -38,8 +38,8 @@ class Backend {
   virtual void upload(std::span<const float> from, Tensor to) = 0;
   virtual void download(Tensor from, std::span<float> to) = 0;
 
-  // Of one value in a page of attention rows.
-  virtual std::size_t cached_value_bytes() const = 0;
+  // Of one attention layer's rows in a page.
+  virtual std::size_t page_bytes(const AttentionShape& shape) const = 0;
   virtual std::size_t loaded_bytes(const StoredMatrix& matrix) const = 0;
   virtual LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) = 0;
 

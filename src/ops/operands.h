@@ -157,6 +157,9 @@ struct Rotation {
   float gain = 1;               // of the rotated entries
 };
 
+// How cached attention rows are stored: as they are, or as scaled integers of 16 or 8 bits.
+enum class CacheType { kF32, kQ16, kQ8 };
+
 struct AttentionShape {
   static constexpr std::size_t kDimUnit = 8;
 
@@ -167,19 +170,19 @@ struct AttentionShape {
   bool values_in_keys = false;  // as in latent attention: a value is the start of its key
   std::size_t window = 0;       // the positions that a token sees, itself included; 0 for all
 
+  bool operator==(const AttentionShape&) const = default;
   std::size_t first_seen(std::size_t position) const {
     return window == 0 || position < window ? 0 : position + 1 - window;
   }
   // A cached row holds one head's key and value at one position.
   std::size_t value_start() const { return values_in_keys ? 0 : key_dim; }
   std::size_t row_width() const { return values_in_keys ? key_dim : key_dim + value_dim; }
-  std::size_t cached_per_token() const { return kv_heads * row_width(); }
 };
 
 // Adds the batch's keys and values to the pages; each token then attends to itself and those before it.
 struct Attention {
   AttentionShape shape;
-  std::size_t cache_offset = 0;  // the sum of cached_per_token() over earlier layers in the same pages
+  std::size_t layer = 0;  // among those that share the pages
   float scale = 1;
   Tensor queries;  // [T, heads * key_dim]
   Tensor keys;     // [T, kv_heads * key_dim]
@@ -189,9 +192,12 @@ struct Attention {
   Address page(const SpanState& span, std::size_t position) const {
     return (shape.window == 0 ? span.pages : span.window_pages).data()[position / kPageTokens];
   }
-  // Where a row starts within its page, in values.
-  std::size_t page_index(std::size_t kv_head, std::size_t position) const {
-    return cache_offset * kPageTokens + (kv_head * kPageTokens + position % kPageTokens) * shape.row_width();
+  // A page holds each layer's key/value heads in turn.
+  std::size_t place_in_page(std::size_t kv_head) const { return layer * shape.kv_heads + kv_head; }
+  // In a page of f32.
+  float* float_row(const SpanState& span, std::size_t kv_head, std::size_t position) const {
+    return page(span, position).as<float>() +
+           (place_in_page(kv_head) * kPageTokens + position % kPageTokens) * shape.row_width();
   }
 };
 

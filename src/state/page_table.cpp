@@ -5,9 +5,7 @@
 namespace sluice {
 
 PageTable::PageTable(Backend& backend, const StateLayout::Cache& cache)
-    : backend_(&backend),
-      page_bytes_(kPageTokens * cache.values_per_token * backend.cached_value_bytes()),
-      window_(cache.window) {}
+    : backend_(&backend), page_bytes_(cache.page_bytes(backend)), window_(cache.shape.window) {}
 
 void PageTable::reserve(std::size_t position, std::size_t count) {
   if (page_bytes_ == 0) return;

@@ -1,20 +1,22 @@
 #pragma once
 
-#include <algorithm>
+#include <cassert>
 #include <cstddef>
 #include <utility>
 
-#include "ops/operands.h"
+#include "ops/backend.h"
 
 namespace sluice {
 
-// What a model's layers keep for each sequence. Each reserves its part and remembers the offset.
+// What a model's layers keep for each sequence. Each reserves its part and remembers its place.
 class StateLayout {
  public:
-  // The attention layers that share pages.
+  // The attention layers that share pages. All have one shape.
   struct Cache {
-    std::size_t values_per_token = 0;
-    std::size_t window = 0;  // the widest among them; 0 if they see everything
+    AttentionShape shape;
+    std::size_t layers = 0;
+
+    std::size_t page_bytes(const Backend& backend) const { return layers * backend.page_bytes(shape); }
   };
 
   std::size_t reserve(const DeltaShape& shape) {
@@ -22,8 +24,9 @@ class StateLayout {
   }
   std::size_t reserve(const AttentionShape& shape) {
     Cache& cache = shape.window == 0 ? full_ : sliding_;
-    cache.window = std::max(cache.window, shape.window);
-    return std::exchange(cache.values_per_token, cache.values_per_token + shape.cached_per_token());
+    assert(cache.layers == 0 || cache.shape == shape);
+    cache.shape = shape;
+    return cache.layers++;
   }
 
   std::size_t recurrent_bytes() const { return recurrent_floats_ * sizeof(float); }

@@ -195,8 +195,11 @@ class Reports(Case):
     def test_inspect(self):
         facts = json.loads(self.output("inspect", KIMI, "--context", 128, "--json"))
         self.assertEqual(facts["sublayers"]["delta attention"], 2)
-        recurrent, cached = 2 * 4 * (3 * 32 * 32 + 3 * 3 * 96), 2 * (96 + 8)
-        self.assertEqual(facts["memory"]["state"], recurrent + 128 * cached)
+        recurrent = 2 * 4 * (3 * 32 * 32 + 3 * 3 * 96)
+        # A latent of 96 and a shared key of 8: as integers, two scales and four strips of 32.
+        for cache, cached in ("f32", 4 * (96 + 8)), ("q16", 8 + 4 * 64), ("q8", 8 + 4 * 33):
+            facts = json.loads(self.output("inspect", KIMI, "--context", 128, "--cache-type", cache, "--json"))
+            self.assertEqual(facts["memory"]["state"], recurrent + 128 * cached)
         self.assertIn("Kimi Linear", self.output("inspect", KIMI))
         self.assert_fails(self.call("inspect", "nobody/nothing"), "sluice pull")
 
@@ -207,6 +210,10 @@ class Reports(Case):
         for key in (*rates, "bytes_per_token", "load_s", "peak_rss_bytes"):
             self.assertGreater(report[key], 0)
         self.assertIn("delta rule", report["decode_ms_per_token"])
+
+    def test_bench_copies_its_way_to_a_depth(self):
+        flags = "-p", 3, "-n", 2, "--depth", 500, "--copy-depth", "-r", 1, "--json"
+        self.assertGreater(json.loads(self.output("bench", MODELS / "afmoe", *flags))["decode_tokens_per_s"], 0)
 
 
 class Quantising(Case):

@@ -91,7 +91,8 @@ INSTANTIATE_TEST_SUITE_P(Models, SameBits,
 TEST(Sequence, SlidingLayersKeepOnlyTheirWindow) {
   TinyModel tiny(model_path("afmoe"));
   Sequence sequence = tiny.runner.new_sequence();
-  constexpr std::size_t kLayerPage = kPageTokens * 2 * 2 * 24 * 2;  // keys and values of two heads, in f16
+  // Keys and values of two heads, each a scale and 24 codes of 16 bits, padded to 32.
+  constexpr std::size_t kLayerPage = kPageTokens * 2 * 2 * (4 + 32 * 2);
   for (std::size_t round = 0; round < 6; ++round) {
     tiny.runner.feed({&sequence, prompt(0, round % 2 == 0 ? 300 : 1)});
     const std::size_t in_full_layer = (sequence.position() + kPageTokens - 1) / kPageTokens * kLayerPage;

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "base/numeric.h"
+#include "ops/cpu/isa.h"
 #include "ops/rig.h"
 
 namespace sluice::test {
@@ -14,20 +15,19 @@ struct Inputs {
 
 // Runs one sequence, cut into pieces of the given lengths.
 Floats run(Rig rig, const Inputs& in, const std::vector<std::size_t>& pieces) {
-  constexpr std::size_t kOffset = 24;
+  constexpr std::size_t kLayer = 2;
   const AttentionShape& shape = in.shape;
   const std::size_t tokens = in.keys.size() / (shape.kv_heads * shape.key_dim);
   const Attention op{
       shape,
-      kOffset,
+      kLayer,
       0.25,
       rig.tensor(shape.heads * shape.key_dim, in.queries),
       rig.tensor(shape.kv_heads * shape.key_dim, in.keys),
       shape.values_in_keys ? Tensor() : rig.tensor(shape.kv_heads * shape.value_dim, in.values),
       rig.output(tokens, shape.heads * shape.value_dim)};
   std::vector<Address> pages(ceil_div(tokens, kPageTokens));
-  for (Address& page : pages)
-    page = rig.zeroed(kPageTokens * (kOffset + shape.cached_per_token()) * rig->cached_value_bytes());
+  for (Address& page : pages) page = rig.zeroed((kLayer + 1) * rig->page_bytes(shape));
   SpanState span{0, 0, 0, {}, pages, pages};
   for (const std::size_t rows : pieces) {
     span.first_row = span.position = span.position + span.rows;
@@ -39,15 +39,10 @@ Floats run(Rig rig, const Inputs& in, const std::vector<std::size_t>& pieces) {
 
 class Attend : public BackendTest {
  protected:
-  // Keys and values are exact in f16, so that the cache's precision does not matter.
   Inputs random_inputs(const AttentionShape& shape, std::size_t tokens) {
-    Inputs in{shape, normal(tokens * shape.heads * shape.key_dim),
-              normal(tokens * shape.kv_heads * shape.key_dim),
-              normal(tokens * shape.kv_heads * shape.value_dim)};
-    for (Floats* rows : {&in.keys, &in.values}) {
-      for (float& value : *rows) value = f16_to_float(float_to_f16(value));
-    }
-    return in;
+    return {shape, normal(tokens * shape.heads * shape.key_dim),
+            normal(tokens * shape.kv_heads * shape.key_dim),
+            normal(tokens * shape.kv_heads * shape.value_dim)};
   }
 };
 
@@ -56,25 +51,29 @@ constexpr AttentionShape kGrouped{6, 2, 24, 8};
 constexpr AttentionShape kSliding{4, 2, 16, 16, false, 70};
 
 // With equal scores and position p's value a one in column p, the output lists the keys that were seen.
-TEST_P(Attend, EachPositionSeesItselfAndThoseBeforeItInItsWindowAndNothingElse) {
+void expect_each_position_to_see_its_window(const std::string& backend, CacheType cache, double tolerance) {
   constexpr std::size_t kTokens = 272;
   for (const std::size_t window : {0, 1, 5, 64, 257}) {
     Inputs in{{3, 1, 8, kTokens, false, window},
               Floats(kTokens * 3 * 8),
-              normal(kTokens * 8),
+              Floats(kTokens * 8, 1),
               Floats(kTokens * kTokens)};
     for (std::size_t position = 0; position < kTokens; ++position)
       in.values[position * kTokens + position] = 1;
-    const Floats out = run(Rig(GetParam()), in, {3, 1, 61, 190, 1, 1, 15});
+    const Floats out = run(Rig(backend, 2, cache), in, {3, 1, 61, 190, 1, 1, 15});
     for (std::size_t i = 0; i < out.size(); ++i) {
       const std::size_t position = i / (3 * kTokens);
       const std::size_t key = i % kTokens;
       const std::size_t seen = window == 0 ? position + 1 : std::min(position + 1, window);
       const double weight = key <= position && key + seen > position ? 1 / static_cast<double>(seen) : 0;
-      ASSERT_NEAR(out[i], weight, 1e-6 * weight)
+      ASSERT_NEAR(out[i], weight, tolerance * weight)
           << "window " << window << ", position " << position << ", key " << key;
     }
   }
+}
+
+TEST_P(Attend, EachPositionSeesItselfAndThoseBeforeItInItsWindowAndNothingElse) {
+  expect_each_position_to_see_its_window(GetParam(), CacheType::kF32, 1e-6);
 }
 
 TEST_P(Attend, AThreeTokenLatentPrefillIsFiniteAndStartsWithTheFirstValue) {
@@ -114,6 +113,98 @@ TEST_P(Attend, RotationTurnsEitherKindOfPairAndLeavesTheRest) {
   }
 }
 
+class AttendIntegers : public Attend {
+ protected:
+  Rig rig(CacheType cache, std::size_t threads = 2) const {
+    return Rig(GetParam() + "_fast", threads, cache);
+  }
+};
+
+constexpr std::array kIntegerCaches = {CacheType::kQ16, CacheType::kQ8};
+
+double relative_error(const Floats& values, const Floats& expected) {
+  double errors = 0;
+  double squares = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    errors += std::pow(values[i] - expected[i], 2);
+    squares += std::pow(expected[i], 2);
+  }
+  return std::sqrt(errors / squares);
+}
+
+// Scores here have a deviation under 2, so outputs are off by a few times the rows' own rounding. That is
+// 2^-11 at most in a 16-bit float, and 0.6% for 32 normal values in 8 bits.
+double tolerance_of(CacheType cache) { return cache == CacheType::kQ16 ? 0x1p-11 : 0.02; }
+
+TEST_P(AttendIntegers, EachPositionSeesItsWindowAndNothingElse) {
+  // Equal weights in a page are codes of at least 1,000.
+  for (const CacheType cache : kIntegerCaches)
+    expect_each_position_to_see_its_window(GetParam(), cache, 0.5 / 1000);
+}
+
+TEST_P(AttendIntegers, StaysWithinItsRoundingOfThePlainTwin) {
+  for (const AttentionShape& shape : {kLatent, kGrouped, kSliding, AttentionShape{3, 1, 72, 72, true}}) {
+    const Inputs in = random_inputs(shape, 300);
+    const Floats expected = run(Rig("reference"), in, {300});
+    for (const CacheType cache : kIntegerCaches)
+      EXPECT_LE(relative_error(run(rig(cache), in, {300}), expected), tolerance_of(cache));
+  }
+}
+
+TEST_P(AttendIntegers, AHugeSharedKeyDoesNotCoarsenTheLatent) {
+  Inputs in = random_inputs(kLatent, 100);
+  for (std::size_t i = 0; i < in.queries.size(); ++i) {
+    if (i % kLatent.key_dim < kLatent.value_dim) continue;
+    in.queries[i] /= 1e4F;
+    if (i < in.keys.size()) in.keys[i] *= 1e4F;
+  }
+  for (const CacheType cache : kIntegerCaches)
+    EXPECT_LE(relative_error(run(rig(cache), in, {100}), run(Rig("reference"), in, {100})),
+              tolerance_of(cache));
+}
+
+// Keys that equal the query, or its opposite, give the largest sums. An overflow would swap their ranks.
+TEST_P(AttendIntegers, TheLargestSumsDoNotOverflow) {
+  constexpr AttentionShape kShape{1, 1, 576, 512, true};
+  constexpr std::size_t kTokens = 70;
+  for (const std::size_t filled : {1, 2, 33, 576}) {
+    Inputs in{kShape, Floats(kTokens * 576), Floats(kTokens * 576), {}};
+    for (std::size_t token = 0; token < kTokens; ++token) {
+      std::fill_n(&in.queries[token * 576], filled, 1e6F);
+      std::fill_n(&in.keys[token * 576], filled, token == 1 ? -3e4F : 3e4F);
+    }
+    for (const CacheType cache : kIntegerCaches) {
+      const Floats out = run(rig(cache), in, {kTokens});
+      for (std::size_t token = 0; token < kTokens; ++token)
+        ASSERT_NEAR(out[token * 512], 3e4, 3e4 / 127) << filled;
+    }
+  }
+}
+
+TEST_P(AttendIntegers, ANaNReachesTheTokensThatSeeItAndNoOthers) {
+  for (Floats Inputs::*rows : {&Inputs::keys, &Inputs::values}) {
+    Inputs in = random_inputs({2, 1, 16, 16}, 5);
+    (in.*rows)[3 * 16 + 5] = NAN;
+    for (const CacheType cache : kIntegerCaches) {
+      const Floats out = run(rig(cache), in, {5});
+      for (std::size_t i = 0; i < out.size(); ++i) ASSERT_EQ(std::isnan(out[i]), i / 32 >= 3) << i;
+    }
+  }
+}
+
+TEST_P(AttendIntegers, AnySplitAndAnyThreadsGiveTheSameBits) {
+  for (const AttentionShape& shape : {kLatent, kGrouped, kSliding, AttentionShape{32, 1, 16, 8, true}}) {
+    const Inputs in = random_inputs(shape, 540);
+    for (const CacheType cache : kIntegerCaches) {
+      const Floats whole = run(rig(cache, 1), in, {540});
+      for (const std::size_t threads : {3, 13})
+        EXPECT_EQ(run(rig(cache, threads), in, {1, 2, 250, 2, 1, 1, 250, 7, 1, 24, 1}), whole);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, AttendIntegers, testing::ValuesIn(cpu::available_isas()),
+                         BackendTest::name);
 INSTANTIATE_TEST_SUITE_P(Backends, Attend, testing::ValuesIn(all_backends()), BackendTest::name);
 
 }  // namespace

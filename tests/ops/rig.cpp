@@ -29,10 +29,10 @@ std::vector<std::string> all_backends() {
   return names;
 }
 
-Rig::Rig(const std::string& name, std::size_t threads) : is_fast_(name.ends_with("_fast")) {
+Rig::Rig(const std::string& name, std::size_t threads, CacheType cache) : is_fast_(name.ends_with("_fast")) {
   backend_ = name == "reference" ? std::make_unique<ReferenceBackend>()
                                  : make_cpu_backend({threads, name.substr(0, name.find('_')),
-                                                     is_fast_ ? Precision::kFast : Precision::kExact});
+                                                     is_fast_ ? Precision::kFast : Precision::kExact, cache});
 }
 
 Address Rig::zeroed(std::size_t bytes) { return buffers_.emplace_back(backend_->allocate(bytes)).address(); }

@@ -17,7 +17,7 @@ std::vector<std::string> all_backends();
 // A backend, with tensors, matrices and sequence state that live as long as it does.
 class Rig {
  public:
-  explicit Rig(const std::string& name, std::size_t threads = 2);
+  explicit Rig(const std::string& name, std::size_t threads = 2, CacheType cache = CacheType::kF32);
 
   Backend* operator->() const { return backend_.get(); }
   bool is_fast() const { return is_fast_; }

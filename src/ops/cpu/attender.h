@@ -9,24 +9,35 @@ namespace sluice::cpu {
 // positions where few queries meet a long context.
 class Attender {
  public:
-  Attender(Workers& workers, Precision precision)
-      : workers_(workers), half_cache_(precision == Precision::kFast) {}
+  Attender(Workers& workers, CacheType type);
 
-  std::size_t cached_value_bytes() const { return half_cache_ ? sizeof(std::uint16_t) : sizeof(float); }
-
-  // As Backend::attention.
+  // As Backend's.
+  std::size_t page_bytes(const AttentionShape& shape) const {
+    return shape.kv_heads * head_page_bytes(type_, shape);
+  }
   void attend(const Attention& op, Spans spans);
 
  private:
-  void append(const Attention& op, const SpanState& span);
-  void cut_into_blocks(const Attention& op, Spans spans);
+  // A block whose segments are tasks of their own.
+  struct SharedBlock {
+    const QueryBlock* block = nullptr;
+    float* queries = nullptr;
+    float* partials = nullptr;  // one for each segment
+  };
+
+  void append(const Attention& op, Spans spans);
+  // Returns the number of their segments.
+  std::size_t cut_into_blocks(const Attention& op, Spans spans, std::size_t lanes);
   void attend_alone(const QueryBlock& block, WorkArea& area) const;
-  void attend_together(const QueryBlock& block);
+  void attend_together(std::span<const QueryBlock> blocks);
 
   Workers& workers_;
-  bool half_cache_;
+  CacheType type_;
+  const AttentionKernels& kernels_;
+  const CacheKernels& cache_;
   std::vector<QueryBlock> blocks_;
-  WorkArea shared_;
+  std::vector<SharedBlock> shared_;
+  WorkArea shared_memory_;
 };
 
 }  // namespace sluice::cpu

@@ -17,19 +17,21 @@ namespace {
 
 class CpuBackend : public HostBackend {
  public:
-  CpuBackend(std::size_t thread_count, std::string isa, Precision precision)
-      : HostBackend(thread_count),
-        isa_(std::move(isa)),
+  explicit CpuBackend(const CpuOptions& options)
+      : HostBackend(options.threads == 0 ? usable_cores() : options.threads),
+        isa_(options.isa == "auto" ? available_isas().front() : options.isa),
         workers_(pool(), kernels_for(isa_)),
-        multiplier_(workers_, precision),
+        multiplier_(workers_, options.precision),
         expert_mixer_(workers_, multiplier_),
-        attender_(workers_, precision) {}
+        attender_(workers_, options.cache.value_or(options.precision == Precision::kFast ? CacheType::kQ16
+                                                                                         : CacheType::kF32)) {
+  }
 
   std::string description() const override {
     return fmt::format("cpu, {}, {} thread{}", isa_, threads(), threads() == 1 ? "" : "s");
   }
 
-  std::size_t cached_value_bytes() const override { return attender_.cached_value_bytes(); }
+  std::size_t page_bytes(const AttentionShape& shape) const override { return attender_.page_bytes(shape); }
 
   std::size_t loaded_bytes(const StoredMatrix& matrix) const override {
     return round_up(ceil_div(matrix.rows, kTileRows) * tile_bytes(matrix.encoding.scheme, matrix.cols), 64);
@@ -161,9 +163,7 @@ class CpuBackend : public HostBackend {
 }  // namespace cpu
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
-  return std::make_unique<cpu::CpuBackend>(
-      options.threads == 0 ? usable_cores() : options.threads,
-      options.isa == "auto" ? cpu::available_isas().front() : options.isa, options.precision);
+  return std::make_unique<cpu::CpuBackend>(options);
 }
 
 }  // namespace sluice

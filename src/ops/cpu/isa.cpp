@@ -2,6 +2,10 @@
 
 #include <fmt/format.h>
 
+#if defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 #include "base/error.h"
 #include "ops/cpu/kernels.h"
 
@@ -23,6 +27,8 @@ std::vector<Isa> usable() {
     isas.push_back({"avx512", avx512::kernels});
   }
   if (has_avx2) isas.push_back({"avx2", avx2::kernels});
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) isas.push_back({"neon", neon::kernels});
 #endif
   isas.push_back({"portable", portable::kernels});
   return isas;

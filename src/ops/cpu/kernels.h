@@ -1,8 +1,8 @@
 // The single-threaded kernels. The sources in kernels/ are compiled once for each instruction set.
 #pragma once
 
+#include "ops/cpu/cache_layout.h"
 #include "ops/cpu/layout.h"
-#include "ops/operands.h"
 
 namespace sluice::cpu {
 
@@ -27,7 +27,7 @@ inline constexpr std::size_t kMaxQueryLanes = 32;
 struct QueryBlock {
   const Attention* op = nullptr;
   const SpanState* span = nullptr;
-  bool half_cache = false;
+  CacheType cache = CacheType::kF32;
   std::size_t kv_head = 0;
   std::size_t first = 0;  // among the span's pairs for this key/value head, tokens slowest
   std::size_t count = 0;
@@ -42,15 +42,19 @@ struct QueryBlock {
 
 // Sizes, in floats, of the areas that the attention kernels work in.
 constexpr std::size_t packed_query_floats(const AttentionShape& shape) {
-  return shape.key_dim * kMaxQueryLanes;
+  return (shape.key_dim + 2 * kStripDims) * kMaxQueryLanes;
 }
 // The highest score, the sum of weights and the weighted sum of values, for each lane.
 constexpr std::size_t partial_floats(const AttentionShape& shape) {
   return (2 + shape.value_dim) * kMaxQueryLanes;
 }
-constexpr std::size_t segment_work_floats(const AttentionShape& shape) {
-  return kSegmentTokens * kMaxQueryLanes + kPageTokens * (shape.key_dim + shape.value_dim);
-}
+inline constexpr std::size_t kSegmentWorkFloats = kSegmentTokens * kMaxQueryLanes;
+
+// Dimensions [first, end) of the values.
+struct ValueRange {
+  std::size_t first = 0;
+  std::size_t end = 0;
+};
 
 // Tokens whose inputs the delta rule prepares before it sweeps the state.
 inline constexpr std::size_t kDeltaRun = 16;
@@ -83,16 +87,25 @@ struct RowKernels {
   void (*score_experts)(Routing::Score kind, const float* logits, std::size_t count, float* scores);
   // `work` has room for one float for each entry.
   void (*mix_residuals)(const ResidualMix& op, std::size_t row, float* work);
-  void (*narrow)(const float* values, std::size_t count, std::uint16_t* halves);
 };
 
-struct AttentionKernels {
-  std::size_t query_lanes;  // the most pairs in a block
+// For one kind of cache: floats or integers.
+struct CacheKernels {
+  // Stores the keys and values of one of the span's tokens.
+  void (*append)(const Attention& op, const SpanState& span, std::size_t token, CacheType type);
   void (*pack_queries)(const QueryBlock& block, float* queries);
   void (*attend)(const QueryBlock& block, const float* queries, std::size_t segment, float* work,
                  float* partial);
-  void (*merge)(const QueryBlock& block, const float* partial, float* total);
-  void (*write_output)(const QueryBlock& block, const float* total);
+};
+
+struct AttentionKernels {
+  std::size_t query_lanes;  // the most pairs in a block; half as many cost half as much
+  CacheKernels floats;
+  CacheKernels integers;
+  // total = earlier and then later. `total` may be `earlier`.
+  void (*merge)(const QueryBlock& block, ValueRange range, const float* earlier, const float* later,
+                float* total);
+  void (*write_output)(const QueryBlock& block, ValueRange range, const float* total);
 };
 
 struct DeltaKernels {
@@ -118,6 +131,9 @@ namespace avx2 {
 Kernels kernels();
 }
 namespace avx512 {
+Kernels kernels();
+}
+namespace neon {
 Kernels kernels();
 }
 

@@ -142,7 +142,6 @@ void Multiplier::multiply(const Factor& factor, std::size_t tile, std::size_t co
 
 template <class Job, class Body>
 void Multiplier::run_tiles(const std::vector<Job>& jobs, const Body& body) {
-  constexpr std::size_t kTasksPerThread = 8;  // so that all end at about the same time
   std::size_t tiles = 0;
   for (const Job& job : jobs) tiles += tile_count(*job.factor.matrix);
   const std::size_t most =

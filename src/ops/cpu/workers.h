@@ -9,6 +9,9 @@
 
 namespace sluice::cpu {
 
+// With about this many tasks in a phase, all threads end at about the same time.
+inline constexpr std::size_t kTasksPerThread = 8;
+
 // The threads that operations run on, the kernels they call, and each one's working memory.
 class Workers {
  public:
@@ -21,6 +24,17 @@ class Workers {
   template <class Body>
   void run(std::size_t tasks, const Body& body) {
     pool_.run(tasks, [&](std::size_t task, std::size_t thread) { body(task, areas_[thread]); });
+  }
+
+  // The same for tasks that each pass once over `floats` values. Little work stays on the calling thread,
+  // where it costs less than a barrier.
+  template <class Body>
+  void run_light(std::size_t tasks, std::size_t floats, const Body& body) {
+    constexpr std::size_t kLittle = 32768;
+    if (tasks * floats > kLittle) return run(tasks, body);
+    run(1, [&](std::size_t /*task*/, WorkArea& area) {
+      for (std::size_t task = 0; task < tasks; ++task) body(task, area);
+    });
   }
 
   // Calls body(job, part, area) for each of every job's parts(job) parts, all in one parallel phase.

@@ -148,10 +148,6 @@ void delta_step(const DeltaRule& op, std::size_t row, std::size_t head, float* s
   write(out, op.out.row(row) + head * values);
 }
 
-float* cached_row(const Attention& op, const SpanState& span, std::size_t kv_head, std::size_t position) {
-  return op.page(span, position).as<float>() + op.page_index(kv_head, position);
-}
-
 void attend(const Attention& op, const SpanState& span, std::size_t token, std::size_t head) {
   const AttentionShape& shape = op.shape;
   const std::size_t row = span.first_row + token;
@@ -160,12 +156,12 @@ void attend(const Attention& op, const SpanState& span, std::size_t token, std::
   const std::size_t first = shape.first_seen(span.position + token);
   Vector scores;
   for (std::size_t at = first; at <= span.position + token; ++at) {
-    scores.push_back(op.scale * dot(query, cached_row(op, span, kv_head, at)));
+    scores.push_back(op.scale * dot(query, op.float_row(span, kv_head, at)));
   }
   const Vector weights = softmax(scores);
   Vector out(shape.value_dim);
   for (std::size_t at = 0; at < weights.size(); ++at) {
-    const float* value = cached_row(op, span, kv_head, first + at) + shape.value_start();
+    const float* value = op.float_row(span, kv_head, first + at) + shape.value_start();
     for (std::size_t i = 0; i < out.size(); ++i) out[i] += weights[at] * value[i];
   }
   write(out, op.out.row(row) + head * shape.value_dim);
@@ -175,7 +171,9 @@ void attend(const Attention& op, const SpanState& span, std::size_t token, std::
 
 std::string ReferenceBackend::description() const { return "reference"; }
 
-std::size_t ReferenceBackend::cached_value_bytes() const { return sizeof(float); }
+std::size_t ReferenceBackend::page_bytes(const AttentionShape& shape) const {
+  return shape.kv_heads * kPageTokens * shape.row_width() * sizeof(float);
+}
 
 std::size_t ReferenceBackend::loaded_bytes(const StoredMatrix& matrix) const {
   return matrix.rows * matrix.cols * sizeof(float);
@@ -311,7 +309,7 @@ void ReferenceBackend::attention(const Attention& op, Spans spans) {
     for (std::size_t token = 0; token < span.rows; ++token) {
       const std::size_t row = span.first_row + token;
       for (std::size_t head = 0; head < shape.kv_heads; ++head) {
-        float* cached = cached_row(op, span, head, span.position + token);
+        float* cached = op.float_row(span, head, span.position + token);
         std::copy_n(op.keys.row(row) + head * shape.key_dim, shape.key_dim, cached);
         if (shape.values_in_keys) continue;
         std::copy_n(op.values.row(row) + head * shape.value_dim, shape.value_dim, cached + shape.key_dim);

@@ -11,7 +11,7 @@ class ReferenceBackend : public HostBackend {
   ReferenceBackend() : HostBackend(1) {}
 
   std::string description() const override;
-  std::size_t cached_value_bytes() const override;
+  std::size_t page_bytes(const AttentionShape& shape) const override;
   std::size_t loaded_bytes(const StoredMatrix& matrix) const override;
   LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) override;
   void embed(const Matrix& table, std::span<const Token> tokens, float scale, Tensor out) override;

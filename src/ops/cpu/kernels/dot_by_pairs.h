@@ -7,6 +7,7 @@
 namespace sluice::cpu::SLUICE_ISA {
 
 inline constexpr unsigned kLargestCode = 127;
+inline constexpr bool kSignedCodes = false;
 
 template <unsigned kMaxCode, std::size_t kCount, std::size_t kSums, class Codes, class Activations>
 [[gnu::always_inline]] inline void dots(Ints (&sums)[kSums], Codes codes, Activations activations) {

@@ -23,6 +23,10 @@ struct Format {
   // Codes that are too large for the instruction set are multiplied a nibble at a time.
   static constexpr std::size_t kSlices = kMaxCode > kLargestCode ? 2 : 1;
 
+  // Where the instruction takes signed bytes, full-range codes go in less 128.
+  static constexpr bool kLowered = kSignedCodes && kMaxCode > 127;
+  static constexpr int kDotZero = kLowered ? kZero - 128 : kZero;
+
   // weight = scale * (code - kZero) + offset, for one vector of rows and one group of columns.
   struct Factors {
     Floats scales[kParts];

@@ -18,14 +18,14 @@ void pin(Vector& vector) {
 inline Ints load_int8(const void* at) {
   return Ints(_mm256_cvtepi8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(at))));
 }
+inline Shorts widen_bytes(const void* at) {
+  return Shorts(_mm256_cvtepi8_epi16(_mm_loadu_si128(static_cast<const __m128i*>(at))));
+}
 inline Words load_uint16(const void* at) {
   return Words(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(at))));
 }
 inline Floats load_f16(const void* at) {
   return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(at)));
-}
-inline void store_f16(Floats values, void* at) {
-  _mm_storeu_si128(static_cast<__m128i*>(at), _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
 inline void store_int8(Ints values, void* at) {
   const __m128i shorts =
@@ -51,6 +51,19 @@ inline Ints add_pairs(Shorts pairs) {
   asm("vpmaddwd %2, %1, %0" : "=x"(sums) : "x"(pairs), "xm"(kOnes));
   return sums;
 }
+
+inline constexpr std::size_t kHeldShortSums = 8;
+
+using ShortSums = Ints;
+
+inline ShortSums add_short_products(ShortSums sums, Words a, Words b) {
+  Ints products;
+  asm("vpmaddwd %2, %1, %0" : "=x"(products) : "x"(a), "x"(b));
+  sums += products;
+  pin(sums);
+  return sums;
+}
+inline Ints total_of(ShortSums sums) { return sums; }
 
 }  // namespace sluice::cpu::SLUICE_ISA
 

@@ -18,14 +18,14 @@ void pin(Vector& vector) {
 inline Ints load_int8(const void* at) {
   return Ints(_mm512_cvtepi8_epi32(_mm_loadu_si128(static_cast<const __m128i*>(at))));
 }
+inline Shorts widen_bytes(const void* at) {
+  return Shorts(_mm512_cvtepi8_epi16(_mm256_loadu_si256(static_cast<const __m256i*>(at))));
+}
 inline Words load_uint16(const void* at) {
   return Words(_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(at))));
 }
 inline Floats load_f16(const void* at) {
   return _mm512_cvtph_ps(_mm256_loadu_si256(static_cast<const __m256i*>(at)));
-}
-inline void store_f16(Floats values, void* at) {
-  _mm256_storeu_si256(static_cast<__m256i*>(at), _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
 inline void store_int8(Ints values, void* at) {
   _mm_storeu_si128(static_cast<__m128i*>(at), _mm512_cvtepi32_epi8(__m512i(values)));
@@ -37,6 +37,7 @@ inline Words look_up(const std::uint8_t* table, Words nibbles) {
 }
 
 inline constexpr unsigned kLargestCode = 255;
+inline constexpr bool kSignedCodes = false;
 
 template <unsigned kMaxCode, std::size_t kCount, std::size_t kSums, class Codes, class Activations>
 [[gnu::always_inline]] inline void dots(Ints (&sums)[kSums], Codes codes, Activations activations) {
@@ -47,5 +48,15 @@ template <unsigned kMaxCode, std::size_t kCount, std::size_t kSums, class Codes,
     }
   }
 }
+
+inline constexpr std::size_t kHeldShortSums = 16;
+
+using ShortSums = Ints;
+
+inline ShortSums add_short_products(ShortSums sums, Words a, Words b) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+inline Ints total_of(ShortSums sums) { return sums; }
 
 }  // namespace sluice::cpu::SLUICE_ISA

@@ -1,7 +1,6 @@
 // The vector layer's primitives in the compiler's own vector types, for any little-endian processor.
 #pragma once
 
-#include "base/numeric.h"
 #include "ops/cpu/kernels/vector_types.h"
 
 namespace sluice::cpu::SLUICE_ISA {
@@ -18,6 +17,10 @@ using LaneBytes = std::int8_t __attribute__((vector_size(kLanes)));
 using LaneHalves = std::uint16_t __attribute__((vector_size(2 * kLanes)));
 
 inline Ints load_int8(const void* at) { return __builtin_convertvector(load<LaneBytes>(at), Ints); }
+inline Shorts widen_bytes(const void* at) {
+  using Bytes = std::int8_t __attribute__((vector_size(2 * kLanes)));
+  return __builtin_convertvector(load<Bytes>(at), Shorts);
+}
 inline Words load_uint16(const void* at) { return __builtin_convertvector(load<LaneHalves>(at), Words); }
 
 inline Floats load_f16(const void* at) {
@@ -26,11 +29,6 @@ inline Floats load_f16(const void* at) {
   const Ints normal = (magnitude << 13) + ((127 - 15) << 23);
   const Ints finite = magnitude < 0x400 ? Ints(to_floats(magnitude) * 0x1p-24F) : normal;
   return Floats(Words(magnitude >= 0x7C00 ? normal | 0x7F800000 : finite) | (bits & 0x8000U) << 16);
-}
-inline void store_f16(Floats values, void* at) {
-  LaneHalves halves{};
-  for (std::size_t lane = 0; lane < kLanes; ++lane) halves[lane] = float_to_f16(values[lane]);
-  store(halves, at);
 }
 inline void store_int8(Ints values, void* at) { store(__builtin_convertvector(values, LaneBytes), at); }
 
@@ -46,6 +44,15 @@ inline Shorts multiply_pairs(Words codes, Words activations) {
   return even + Shorts((codes >> 8) & 0x00FF00FFU) * (Shorts(activations) >> 8);
 }
 inline Ints add_pairs(Shorts sums) { return (Ints(Words(sums) << 16) >> 16) + (Ints(sums) >> 16); }
+
+inline constexpr std::size_t kHeldShortSums = 8;
+
+using ShortSums = Ints;
+
+inline ShortSums add_short_products(ShortSums sums, Words a, Words b) {
+  return sums + (Ints(a << 16) >> 16) * (Ints(b << 16) >> 16) + (Ints(a) >> 16) * (Ints(b) >> 16);
+}
+inline Ints total_of(ShortSums sums) { return sums; }
 
 }  // namespace sluice::cpu::SLUICE_ISA
 

@@ -39,7 +39,9 @@ void quantise(const float* values, std::size_t groups, Int8Block* blocks, std::s
 template <class F, std::size_t kCount, std::size_t kSums, class Codes, class Activations>
 [[gnu::always_inline]] inline void add_products(Ints (&sums)[kSums], Codes codes, Activations activations) {
   const auto slice = [&](std::size_t index) {
-    return [&codes, index](std::size_t i, std::size_t quad) { return codes(i, quad, index); };
+    return [&codes, index](std::size_t i, std::size_t quad) {
+      return F::kLowered ? codes(i, quad, index) ^ 0x80808080U : codes(i, quad, index);
+    };
   };
   if constexpr (F::kSlices == 1) {
     dots<F::kMaxCode, kCount>(sums, slice(0), activations);
@@ -72,10 +74,10 @@ template <class F, std::size_t kVectors, std::size_t kTokens, class Codes, class
       return sum;
     };
     // Starting from the zero point's share saves an addition, where there are registers to hold it.
-    constexpr bool kStartsCorrected = kRegisters > 16 && F::kZero != 0 && F::kSlices == 1;
+    constexpr bool kStartsCorrected = kRegisters > 16 && F::kDotZero != 0 && F::kSlices == 1;
     Ints whole[kSums];
     SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) whole[i] =
-        kStartsCorrected ? negated_sum(i) * F::kZero : Ints{};
+        kStartsCorrected ? negated_sum(i) * F::kDotZero : Ints{};
     add_products<F, kPartQuads>(
         whole,
         [&](std::size_t i, std::size_t quad, std::size_t slice) {
@@ -89,7 +91,7 @@ template <class F, std::size_t kVectors, std::size_t kTokens, class Codes, class
       const Int8Block& block = x[i / kVectors];
       const typename F::Factors& weight = factors(i % kVectors);
       float* at = sums(i / kVectors, i % kVectors);
-      if constexpr (F::kZero != 0 && !kStartsCorrected) whole[i] += negated_sum(i) * F::kZero;
+      if constexpr (F::kDotZero != 0 && !kStartsCorrected) whole[i] += negated_sum(i) * F::kDotZero;
       if constexpr (F::kParts == 1) {
         const Floats sum =
             F::kHasOffset ? fma(weight.offsets[0], repeat(block.scaled_sum), load(at)) : load(at);

@@ -71,19 +71,9 @@ void mix_residuals(const ResidualMix& op, std::size_t row, float* weights) {
   rms_norm(out, op.gain.row(0), width, op.epsilon, out);
 }
 
-void narrow(const float* values, std::size_t count, std::uint16_t* halves) {
-  for (std::size_t i = 0; i < count; i += kLanes) {
-    std::uint16_t lanes[kLanes];
-    store_f16(load_first(values + i, count - i), lanes);
-    std::memcpy(halves + i, lanes, smaller(kLanes, count - i) * sizeof(lanes[0]));
-  }
-}
-
 }  // namespace
 
-RowKernels row_kernels() {
-  return {rms_norm, add_scaled, activate, gate, score_experts, mix_residuals, narrow};
-}
+RowKernels row_kernels() { return {rms_norm, add_scaled, activate, gate, score_experts, mix_residuals}; }
 
 Kernels kernels() { return {matrix_kernels(), row_kernels(), attention_kernels(), delta_kernels()}; }
 

@@ -1,13 +1,16 @@
 // The thin vector layer under the kernels. Each instruction set's header supplies:
 //
 //   kRegisters, fma
-//   pin(vector)                                                 keeps the compiler from reordering its sums
-//   load_int8, load_uint16, load_f16, store_f16, store_int8    one narrow value for each lane
-//   look_up(table, nibbles)                                     each byte through a 16-byte table
-//   dots<kMaxCode, kCount>(sums, codes, activations)            adds to each sums[i], in each lane, the
-//       products of the unsigned bytes codes(i, quad) with the bytes activations(i, quad), from -127 to
-//       127, for kCount quads. Exact for
-//       kMaxCode up to kLargestCode. The sums advance side by side, which hides their latency.
+//   pin(vector)                                        keeps the compiler from reordering its sums
+//   load_int8, load_uint16, load_f16, store_int8       one narrow value for each lane
+//   widen_bytes                                        two for each lane, as Shorts
+//   look_up(table, nibbles)                            each byte through a 16-byte table
+//   add_short_products(sums, a, b), total_of(sums)     sums of products of the two shorts in each lane;
+//                                                      kHeldShortSums of ShortSums fit in the registers
+//   dots<kMaxCode, kCount>(sums, codes, activations)   adds to each sums[i], in each lane, the products of
+//       the bytes codes(i, quad) with the bytes activations(i, quad), from -127 to 127, for kCount quads.
+//       Codes are unsigned unless kSignedCodes. Exact for kMaxCode up to kLargestCode. The sums advance
+//       side by side, which hides their latency.
 //
 // Kernels must not leave a shared inline function uninlined, since the linker could pick that copy,
 // with its wider instructions, for the whole program. A test checks the object files for this.

@@ -1,0 +1,83 @@
+// Attention over a cache of f32.
+#include "ops/cpu/kernels/attention.h"
+
+namespace sluice::cpu::SLUICE_ISA {
+namespace {
+
+constexpr std::size_t kHeldRows = kRegisters / 4;
+static_assert(AttentionShape::kDimUnit % kHeldRows == 0);
+
+void append(const Attention& op, const SpanState& span, std::size_t token, CacheType /*type*/) {
+  const AttentionShape& shape = op.shape;
+  const std::size_t row = span.first_row + token;
+  for (std::size_t head = 0; head < shape.kv_heads; ++head) {
+    float* cached = op.float_row(span, head, span.position + token);
+    std::memcpy(cached, op.keys.row(row) + head * shape.key_dim, shape.key_dim * sizeof(float));
+    if (shape.values_in_keys) continue;
+    std::memcpy(cached + shape.key_dim, op.values.row(row) + head * shape.value_dim,
+                shape.value_dim * sizeof(float));
+  }
+}
+
+void pack_queries(const QueryBlock& block, float* queries) {
+  const std::size_t dim = block.op->shape.key_dim;
+  if (block.count < kQueryLanes) std::memset(queries, 0, dim * kQueryLanes * sizeof(float));
+  for (std::size_t lane = 0; lane < block.count; ++lane) {
+    const float* query = lane_row(block, lane, block.op->queries);
+    for (std::size_t i = 0; i < dim; ++i) queries[i * kQueryLanes + lane] = query[i];
+  }
+}
+
+// Scalars [row][depth], with any strides.
+struct Scalars {
+  const float* data;
+  std::size_t row_stride;
+  std::size_t depth_stride;
+};
+
+// out[row] += the sum over d < depth of scalars[row][d] * vectors[d], in order. `rows` is rounded up
+// to a multiple of kHeldRows.
+template <std::size_t kVectors>
+void accumulate(Scalars scalars, std::size_t rows, const float* vectors, std::size_t depth, float* out) {
+  for (std::size_t row = 0; row < rows; row += kHeldRows, out += kHeldRows * kQueryLanes) {
+    Floats sums[kHeldRows * kVectors];
+    SLUICE_UNROLL for (std::size_t i = 0; i < kHeldRows * kVectors; ++i) {
+      sums[i] = load(out + i / kVectors * kQueryLanes + i % kVectors * kLanes);
+    }
+    const float* column = scalars.data + row * scalars.row_stride;
+    for (std::size_t d = 0; d < depth; ++d, column += scalars.depth_stride) {
+      SLUICE_UNROLL for (std::size_t i = 0; i < kHeldRows * kVectors; ++i) {
+        const Floats vector = load(vectors + d * kQueryLanes + i % kVectors * kLanes);
+        sums[i] = fma(repeat(column[i / kVectors * scalars.row_stride]), vector, sums[i]);
+      }
+    }
+    SLUICE_UNROLL for (std::size_t i = 0; i < kHeldRows * kVectors; ++i) {
+      store(sums[i], out + i / kVectors * kQueryLanes + i % kVectors * kLanes);
+    }
+  }
+}
+
+void attend(const QueryBlock& block, const float* queries, std::size_t segment, float* scores,
+            float* partial) {
+  const AttentionShape& shape = block.op->shape;
+  const auto add_products = block.count > kLanes ? accumulate<2> : accumulate<1>;
+  const auto [start, count] = positions_in(block, segment);
+
+  std::memset(scores, 0, round_up(count, kHeldRows) * kQueryLanes * sizeof(float));
+  for (std::size_t at = 0; at < count; at += kPageTokens) {
+    add_products({block.op->float_row(*block.span, block.kv_head, start + at), shape.row_width(), 1},
+                 smaller(kPageTokens, count - at), queries, shape.key_dim, scores + at * kQueryLanes);
+  }
+  weigh(block, {start, count}, scores, partial);
+  for (std::size_t at = 0; at < count; at += kPageTokens) {
+    const float* values = block.op->float_row(*block.span, block.kv_head, start + at) + shape.value_start();
+    add_products({values, 1, shape.row_width()}, shape.value_dim, scores + at * kQueryLanes,
+                 smaller(kPageTokens, count - at), partial + kValues);
+  }
+}
+
+}  // namespace
+
+CacheKernels float_cache_kernels() { return {append, pack_queries, attend}; }
+
+}  // namespace sluice::cpu::SLUICE_ISA
