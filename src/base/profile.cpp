@@ -7,10 +7,20 @@ namespace sluice {
 
 void Profile::add(std::string_view name, double seconds) {
   const auto found = std::ranges::find(entries_, name, &Entry::name);
-  (found == entries_.end() ? entries_.emplace_back(Entry{name}) : *found).seconds += seconds;
+  Entry& entry = found == entries_.end() ? entries_.emplace_back(Entry{name}) : *found;
+  entry.seconds += seconds;
+  entry.phases += open_.phases;
+  entry.fewest_tasks = std::min(entry.fewest_tasks, open_.fewest_tasks);
+  open_ = {};
+}
+
+void Profile::count_phase(std::size_t tasks) {
+  ++open_.phases;
+  open_.fewest_tasks = std::min(open_.fewest_tasks, tasks);
 }
 
 std::vector<Profile::Entry> Profile::take() {
+  open_ = {};
   std::ranges::sort(entries_, std::ranges::greater(), &Entry::seconds);
   return std::exchange(entries_, {});
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 #include <vector>
 
@@ -7,12 +8,14 @@
 
 namespace sluice {
 
-// Wall time by named zone, for one thread.
+// Wall time and parallel phases by named zone, for one thread.
 class Profile {
  public:
   struct Entry {
     std::string_view name;
     double seconds = 0;
+    std::size_t phases = 0;  // each ends in a barrier
+    std::size_t fewest_tasks = SIZE_MAX;
   };
 
   // Adds the time until the end of its scope to `name`, which must outlive the profile.
@@ -29,6 +32,9 @@ class Profile {
     Stopwatch stopwatch_;
   };
 
+  // It belongs to the next zone that ends.
+  void count_phase(std::size_t tasks);
+
   // The zones since the last call, slowest first.
   std::vector<Entry> take();
 
@@ -36,6 +42,7 @@ class Profile {
   void add(std::string_view name, double seconds);
 
   std::vector<Entry> entries_;
+  Entry open_;
 };
 
 }  // namespace sluice

@@ -29,13 +29,14 @@ void read_lines(const std::byte* data, std::size_t bytes) {
 
 }  // namespace
 
-double measure_read_rate(std::size_t threads) {
+double measure_read_rate(std::size_t thread_count) {
+  ThreadPool pool(thread_count);
+  const std::size_t threads = pool.size();
   constexpr std::size_t kFarBeyondCaches = std::size_t{2} << 30;
   constexpr int kRuns = 5;
   const std::size_t share =
       round_up(std::min<std::size_t>(kFarBeyondCaches, usable_memory_bytes() / 4) / threads, kLine);
   const Pages memory(share * threads, Pages::Size::kHuge);
-  ThreadPool pool(threads);
   pool.run(threads, [&](std::size_t task, std::size_t /*thread*/) {
     std::memset(memory.data() + task * share, 1, share);
   });

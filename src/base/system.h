@@ -6,9 +6,6 @@
 
 namespace sluice {
 
-// Physical cores that this process may use, given its affinity mask and its container's quota.
-std::size_t usable_cores();
-
 // The machine's memory, or the container's limit if that is lower.
 std::uint64_t usable_memory_bytes();
 

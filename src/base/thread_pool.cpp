@@ -56,21 +56,49 @@ void await_change(const std::atomic<std::uint32_t>& value, std::uint32_t old) {
   value.wait(old);
 }
 
+// Only a matter of speed, so a refusal is ignored.
+void confine(pthread_t thread, const CpuList& cpus) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int cpu : cpus) CPU_SET(cpu, &set);
+  pthread_setaffinity_np(thread, sizeof(set), &set);
+}
+
 }  // namespace
 
-ThreadPool::ThreadPool(std::size_t threads) : shares_(threads) {
-  workers_.reserve(threads);
+ThreadPool::ThreadPool(std::size_t threads, const Topology& topology, Profile* profile)
+    : shares_(threads == 0 ? topology.cores : threads), node_threads_{{0, size()}}, profile_(profile) {
+  workers_.reserve(size());
   try {
-    for (std::size_t thread = 1; thread < threads; ++thread) {
+    for (std::size_t thread = 1; thread < size(); ++thread) {
       workers_.emplace_back([this, thread] { serve(thread); });
     }
   } catch (const std::system_error& error) {
     stop();
-    fail("cannot start {} threads: {}", threads, error.what());
+    fail("cannot start {} threads: {}", size(), error.what());
+  }
+  if (topology.nodes.size() > 1 && size() > 1) spread(topology.nodes);
+}
+
+void ThreadPool::spread(std::span<const CpuList> nodes) {
+  std::size_t cpus = 0;
+  for (const CpuList& node : nodes) cpus += node.size();
+  makers_cpus_ = allowed_cpus();
+  node_threads_.clear();
+  std::size_t before = 0;
+  for (const CpuList& node : nodes) {
+    const Range own{size() * before / cpus, size() * (before + node.size()) / cpus};
+    before += node.size();
+    if (own.first != own.end) node_threads_.push_back(own);
+    for (std::size_t thread = own.first; thread < own.end; ++thread)
+      confine(thread == 0 ? maker_ : workers_[thread - 1].native_handle(), node);
   }
 }
 
-ThreadPool::~ThreadPool() { stop(); }
+ThreadPool::~ThreadPool() {
+  stop();
+  if (!makers_cpus_.empty()) confine(maker_, makers_cpus_);
+}
 
 void ThreadPool::stop() {
   invoke_ = nullptr;
@@ -79,7 +107,19 @@ void ThreadPool::stop() {
   for (std::thread& worker : workers_) worker.join();
 }
 
-void ThreadPool::dispatch(std::size_t tasks, const void* context, Invoke invoke) {
+void ThreadPool::deal(Range tasks, Range threads) {
+  const auto start = [&](std::size_t thread) {
+    return tasks.first + (tasks.end - tasks.first) * (thread - threads.first) / (threads.end - threads.first);
+  };
+  for (std::size_t thread = threads.first; thread < threads.end; ++thread) {
+    shares_[thread].next.store(start(thread), std::memory_order_relaxed);
+    shares_[thread].end = start(thread + 1);
+    shares_[thread].partners = threads;
+  }
+}
+
+void ThreadPool::dispatch(std::size_t tasks, std::span<const std::size_t> node_ends, const void* context,
+                          Invoke invoke) {
   const FlushDenormals flush;
   if (tasks <= 1 || workers_.empty()) {
     for (std::size_t task = 0; task < tasks; ++task) invoke(context, task, 0);
@@ -87,10 +127,10 @@ void ThreadPool::dispatch(std::size_t tasks, const void* context, Invoke invoke)
   }
   context_ = context;
   invoke_ = invoke;
-  for (std::size_t thread = 0; thread < size(); ++thread) {
-    shares_[thread].next.store(tasks * thread / size(), std::memory_order_relaxed);
-    shares_[thread].end = tasks * (thread + 1) / size();
-  }
+  if (profile_ != nullptr) profile_->count_phase(tasks);
+  if (node_ends.empty()) deal({0, tasks}, {0, size()});
+  for (std::size_t node = 0; node < node_ends.size(); ++node)
+    deal({node == 0 ? 0 : node_ends[node - 1], node_ends[node]}, node_threads_[node]);
   busy_workers_.store(static_cast<std::uint32_t>(workers_.size()), std::memory_order_relaxed);
   ++phase_;
   phase_.notify_all();
@@ -114,8 +154,9 @@ void ThreadPool::serve(std::size_t thread) {
 
 void ThreadPool::work(std::size_t thread) {
   try {
-    for (std::size_t step = 0; step < size(); ++step) {
-      Share& share = shares_[(thread + step) % size()];
+    const auto [first, end] = shares_[thread].partners;
+    for (std::size_t other = thread; other < thread + end - first; ++other) {
+      Share& share = shares_[other < end ? other : other - (end - first)];
       while (share.next.load(std::memory_order_relaxed) < share.end) {
         const std::size_t task = share.next.fetch_add(1, std::memory_order_relaxed);
         if (task >= share.end || failed_.load(std::memory_order_relaxed)) break;

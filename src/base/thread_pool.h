@@ -1,22 +1,43 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <span>
 #include <thread>
 #include <vector>
+
+#include "base/profile.h"
+#include "base/topology.h"
 
 namespace sluice {
 
 // Persistent workers for short parallel phases. The calling thread works too, as thread 0.
 // One thread at a time may use a pool.
+//
+// With several memory nodes, the threads are divided among them and confined to them. So is the thread that
+// makes the pool, which must outlive it and is released by its end.
 class ThreadPool {
  public:
-  explicit ThreadPool(std::size_t threads);
+  struct Range {
+    std::size_t first = 0;
+    std::size_t end = 0;
+  };
+
+  // 0 threads takes one for each core. Each parallel phase is counted in `profile`, if there is one.
+  explicit ThreadPool(std::size_t threads, const Topology& topology = Topology::read(),
+                      Profile* profile = nullptr);
   ~ThreadPool();
 
   std::size_t size() const { return shares_.size(); }
+  std::size_t nodes() const { return node_threads_.size(); }
+  // A node's run of `count` things, in proportion to its threads.
+  Range part_of(std::size_t node, std::size_t count) const {
+    return {count * node_threads_[node].first / size(), count * node_threads_[node].end / size()};
+  }
 
   // Calls body(task, thread) once for each task below `tasks`, and returns when all have ended.
   // Each thread starts on its own run of consecutive tasks and then helps the others. Every task
@@ -24,26 +45,44 @@ class ThreadPool {
   // is thrown again here.
   template <class Body>
   void run(std::size_t tasks, const Body& body) {
-    dispatch(tasks, &body, [](const void* context, std::size_t task, std::size_t thread) {
-      (*static_cast<const Body*>(context))(task, thread);
-    });
+    dispatch(tasks, {}, &body, call<Body>);
+  }
+
+  // The same, but the tasks before ends[0] stay on the first node, those before ends[1] on the second, and so
+  // on.
+  template <class Body>
+  void run_on_nodes(std::span<const std::size_t> ends, const Body& body) {
+    dispatch(ends.back(), ends, &body, call<Body>);
   }
 
  private:
   using Invoke = void (*)(const void* context, std::size_t task, std::size_t thread);
 
+  template <class Body>
+  static void call(const void* body, std::size_t task, std::size_t thread) {
+    (*static_cast<const Body*>(body))(task, thread);
+  }
+
   struct alignas(64) Share {
     std::atomic<std::size_t> next = 0;
     std::size_t end = 0;
+    Range partners;  // the threads whose tasks this one may take
   };
 
-  void dispatch(std::size_t tasks, const void* context, Invoke invoke);
+  void dispatch(std::size_t tasks, std::span<const std::size_t> node_ends, const void* context,
+                Invoke invoke);
+  void spread(std::span<const CpuList> nodes);
+  void deal(Range tasks, Range threads);
   void serve(std::size_t thread);
   void work(std::size_t thread);
   void stop();
 
   std::vector<Share> shares_;
+  std::vector<Range> node_threads_;
   std::vector<std::thread> workers_;
+  pthread_t maker_ = pthread_self();
+  CpuList makers_cpus_;  // from before it was confined, if it was
+  Profile* profile_;
   const void* context_ = nullptr;
   Invoke invoke_ = nullptr;  // null tells the workers to leave
   std::atomic<bool> failed_ = false;

@@ -103,10 +103,25 @@ void measure(const std::string& phase, std::size_t tokens, const BenchOptions& o
   report[phase + "_tokens_per_s"] = median(rates);
   report[phase + "_samples"] = rates;
   if (!options.profile) return;
+  const auto all_tokens = static_cast<double>(tokens * options.batch * options.repeats);
   for (const Profile::Entry& zone : backend.profile().take()) {
-    report[phase + "_ms_per_token"][std::string(zone.name)] =
-        1e3 * zone.seconds / static_cast<double>(tokens * options.batch * options.repeats);
+    const std::string name(zone.name);
+    report[phase + "_ms_per_token"][name] = 1e3 * zone.seconds / all_tokens;
+    if (zone.phases == 0) continue;
+    report[phase + "_barriers_per_token"][name] = static_cast<double>(zone.phases) / all_tokens;
+    report[phase + "_fewest_tasks"][name] = zone.fewest_tasks;
   }
+}
+
+// Of matrices and attention, for the average token of a prompt. Only the last token needs the head.
+std::uint64_t prefill_multiply_adds(const Model& model, const BenchOptions& options) {
+  auto count =
+      static_cast<std::uint64_t>(model.weights.weights_per_token()) - model.head->rows * model.head->cols;
+  const std::size_t middle = options.depth + options.prompt_tokens / 2;
+  for (const auto& [shape, layers] : {model.state.full(), model.state.sliding()})
+    count +=
+        layers * (middle + 1 - shape.first_seen(middle)) * shape.heads * (shape.key_dim + shape.value_dim);
+  return count;
 }
 
 OrderedJson measure_model(const BenchOptions& options) {
@@ -122,6 +137,7 @@ OrderedJson measure_model(const BenchOptions& options) {
       {"depth", options.depth},
       {"batch", options.batch},
       {"load_s", stopwatch.seconds()},
+      {"multiply_adds_per_token", prefill_multiply_adds(*open.model, options)},
       {"bytes_per_token", static_cast<std::uint64_t>(open.model->weights.bytes_per_token())}};
 
   Workload workload(runner, *open.backend, options);
@@ -148,6 +164,12 @@ std::string as_text(const OrderedJson& report) {
     if (report[phase + "_tokens_per_s"].is_null()) continue;
     const auto rate = report[phase + "_tokens_per_s"].get<double>();
     text += fmt::format("{:<9}{:.2f} tokens/s", phase, rate);
+    if (phase == "prefill") {
+      const auto ceiling = report["multiply_adds_per_s"].get<double>();
+      text +=
+          fmt::format(", {:.0f}% of the {:.0f} billion multiply-adds a second that the cores can do",
+                      100 * rate * report["multiply_adds_per_token"].get<double>() / ceiling, ceiling / 1e9);
+    }
     if (phase == "decode" && report["batch"] == 1) {
       text += fmt::format(", {} a token, {:.0f}% of the {:.1f} GB/s that memory delivers",
                           format_bytes(bytes_per_token),
@@ -156,7 +178,13 @@ std::string as_text(const OrderedJson& report) {
     text += '\n';
     const OrderedJson zones = report.value(phase + "_ms_per_token", OrderedJson::object());
     for (const auto& zone : zones.items()) {
-      text += fmt::format("  {:<12}{:8.3f} ms a token\n", zone.key(), zone.value().get<double>());
+      text += fmt::format("  {:<12}{:8.3f} ms a token", zone.key(), zone.value().get<double>());
+      if (report.value(phase + "_fewest_tasks", OrderedJson::object()).contains(zone.key())) {
+        text += fmt::format(", {:.3g} barriers, at least {} tasks before each",
+                            report[phase + "_barriers_per_token"][zone.key()].get<double>(),
+                            report[phase + "_fewest_tasks"][zone.key()].dump());
+      }
+      text += '\n';
     }
   }
   return text;
@@ -169,8 +197,8 @@ void bench(const BenchOptions& options) {
     fail("--batch {} exceeds --chunk {}", options.batch, options.model.chunk);
   OrderedJson report = measure_model(options);
   // After the model has been freed, so that this adds nothing to the peak of a large one.
-  const std::size_t threads = options.model.cpu.threads;
-  report["read_gb_per_s"] = measure_read_rate(threads == 0 ? usable_cores() : threads) / 1e9;
+  report["read_gb_per_s"] = measure_read_rate(options.model.cpu.threads) / 1e9;
+  report["multiply_adds_per_s"] = measure_multiply_rate(options.model.cpu);
   print(options.json ? report.dump(2) + "\n" : as_text(report));
 }
 

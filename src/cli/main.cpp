@@ -172,7 +172,7 @@ void add_bench(CLI::App& parent) {
                "Reach the depth by copying a few tokens' rows, which is quick");
   add_count(app, "--batch", options.batch, "Sequences that run together", 1, 1024);
   add_count(app, "-r,--repeats", options.repeats, "Runs to take the median of", 1, 1000);
-  app.add_flag("--profile", options.profile, "Also show the time in each operation");
+  app.add_flag("--profile", options.profile, "Also show the time and the barriers in each operation");
   app.add_flag("--json", options.json, "Print one JSON object");
 }
 

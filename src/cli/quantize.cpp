@@ -44,7 +44,7 @@ void quantize(const QuantizeOptions& options) {
 
   const InterruptGuard guard;  // so that Ctrl-C removes the unfinished file, which may be huge
   OutputFile file(options.output);
-  ThreadPool pool(options.threads == 0 ? usable_cores() : options.threads);
+  ThreadPool pool(options.threads);
   ProgressLine line("Writing", ProgressLine::Unit::kBytes);
   write_gguf(contents, file, pool, [&](std::uint64_t done, std::uint64_t total) {
     if (guard.interrupted()) fail("{}: interrupted, and not written", options.output);

@@ -31,15 +31,17 @@ void rotate_token(const Rotation& rotation, std::size_t position, std::span<floa
   }
 }
 
-}  // namespace
-
-Buffer HostBackend::allocate(std::size_t bytes) {
+Buffer host_buffer(std::size_t bytes, bool may_be_huge) {
   constexpr std::size_t kWorthHugePages = std::size_t{8} << 20;
   auto owner = std::make_unique<OwnedPages>(
-      Pages(bytes, bytes >= kWorthHugePages ? Pages::Size::kHuge : Pages::Size::kSmall));
+      Pages(bytes, may_be_huge && bytes >= kWorthHugePages ? Pages::Size::kHuge : Pages::Size::kSmall));
   const Address address(owner->pages.data());
   return {address, bytes, std::move(owner)};
 }
+
+}  // namespace
+
+Buffer HostBackend::allocate(std::size_t bytes) { return host_buffer(bytes, true); }
 
 void HostBackend::copy(Address from, Address to, std::size_t bytes) {
   std::copy_n(from.as<std::byte>(), bytes, to.as<std::byte>());
@@ -64,7 +66,8 @@ void HostBackend::assign(Tensor from, Tensor to) {
 LoadedMatrices HostBackend::place(std::span<const StoredMatrix> matrices) {
   std::size_t total = 0;
   for (const StoredMatrix& matrix : matrices) total += loaded_bytes(matrix);
-  LoadedMatrices loaded{allocate(total), {}};
+  // A huge page would hold several nodes' parts of an expert.
+  LoadedMatrices loaded{host_buffer(total, pool_.nodes() == 1), {}};
   Address next = loaded.memory.address();
   for (const StoredMatrix& matrix : matrices) {
     loaded.matrices.push_back({matrix.rows, matrix.cols, matrix.encoding.scheme, next});

@@ -8,7 +8,7 @@ namespace sluice {
 // What backends in main memory share: allocation, and the operations too light to need a fast form.
 class HostBackend : public Backend {
  public:
-  explicit HostBackend(std::size_t threads) : pool_(threads) {}
+  HostBackend(std::size_t threads, const Topology& topology) : pool_(threads, topology, &profile()) {}
 
   Buffer allocate(std::size_t bytes) override;
   void copy(Address from, Address to, std::size_t bytes) override;
@@ -23,7 +23,8 @@ class HostBackend : public Backend {
   ThreadPool& pool() { return pool_; }
   std::size_t threads() const { return pool_.size(); }
 
-  // Places the matrices one after another in one allocation, unfilled.
+  // Places the matrices one after another in one allocation, unfilled. Each page of it will come from the
+  // memory node of the thread that first writes there.
   LoadedMatrices place(std::span<const StoredMatrix> matrices);
 
  private:

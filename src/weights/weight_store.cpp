@@ -45,13 +45,18 @@ void WeightStore::count(const StoredMatrix& stored, double reads_per_token) {
   EncodingUse& use = encodings_[stored.encoding.name];
   use.weights += stored.rows * stored.cols;
   use.bytes += stored.stored_bytes();
-  bytes_per_token_ += reads_per_token * static_cast<double>(stored.stored_bytes());
+  count_per_token(stored, reads_per_token);
+}
+
+void WeightStore::count_per_token(const StoredMatrix& stored, double reads) {
+  bytes_per_token_ += reads * static_cast<double>(stored.stored_bytes());
+  weights_per_token_ += reads * static_cast<double>(stored.rows * stored.cols);
 }
 
 void WeightStore::count_reads(const Matrix& matrix) {
   const auto listed =
       std::find_if(matrices_.begin(), matrices_.end(), [&](const Matrix& m) { return &m == &matrix; });
-  bytes_per_token_ += static_cast<double>(stored_.at(listed - matrices_.begin()).stored_bytes());
+  count_per_token(stored_.at(listed - matrices_.begin()), 1);
 }
 
 const ExpertProvider* WeightStore::add_experts(std::vector<Mlp> experts) {

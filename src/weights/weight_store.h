@@ -32,6 +32,7 @@ class WeightStore {
   // Sizes are those in the files.
   const std::map<std::string, EncodingUse>& encodings() const { return encodings_; }
   double bytes_per_token() const { return bytes_per_token_; }
+  double weights_per_token() const { return weights_per_token_; }
   std::uint64_t loaded_bytes(const Backend& backend) const;
 
   // Throws, before allocating, if the weights are larger than the machine's memory.
@@ -43,6 +44,7 @@ class WeightStore {
     StoredMatrix stored;
   };
 
+  void count_per_token(const StoredMatrix& stored, double reads);
   std::size_t float_bytes() const;
 
   std::vector<StoredMatrix> stored_;
@@ -51,6 +53,7 @@ class WeightStore {
   std::vector<std::unique_ptr<ExpertProvider>> providers_;
   std::map<std::string, EncodingUse> encodings_;
   double bytes_per_token_ = 0;
+  double weights_per_token_ = 0;
   Buffer matrix_memory_;
   Buffer float_memory_;
 };

@@ -1,1 +1,1 @@
-sluice_tests(base SOURCES base_test.cpp)
+sluice_tests(base SOURCES base_test.cpp threads_test.cpp)

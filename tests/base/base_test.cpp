@@ -1,4 +1,3 @@
-#include <atomic>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -7,7 +6,6 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/numeric.h"
-#include "base/thread_pool.h"
 #include "support/support.h"
 
 namespace sluice {
@@ -38,38 +36,6 @@ TEST(Half, RoundsTiesToEvenAndKeepsWhatIsNotFinite) {
   EXPECT_EQ(float_to_f16(65519), 0x7BFF);
   EXPECT_EQ(float_to_f16(65520), 0x7C00);
   EXPECT_TRUE(std::isnan(f16_to_float(float_to_f16(std::numeric_limits<float>::quiet_NaN()))));
-}
-
-TEST(ThreadPool, RunsEachTaskOnceForAnyNumberOfThreads) {
-  for (const std::size_t threads : {1, 2, 7}) {
-    ThreadPool pool(threads);
-    for (std::size_t tasks = 0; tasks < 40; ++tasks) {
-      std::vector<std::atomic<int>> runs(tasks);
-      pool.run(tasks,
-               [&](std::size_t task, std::size_t thread) { runs[task] += thread < threads ? 1 : 100; });
-      for (const auto& count : runs) ASSERT_EQ(count, 1);
-    }
-  }
-}
-
-TEST(ThreadPool, PassesOnAnErrorAndStillWorks) {
-  ThreadPool pool(3);
-  const auto faulty = [](std::size_t task, std::size_t /*thread*/) {
-    if (task == 17) fail("task {} broke", task);
-  };
-  EXPECT_TRUE(test::fails_with([&] { pool.run(30, faulty); }, {"task 17"}));
-  std::atomic<std::size_t> sum = 0;
-  pool.run(10, [&](std::size_t task, std::size_t /*thread*/) { sum += task; });
-  EXPECT_EQ(sum, 45U);
-}
-
-TEST(ThreadPool, FlushesDenormalsInTasksOnly) {
-  volatile float tiny = 0x1p-126F;
-  std::vector<float> halves(16, 1);
-  ThreadPool(2).run(halves.size(),
-                    [&](std::size_t task, std::size_t /*thread*/) { halves[task] = tiny / 2; });
-  EXPECT_EQ(halves, std::vector<float>(16, 0));
-  EXPECT_GT(tiny / 2, 0);
 }
 
 TEST(OutputFile, ReplacesTheOldFileOnlyOnCommit) {

@@ -207,7 +207,7 @@ class Reports(Case):
         flags = "-p", 9, "-n", 2, "--depth", 5, "--batch", 2, "-r", 1, "--profile", "--json"
         report = json.loads(self.output("bench", MODELS / "kimi-00001-of-00002.gguf", *flags))
         rates = "prefill_tokens_per_s", "decode_tokens_per_s", "read_gb_per_s"
-        for key in (*rates, "bytes_per_token", "load_s", "peak_rss_bytes"):
+        for key in (*rates, "bytes_per_token", "multiply_adds_per_s", "load_s", "peak_rss_bytes"):
             self.assertGreater(report[key], 0)
         self.assertIn("delta rule", report["decode_ms_per_token"])
 

@@ -32,6 +32,22 @@ TEST_P(SameBits, ForAnySplitOfThePromptOnAnyThreads) {
   }
 }
 
+TEST_P(SameBits, OnSixtyFourThreadsAndOnSeveralMemoryNodes) {
+  const CpuList cpus = allowed_cpus();
+  for (const CacheType cache : {CacheType::kQ16, CacheType::kQ8}) {
+    const Logits whole = TinyModel(model_path(GetParam()), make_cpu_backend({.threads = 1, .cache = cache}))
+                             .logits(prompt(0, 260));
+    const Topology machine =
+        cache == CacheType::kQ16 ? Topology{64, {cpus}} : Topology{7, {cpus, cpus, cpus}};
+    TinyModel threaded(model_path(GetParam()), make_cpu_backend({.cache = cache, .topology = machine}));
+    Sequence sequence = threaded.runner.new_sequence();
+    Logits pieces;
+    for (const std::size_t count : {1, 255, 1, 2, 1})
+      threaded.runner.feed({&sequence, prompt(sequence.position(), count), count, collect(pieces)});
+    EXPECT_TRUE(pieces == whole);
+  }
+}
+
 TEST_P(SameBits, ForAnyChunkSizeAndTheLastRowsAlone) {
   const Logits whole = tiny.logits(prompt(0, 90));
   TinyModel chunked(model_path(GetParam()), make_cpu_backend({.threads = 2}), 7);

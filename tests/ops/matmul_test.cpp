@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "checkpoint/derived.h"
 #include "checkpoint/gguf_types.h"
@@ -101,6 +102,22 @@ TEST_P(Matmul, ARowIsTheSameBitsAloneAndAmongOthers) {
       const Floats apart =
           product(rig, matrix, {&in[first * matrix->cols], in.data() + (first + count) * matrix->cols});
       EXPECT_TRUE(std::equal(apart.begin(), apart.end(), &together[first * matrix->rows])) << encoding.name;
+    }
+  }
+}
+
+TEST_P(Matmul, SlicesOfAFlatMatrixAddUpToTheSameBitsOnAnyThreads) {
+  Rig alone(GetParam(), 1);
+  Rig many(GetParam(), 4);
+  for (const Encoding& encoding : all_encodings()) {
+    const std::size_t cols = awkward_cols(encoding) + 2 * std::lcm(encoding.scheme.block, 128);
+    const StoredMatrix stored = random_matrix(encoding, 16 * 32 + 5, cols, random);
+    for (const std::size_t tokens : {1, 2}) {
+      const Floats in = alone.is_fast() ? already_rounded(tokens, cols) : normal(tokens * cols);
+      const Floats expected = plain_product(stored, in);
+      const Floats out = product(alone, alone.load(stored), in);
+      EXPECT_LE(largest_difference(out, expected), float_tolerance(expected)) << encoding.name;
+      EXPECT_EQ(product(many, many.load(stored), in), out) << encoding.name;
     }
   }
 }

@@ -15,11 +15,15 @@ namespace sluice {
 namespace cpu {
 namespace {
 
+std::string isa_of(const CpuOptions& options) {
+  return options.isa == "auto" ? available_isas().front() : options.isa;
+}
+
 class CpuBackend : public HostBackend {
  public:
   explicit CpuBackend(const CpuOptions& options)
-      : HostBackend(options.threads == 0 ? usable_cores() : options.threads),
-        isa_(options.isa == "auto" ? available_isas().front() : options.isa),
+      : HostBackend(options.threads, options.topology ? *options.topology : Topology::read()),
+        isa_(isa_of(options)),
         workers_(pool(), kernels_for(isa_)),
         multiplier_(workers_, options.precision),
         expert_mixer_(workers_, multiplier_),
@@ -43,21 +47,28 @@ class CpuBackend : public HostBackend {
       StoredMatrix rows;
       std::uint8_t* tiles;
     };
-    constexpr std::size_t kPieceRows = 128 * kTileRows;
+    constexpr std::size_t kPieceTiles = 128;
     std::vector<Piece> pieces;
+    std::vector<std::size_t> node_ends;
     std::uint64_t total = 0;
-    for (std::size_t i = 0; i < matrices.size(); ++i) {
-      auto* tiles = loaded.matrices[i].data.as<std::uint8_t>();
-      for (std::size_t first = 0; first < matrices[i].rows; first += kPieceRows) {
-        pieces.push_back({matrices[i].slice(first, std::min(kPieceRows, matrices[i].rows - first)), tiles});
-        tiles += loaded_bytes(pieces.back().rows);
-        total += pieces.back().rows.stored_bytes();
+    // Each node packs the tiles that it will multiply.
+    for (std::size_t node = 0; node < pool().nodes(); ++node) {
+      for (std::size_t i = 0; i < matrices.size(); ++i) {
+        const Matrix& matrix = loaded.matrices[i];
+        const auto [first, end] = pool().part_of(node, tile_count(matrix));
+        for (std::size_t tile = first; tile < end; tile += kPieceTiles) {
+          const std::size_t end_row = std::min(std::min(end, tile + kPieceTiles) * kTileRows, matrix.rows);
+          pieces.push_back({matrices[i].slice(tile * kTileRows, end_row - tile * kTileRows),
+                            matrix.data.as<std::uint8_t>() + tile * tile_bytes(matrix.scheme, matrix.cols)});
+          total += pieces.back().rows.stored_bytes();
+        }
       }
+      node_ends.push_back(pieces.size());
     }
 
     std::vector<RowReader> readers(threads());
     std::atomic<std::uint64_t> done = 0;
-    pool().run(pieces.size(), [&](std::size_t i, std::size_t thread) {
+    pool().run_on_nodes(node_ends, [&](std::size_t i, std::size_t thread) {
       pack_tiles(pieces[i].rows, readers[thread], pieces[i].tiles);
       done += pieces[i].rows.stored_bytes();
       if (progress && thread == 0) progress(done, total);
@@ -79,7 +90,7 @@ class CpuBackend : public HostBackend {
 
   void rms_norm(Tensor in, Tensor gain, float epsilon, Tensor out) override {
     const Profile::Zone zone(profile(), "norm");
-    workers_.run(in.rows, [&](std::size_t row, WorkArea& /*area*/) {
+    workers_.run_light(in.rows, in.cols, [&](std::size_t row, WorkArea& /*area*/) {
       for (std::size_t at = 0; at < in.cols; at += gain.cols) {
         workers_.kernels().row.rms_norm(in.row(row) + at, gain.row(0), gain.cols, epsilon, out.row(row) + at);
       }
@@ -88,14 +99,14 @@ class CpuBackend : public HostBackend {
 
   void add(Tensor term, Tensor sum) override {
     const Profile::Zone zone(profile(), "add");
-    workers_.run(sum.rows, [&](std::size_t row, WorkArea& /*area*/) {
+    workers_.run_light(sum.rows, sum.cols, [&](std::size_t row, WorkArea& /*area*/) {
       workers_.kernels().row.add_scaled(term.row(row), 1, sum.cols, sum.row(row));
     });
   }
 
   void gate(Tensor logits, Tensor values) override {
     const Profile::Zone zone(profile(), "gate");
-    workers_.run(values.rows, [&](std::size_t row, WorkArea& /*area*/) {
+    workers_.run_light(values.rows, values.cols, [&](std::size_t row, WorkArea& /*area*/) {
       workers_.kernels().row.gate(logits.row(row), values.cols, values.row(row));
     });
   }
@@ -164,6 +175,21 @@ class CpuBackend : public HostBackend {
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
   return std::make_unique<cpu::CpuBackend>(options);
+}
+
+double measure_multiply_rate(const CpuOptions& options) {
+  constexpr std::size_t kRounds = 100'000;
+  constexpr double kSeconds = 0.5;
+  const auto multiply = cpu::kernels_for(cpu::isa_of(options)).matrix.multiply_bare;
+  ThreadPool pool(options.threads);
+  double best = 0;
+  for (const Stopwatch all; best == 0 || all.seconds() < kSeconds;) {
+    std::atomic<std::size_t> done = 0;
+    const Stopwatch one;
+    pool.run(pool.size(), [&](std::size_t /*task*/, std::size_t /*thread*/) { done += multiply(kRounds); });
+    best = std::max(best, static_cast<double>(done) / one.seconds());
+  }
+  return best;
 }
 
 }  // namespace sluice

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/topology.h"
 #include "ops/backend.h"
 
 namespace sluice {
@@ -12,9 +13,14 @@ struct CpuOptions {
   std::size_t threads = 0;   // 0 takes one for each usable core
   std::string isa = "auto";  // or one of cpu::available_isas()
   Precision precision = Precision::kFast;
-  std::optional<CacheType> cache = {};  // by default kQ16 if fast, and kF32 if exact
+  std::optional<CacheType> cache = {};    // by default kQ16 if fast, and kF32 if exact
+  std::optional<Topology> topology = {};  // by default the machine's
 };
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options);
+
+// The best rate, in multiply-adds a second, at which such a backend's threads multiply small integers. It
+// bounds prefill.
+double measure_multiply_rate(const CpuOptions& options);
 
 }  // namespace sluice

@@ -10,12 +10,13 @@ namespace sluice::cpu {
 // tiles side by side.
 inline constexpr std::size_t kMaxTiles = 4;
 
-// One tile of a packed matrix; or, for a panel of one token, some that follow each other.
+// Whole blocks of columns of one tile of a packed matrix; or, for a panel of one token, of several tiles.
 struct Tile {
   Scheme scheme;
   std::size_t cols = 0;
   const std::uint8_t* bytes = nullptr;
   std::size_t count = 1;
+  std::size_t stride = 0;  // in bytes, between tiles
 };
 
 // Attention sums over positions in segments of this many, aligned to absolute positions, and merges
@@ -74,6 +75,8 @@ struct MatrixKernels {
   void (*multiply_floats)(const Tile& tile, Panel<FloatBlock> panel, TileSums& sums);
   // Writes at least these rows of the tile into a tile of plain f32.
   void (*widen)(const Tile& tile, std::size_t first_row, std::size_t rows, float* out);
+  // Repeats the multiply-adds of multiply_codes(), with nothing to unpack or scale. Returns their number.
+  std::size_t (*multiply_bare)(std::size_t rounds);
 };
 
 struct RowKernels {

@@ -11,6 +11,8 @@ namespace sluice::cpu {
 
 // With about this many tasks in a phase, all threads end at about the same time.
 inline constexpr std::size_t kTasksPerThread = 8;
+// One pass over this many values costs less than a barrier.
+inline constexpr std::size_t kLightFloats = 32768;
 
 // The threads that operations run on, the kernels they call, and each one's working memory.
 class Workers {
@@ -26,12 +28,10 @@ class Workers {
     pool_.run(tasks, [&](std::size_t task, std::size_t thread) { body(task, areas_[thread]); });
   }
 
-  // The same for tasks that each pass once over `floats` values. Little work stays on the calling thread,
-  // where it costs less than a barrier.
+  // The same for tasks that each pass once over `floats` values. Light work stays on the calling thread.
   template <class Body>
   void run_light(std::size_t tasks, std::size_t floats, const Body& body) {
-    constexpr std::size_t kLittle = 32768;
-    if (tasks * floats > kLittle) return run(tasks, body);
+    if (tasks * floats > kLightFloats) return run(tasks, body);
     run(1, [&](std::size_t /*task*/, WorkArea& area) {
       for (std::size_t task = 0; task < tasks; ++task) body(task, area);
     });
@@ -43,16 +43,39 @@ class Workers {
     starts_.assign(1, 0);
     for (const Job& job : jobs) starts_.push_back(starts_.back() + parts(job));
     run(starts_.back(), [&](std::size_t task, WorkArea& area) {
-      const auto start = std::upper_bound(starts_.begin(), starts_.end(), task) - 1;
-      body(jobs[start - starts_.begin()], task - *start, area);
+      const std::size_t job = run_of(task);
+      body(jobs[job], task - starts_[job], area);
+    });
+  }
+
+  // Calls body(job, own, part, area) for each of parts(job, own) parts, on each memory node, in one parallel
+  // phase. `own` is that node's run of the job's things(job) things.
+  template <class Job, class Things, class Parts, class Body>
+  void run_local(const std::vector<Job>& jobs, const Things& things, const Parts& parts, const Body& body) {
+    starts_.assign(1, 0);
+    node_ends_.clear();
+    for (std::size_t node = 0; node < pool_.nodes(); ++node) {
+      for (const Job& job : jobs)
+        starts_.push_back(starts_.back() + parts(job, pool_.part_of(node, things(job))));
+      node_ends_.push_back(starts_.back());
+    }
+    pool_.run_on_nodes(node_ends_, [&](std::size_t task, std::size_t thread) {
+      const std::size_t run = run_of(task);
+      const Job& job = jobs[run % jobs.size()];
+      body(job, pool_.part_of(run / jobs.size(), things(job)), task - starts_[run], areas_[thread]);
     });
   }
 
  private:
+  std::size_t run_of(std::size_t task) const {
+    return std::upper_bound(starts_.begin(), starts_.end(), task) - 1 - starts_.begin();
+  }
+
   ThreadPool& pool_;
   Kernels kernels_;
   std::vector<WorkArea> areas_;
-  std::vector<std::size_t> starts_;
+  std::vector<std::size_t> starts_;  // of each job's run of tasks
+  std::vector<std::size_t> node_ends_;
 };
 
 }  // namespace sluice::cpu

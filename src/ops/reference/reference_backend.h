@@ -8,7 +8,7 @@ namespace sluice {
 // f64. It defines what the other backends must compute.
 class ReferenceBackend : public HostBackend {
  public:
-  ReferenceBackend() : HostBackend(1) {}
+  ReferenceBackend() : HostBackend(1, {}) {}
 
   std::string description() const override;
   std::size_t page_bytes(const AttentionShape& shape) const override;

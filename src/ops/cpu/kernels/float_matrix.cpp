@@ -52,7 +52,7 @@ template <class Step, class Visit>
   const std::size_t cols = tile.cols;
   const std::size_t count = tile.count;
   const std::size_t block = Step::kScaled ? tile.scheme.block : cols;
-  const std::size_t stride = tile_bytes(tile.scheme, cols);
+  const std::size_t stride = tile.stride;
   const std::uint8_t* at = tile.bytes;
   for (std::size_t first = 0; first < cols; first += block) {
     Floats scales[kMaxTiles][kTileVectors];

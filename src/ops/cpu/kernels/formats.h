@@ -48,7 +48,7 @@ struct Format {
   [[gnu::always_inline]] static void walk(const Tile& tile, Visit visit) {
     const Scalar scalar = tile.scheme.scalar;
     const std::size_t header_bytes = block_header_bytes(tile.scheme);
-    const std::size_t stride = tile_bytes(tile.scheme, tile.cols);
+    const std::size_t stride = tile.stride;
     const std::size_t block_cols = tile.scheme.block;
     const std::size_t count = tile.count;
     const std::uint8_t* at = tile.bytes;

@@ -186,8 +186,26 @@ void widen(const Tile& tile, std::size_t first_row, std::size_t rows, float* out
   });
 }
 
+[[gnu::flatten]] std::size_t multiply_bare(std::size_t rounds) {
+  constexpr std::size_t kVectors = kRegisters / 8;
+  constexpr std::size_t kTokens = 4;
+  Words codes[kVectors][kQuads] = {};
+  Int8Block x[kTokens] = {};
+  Ints sums[kVectors * kTokens] = {};
+  for (std::size_t round = 0; round < rounds; ++round) {
+    asm volatile("" : "+m"(codes), "+m"(x));
+    dots<15, kQuads>(
+        sums, [&](std::size_t i, std::size_t quad) { return codes[i % kVectors][quad]; },
+        [&](std::size_t i, std::size_t quad) { return repeat_quad(x[i / kVectors].codes + 4 * quad); });
+  }
+  Ints total{};
+  SLUICE_UNROLL for (const Ints sum : sums) total += sum;
+  asm volatile("" : : "m"(total));
+  return rounds * kVectors * kLanes * kTokens * kGroup;
+}
+
 }  // namespace
 
-MatrixKernels matrix_kernels() { return {quantise, multiply_codes, multiply_floats, widen}; }
+MatrixKernels matrix_kernels() { return {quantise, multiply_codes, multiply_floats, widen, multiply_bare}; }
 
 }  // namespace sluice::cpu::SLUICE_ISA

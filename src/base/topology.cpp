@@ -1,0 +1,90 @@
+#include "base/topology.h"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <fstream>
+#include <numeric>
+#include <set>
+#include <string>
+#include <thread>
+
+#include "base/numeric.h"
+
+namespace sluice {
+namespace {
+
+using Path = std::filesystem::path;
+
+// A file such as "0-3,8". Empty if there is none.
+std::vector<int> read_ranges(const Path& path) {
+  std::vector<int> numbers;
+  std::ifstream file(path);
+  for (int first = 0; file >> first; file.ignore()) {
+    int last = first;
+    if (file.peek() == '-') file.ignore() >> last;
+    while (first <= last) numbers.push_back(first++);
+  }
+  return numbers;
+}
+
+// In cores, of one control group of either version; or `otherwise`.
+std::size_t quota_of(const Path& group, std::size_t otherwise) {
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? ceil_div(quota, period) : otherwise;
+}
+
+// A quota on any group above the process's own binds it too.
+std::size_t within_quotas(std::size_t cores, const Path& root) {
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string id, controllers, name; std::getline(groups, id, ':') &&
+                                          std::getline(groups, controllers, ':') &&
+                                          std::getline(groups, name);) {
+    Path group = root / "sys/fs/cgroup" / controllers;
+    cores = std::min(cores, quota_of(group, cores));
+    for (const Path& step : Path(name).relative_path())
+      cores = std::min(cores, quota_of(group /= step, cores));
+  }
+  return cores;
+}
+
+}  // namespace
+
+CpuList allowed_cpus() {
+  CpuList cpus;
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) {
+    cpus.resize(std::thread::hardware_concurrency());
+    std::iota(cpus.begin(), cpus.end(), 0);
+    return cpus;
+  }
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+Topology Topology::read(const CpuList& allowed, const Path& root) {
+  const Path system = root / "sys/devices/system";
+  std::set<int> cores;  // each by its first hardware thread
+  for (const int cpu : allowed) {
+    const CpuList siblings =
+        read_ranges(system / fmt::format("cpu/cpu{}/topology/thread_siblings_list", cpu));
+    cores.insert(siblings.empty() ? cpu : siblings.front());
+  }
+  Topology topology{within_quotas(std::max<std::size_t>(cores.size(), 1), root), {}};
+  for (const int node : read_ranges(system / "node/online")) {
+    CpuList cpus = read_ranges(system / fmt::format("node/node{}/cpulist", node));
+    std::erase_if(cpus, [&](int cpu) { return std::ranges::find(allowed, cpu) == allowed.end(); });
+    if (!cpus.empty()) topology.nodes.push_back(std::move(cpus));
+  }
+  return topology;
+}
+
+}  // namespace sluice
