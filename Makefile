@@ -27,8 +27,8 @@ format:
 	@scripts/lint.sh format
 
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-threads build-arm64
 
 configure:
-	@scripts/install-packages.sh build
+	@scripts/install-packages.sh build $(PRESET)
 	cmake --preset $(PRESET) --log-level=WARNING $(CMAKE_FLAGS)

@@ -14,7 +14,7 @@ if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
 fi
 
 # A name counts as installed also when an installed package provides it, as pkgconf does pkg-config.
-installed=$(dpkg-query --show --showformat='${db:Status-Status} ${Package} ${Provides}\n' |
+installed=$(dpkg-query --show --showformat='${db:Status-Status} ${Package} ${Package}:${Architecture} ${Provides}\n' |
   sed -n 's/^installed //p' | tr ',\n' '  ')
 missing=()
 for package in "${wanted[@]}"; do
@@ -22,14 +22,17 @@ for package in "${wanted[@]}"; do
 done
 if ((${#missing[@]} == 0)); then exit 0; fi
 
-apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
+root=()
 if ((EUID != 0)); then
   if ! command -v sudo >/dev/null; then
     echo "Packages are missing. As root, run: apt-get update && apt-get install ${missing[*]}" >&2
     exit 1
   fi
-  apt=(sudo "${apt[@]}")
+  root=(sudo)
 fi
+apt=("${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
+
+if [[ "${missing[*]} " == *":arm64 "* ]]; then "${root[@]}" dpkg --add-architecture arm64; fi
 
 install_missing() { "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >&2; }
 

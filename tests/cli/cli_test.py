@@ -198,7 +198,9 @@ class Reports(Case):
         recurrent = 2 * 4 * (3 * 32 * 32 + 3 * 3 * 96)
         # A latent of 96 and a shared key of 8: as integers, two scales and four strips of 32.
         for cache, cached in ("f32", 4 * (96 + 8)), ("q16", 8 + 4 * 64), ("q8", 8 + 4 * 33):
-            facts = json.loads(self.output("inspect", KIMI, "--context", 128, "--cache-type", cache, "--json"))
+            facts = json.loads(
+                self.output("inspect", KIMI, "--context", 128, "--cache-type", cache, "--json")
+            )
             self.assertEqual(facts["memory"]["state"], recurrent + 128 * cached)
         self.assertIn("Kimi Linear", self.output("inspect", KIMI))
         self.assert_fails(self.call("inspect", "nobody/nothing"), "sluice pull")
@@ -213,7 +215,9 @@ class Reports(Case):
 
     def test_bench_copies_its_way_to_a_depth(self):
         flags = "-p", 3, "-n", 2, "--depth", 500, "--copy-depth", "-r", 1, "--json"
-        self.assertGreater(json.loads(self.output("bench", MODELS / "afmoe", *flags))["decode_tokens_per_s"], 0)
+        self.assertGreater(
+            json.loads(self.output("bench", MODELS / "afmoe", *flags))["decode_tokens_per_s"], 0
+        )
 
 
 class Quantising(Case):
