@@ -95,7 +95,7 @@ void matrix_vector(State& state, const Encoding& encoding) {
   const std::array product{
       Product{bench.tensor(1, kWidth), bench.load(stored), bench.tensor(1, stored.rows)}};
   const auto bytes = static_cast<double>(stored.stored_bytes());
-  const double read_rate = measure_read_rate(usable_cores());
+  const double read_rate = measure_read_rate(0);
   double best = 0;
   repeat(state, [&] {
     const Stopwatch stopwatch;

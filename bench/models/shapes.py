@@ -1,0 +1,292 @@
+"""The settings and tensors of some releases, by their names in GGUF. Shapes have the slowest axis first."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+Settings = dict[str, int | float | bool | list[int]]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    name: str
+    shape: tuple[int, ...]
+    gain: float = 1  # of an output over its input
+    sensitive: bool = False  # Q4_K_M gives it six bits
+
+    @property
+    def deviation(self) -> float:
+        return float(self.gain / self.shape[-1] ** 0.5)
+
+
+@dataclass(frozen=True)
+class Floats:
+    """Evenly spread between the bounds, and never quantised."""
+
+    name: str
+    shape: tuple[int, ...]
+    bounds: tuple[float, float] = (1, 1)
+
+
+Tensor = Matrix | Floats
+Tensors = Iterator[Tensor]
+
+
+@dataclass(frozen=True)
+class Model:
+    architecture: str
+    settings: Settings
+    tensors: list[Tensor]
+
+
+# What a sublayer adds must be small beside the embedding, or all tokens would choose the same experts.
+QUIET = 0.1
+TAPS = (-0.8, 0.8)
+DECAY_RATES = (-16, -1)
+DECAY_BIASES = (-7, -2)
+
+
+def assemble(
+    architecture: str, settings: Settings, hidden: int, vocabulary: int, layers: list[Tensors]
+) -> Model:
+    tensors: list[Tensor] = [
+        Matrix("token_embd.weight", (vocabulary, hidden), gain=hidden**0.5),
+        Floats("output_norm.weight", (hidden,)),
+        Matrix("output.weight", (vocabulary, hidden), sensitive=True),
+    ]
+    for index, layer in enumerate(layers):
+        tensors += [replace(tensor, name=f"blk.{index}.{tensor.name}") for tensor in layer]
+    common: Settings = {
+        "block_count": len(layers),
+        "embedding_length": hidden,
+        "vocab_size": vocabulary,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+    }
+    return Model(architecture, common | settings, tensors)
+
+
+def gains(width: int, *names: str) -> Tensors:
+    return (Floats(f"{name}.weight", (width,)) for name in names)
+
+
+def mlp(kind: str, width: int, inner: int, sensitive: bool, stack: tuple[int, ...] = ()) -> Tensors:
+    for role in "gate", "up":
+        yield Matrix(f"ffn_{role}{kind}.weight", (*stack, inner, width))
+    yield Matrix(f"ffn_down{kind}.weight", (*stack, width, inner), QUIET, sensitive)
+
+
+def router(hidden: int, experts: int, biased: bool) -> Tensors:
+    bound = 2 / hidden**0.5
+    yield Floats("ffn_gate_inp.weight", (experts, hidden), (-bound, bound))
+    if biased:
+        yield Floats("exp_probs_b.bias", (experts,), (0, 0))
+
+
+def low_rank(name: str, hidden: int, rank: int, width: int) -> Tensors:
+    yield Matrix(f"{name}_a.weight", (rank, hidden))
+    yield Matrix(f"{name}_b.weight", (width, rank))
+
+
+def kimi_delta(hidden: int, heads: int, is_k3: bool, sensitive: bool) -> Tensors:
+    width = heads * 128
+    for stream in "qkv":
+        yield Matrix(f"attn_{stream}.weight", (width, hidden), sensitive=sensitive and stream == "v")
+        yield Floats(f"ssm_conv1d_{stream}.weight", (width, 1, 4), TAPS)
+    yield from low_rank("ssm_f", hidden, 128, width)
+    yield from [Matrix("ssm_g.weight", (width, hidden))] if is_k3 else low_rank("ssm_g", hidden, 128, width)
+    yield Matrix("ssm_beta.weight", (heads, hidden))
+    yield Floats("ssm_a", (heads,) if is_k3 else (heads, 1), DECAY_RATES)
+    yield Floats("ssm_dt.bias", (width,), DECAY_BIASES)
+    yield from gains(128, "ssm_norm")
+    yield Matrix("attn_output.weight", (hidden, width), QUIET)
+
+
+def kimi_latent(hidden: int, heads: int, is_k3: bool) -> Tensors:
+    if is_k3:
+        yield from low_rank("attn_q", hidden, 1536, heads * 192)
+        yield from gains(1536, "attn_q_a_norm")
+        yield Matrix("attn_gate.weight", (heads * 128, hidden))
+    else:
+        yield Matrix("attn_q.weight", (heads * 192, hidden))
+    yield Matrix("attn_kv_a_mqa.weight", (576, hidden))
+    yield from gains(512, "attn_kv_a_norm")
+    yield Matrix("attn_k_b.weight", (heads, 512, 128), gain=0.5)
+    yield Matrix("attn_v_b.weight", (heads, 128, 512))
+    yield Matrix("attn_output.weight", (hidden, heads * 128), QUIET)
+
+
+def kimi_settings(heads: int, is_latent: list[bool], experts: int) -> Settings:
+    return {
+        "context_length": 1048576,
+        "attention.head_count": heads,
+        "attention.head_count_kv": [int(flag) for flag in is_latent],
+        "attention.key_length": 576,
+        "attention.value_length": 512,
+        "attention.key_length_mla": 192,
+        "attention.value_length_mla": 128,
+        "attention.kv_lora_rank": 512,
+        "rope.dimension_count": 64,
+        "ssm.conv_kernel": 4,
+        "kda.head_dim": 128,
+        "leading_dense_block_count": 1,
+        "expert_count": experts,
+        "expert_gating_func": 2,
+    }
+
+
+def kimi_linear(experts: int) -> Model:
+    hidden, heads, dense, inner = 2304, 32, 9216, 1024
+    is_latent = [index % 4 == 3 or index == 26 for index in range(27)]
+
+    def layer(index: int) -> Tensors:
+        even = index % 2 == 0
+        yield from gains(hidden, "attn_norm", "ffn_norm")
+        yield from (
+            kimi_latent(hidden, heads, False) if is_latent[index] else kimi_delta(hidden, heads, False, even)
+        )
+        if index == 0:
+            yield from mlp("", hidden, dense, even)
+            return
+        yield from router(hidden, experts, biased=True)
+        yield from mlp("_exps", hidden, inner, even, (experts,))
+        yield from mlp("_shexp", hidden, inner, even)
+
+    settings = kimi_settings(heads, is_latent, experts) | {
+        "feed_forward_length": dense,
+        "expert_feed_forward_length": inner,
+        "expert_used_count": 8,
+        "expert_shared_count": 1,
+        "expert_weights_scale": 2.446,
+    }
+    return assemble("kimi-linear", settings, hidden, 163840, [layer(index) for index in range(27)])
+
+
+def k3(experts: int) -> Model:
+    """The first four of 93 layers: three of KDA, then one of latent attention."""
+    hidden, heads, dense, latent, inner = 7168, 96, 33792, 3584, 3072
+    is_latent = [False, False, False, True]
+
+    def layer(index: int) -> Tensors:
+        even = index % 2 == 0
+        yield from gains(hidden, "attn_norm", "ffn_norm")
+        for site in "attn", "ffn":
+            yield Floats(f"{site}_res_score.weight", (hidden,), (-0.01, 0.01))
+        yield from (
+            kimi_latent(hidden, heads, True) if is_latent[index] else kimi_delta(hidden, heads, True, even)
+        )
+        if index == 0:
+            yield from mlp("", hidden, dense, even)
+            return
+        yield from router(hidden, experts, biased=True)
+        yield Matrix("ffn_routed_down.weight", (latent, hidden))
+        yield from mlp("_exps", latent, inner, even, (experts,))
+        yield from gains(latent, "ffn_routed_norm")
+        yield Matrix("ffn_routed_up.weight", (hidden, latent), QUIET)
+        yield from mlp("_shexp", hidden, 2 * inner, even)
+
+    settings = kimi_settings(heads, is_latent, experts) | {
+        "attention.q_lora_rank": 1536,
+        "kda.gate_lower_bound": -5.0,
+        "attn_res.block_size": 12,
+        "activation.situ_beta": 4.0,
+        "activation.situ_linear_beta": 25.0,
+        "feed_forward_length": dense,
+        "expert_feed_forward_length": inner,
+        "expert_latent_length": latent,
+        "expert_used_count": 16,
+        "expert_shared_count": 2,
+        "expert_weights_norm": True,
+    }
+    model = assemble("kimi-k3", settings, hidden, 163840, [layer(index) for index in range(4)])
+    model.tensors.append(Floats("output_res_score.weight", (hidden,), (-0.01, 0.01)))
+    return model
+
+
+def grouped_attention(hidden: int, queries: int, head_dim: int) -> Tensors:
+    yield Matrix("attn_q.weight", (queries, hidden))
+    yield Matrix("attn_k.weight", (512, hidden))
+    yield Matrix("attn_v.weight", (512, hidden), sensitive=True)
+    yield from gains(head_dim, "attn_q_norm", "attn_k_norm")
+    yield Matrix("attn_output.weight", (hidden, 4096), QUIET)
+
+
+def trinity_mini(experts: int) -> Model:
+    hidden, dense, inner = 2048, 6144, 1024
+
+    def layer(index: int) -> Tensors:
+        even = index % 2 == 0
+        yield from gains(hidden, "attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm")
+        yield from grouped_attention(hidden, 4096, 128)
+        yield Matrix("attn_gate.weight", (4096, hidden))
+        if index < 2:
+            yield from mlp("", hidden, dense, even)
+            return
+        yield from router(hidden, experts, biased=True)
+        yield from mlp("_exps", hidden, inner, even, (experts,))
+        yield from mlp("_shexp", hidden, inner, even)
+
+    settings: Settings = {
+        "context_length": 131072,
+        "attention.head_count": 32,
+        "attention.head_count_kv": 4,
+        "attention.key_length": 128,
+        "attention.value_length": 128,
+        "attention.sliding_window": 2048,
+        "rope.freq_base": 1e4,
+        "leading_dense_block_count": 2,
+        "feed_forward_length": dense,
+        "expert_feed_forward_length": inner,
+        "expert_count": experts,
+        "expert_used_count": 8,
+        "expert_shared_count": 1,
+        "expert_gating_func": 2,
+        "expert_weights_norm": True,
+        "expert_weights_scale": 2.826,
+    }
+    return assemble("afmoe", settings, hidden, 200192, [layer(index) for index in range(32)])
+
+
+def gated_delta(hidden: int) -> Tensors:
+    yield Matrix("attn_qkv.weight", (8192, hidden))
+    yield Floats("ssm_conv1d.weight", (8192, 4), TAPS)
+    yield Matrix("attn_gate.weight", (4096, hidden))
+    yield Matrix("ssm_alpha.weight", (32, hidden))
+    yield Matrix("ssm_beta.weight", (32, hidden))
+    yield Floats("ssm_a", (32,), DECAY_RATES)
+    yield Floats("ssm_dt.bias", (32,), DECAY_BIASES)
+    yield from gains(128, "ssm_norm")
+    yield Matrix("ssm_out.weight", (hidden, 4096), QUIET)
+
+
+def qwen35(experts: int) -> Model:
+    hidden, inner = 2048, 512
+
+    def layer(index: int) -> Tensors:
+        even = index % 2 == 0
+        yield from gains(hidden, "attn_norm", "post_attention_norm")
+        yield from grouped_attention(hidden, 8192, 256) if index % 4 == 3 else gated_delta(hidden)
+        yield from router(hidden, experts, biased=False)
+        yield from mlp("_exps", hidden, inner, even, (experts,))
+        yield from mlp("_shexp", hidden, inner, even)
+        yield Floats("ffn_gate_inp_shexp.weight", (hidden,), (-0.04, 0.04))
+
+    settings: Settings = {
+        "context_length": 262144,
+        "full_attention_interval": 4,
+        "attention.head_count": 16,
+        "attention.head_count_kv": 2,
+        "attention.key_length": 256,
+        "attention.value_length": 256,
+        "rope.freq_base": 1e7,
+        "rope.dimension_count": 64,
+        "rope.dimension_sections": [11, 11, 10, 0],
+        "ssm.conv_kernel": 4,
+        "ssm.group_count": 16,
+        "ssm.state_size": 128,
+        "ssm.time_step_rank": 32,
+        "ssm.inner_size": 4096,
+        "expert_count": experts,
+        "expert_used_count": 8,
+        "expert_feed_forward_length": inner,
+        "expert_shared_feed_forward_length": inner,
+    }
+    return assemble("qwen35moe", settings, hidden, 248320, [layer(index) for index in range(40)])
