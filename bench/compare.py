@@ -62,9 +62,8 @@ def print_rates(own: Figures, rivals: dict[str, Figures], model: Path) -> None:
         for name, rival in sorted(rivals.items(), key=lambda item: -item[1][phase]):
             share = "" if "bytes_per_token" in rival else ", " + share_of_limit(phase, rival[phase], own)
             print(f"  {own[phase] / rival[phase]:.2f}x {name}: {rival[phase]:.1f} tokens/s{share}")
-    print(
-        f"limits: {own['multiply_adds_per_s'] / 1e9:.0f} billion multiply-adds a second, {own['read_gb_per_s']:.1f} GB/s"
-    )
+    print(f"the multiply rate is {own['multiply_adds_per_s'] / 1e9:.0f} billion a second")
+    print(f"the read rate is {own['read_gb_per_s']:.1f} GB/s")
     size = sum(file.stat().st_size for file in (model.glob("*.safetensors") if model.is_dir() else [model]))
     print(f"peak memory is {own['peak_rss_bytes'] / size:.3f}x the file")
 

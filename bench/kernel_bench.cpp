@@ -212,7 +212,7 @@ void register_all() {
       add(std::string("attention/") + name + "/" + type, attention, shape, cache)
           ->Args({1, 8192})
           ->Args({512, 0})
-          ->Args({64, 8192});
+          ->Args({512, 8192});
     }
   }
   add("delta_rule", delta_rule)->Arg(1)->Arg(512);

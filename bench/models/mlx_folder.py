@@ -130,7 +130,7 @@ def config_of(model: Model) -> dict[str, Any]:
             "short_conv_kernel_size": settings["ssm.conv_kernel"],
         },
         "quantization": {"group_size": GROUP, "bits": 4}
-        | dict.fromkeys(routers, {"group_size": GROUP, "bits": 8}),
+        | {router: {"group_size": GROUP, "bits": 8} for router in routers},
     }
 
 
