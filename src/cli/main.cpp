@@ -97,7 +97,7 @@ void add_model(CLI::App& app, ModelOptions& options) {
                  "How attention rows are kept; by default q16, or f32 if exact");
   add_recipe(app, "--quantize", options.quantize, "Quantise the weights while loading, to one of:");
   app.add_option("--isa", options.cpu.isa, "The instruction set of the kernels")
-      ->check(CLI::IsMember({"auto", "portable", "avx2", "avx512", "neon"}));
+      ->check(CLI::IsMember({"auto", "portable", "avx2", "avx512bw", "avx512", "neon"}));
   app.add_option("--device", "Where the model runs")->check(CLI::IsMember({"cpu"}));
 }
 

@@ -22,10 +22,10 @@ std::vector<Isa> usable() {
 #if defined(__x86_64__)
   // Every processor with AVX2 and FMA also has F16C.
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  if (has_avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
-    isas.push_back({"avx512", avx512::kernels});
-  }
+  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (has_avx512 && __builtin_cpu_supports("avx512vnni")) isas.push_back({"avx512", avx512::kernels});
+  if (has_avx512) isas.push_back({"avx512bw", avx512bw::kernels});
   if (has_avx2) isas.push_back({"avx2", avx2::kernels});
 #elif defined(__aarch64__)
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) isas.push_back({"neon", neon::kernels});

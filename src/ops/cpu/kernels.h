@@ -133,6 +133,9 @@ Kernels kernels();
 namespace avx2 {
 Kernels kernels();
 }
+namespace avx512bw {
+Kernels kernels();
+}
 namespace avx512 {
 Kernels kernels();
 }

@@ -39,32 +39,8 @@ inline Words look_up(const std::uint8_t* table, Words nibbles) {
   return Words(_mm256_shuffle_epi8(entries, __m256i(nibbles)));
 }
 
-// Written out, since GCC copies a register for each cast to and from the intrinsics' types.
-inline Shorts multiply_pairs(Words codes, Words activations) {
-  Shorts sums;
-  asm("vpmaddubsw %2, %1, %0" : "=x"(sums) : "x"(codes), "x"(activations));
-  return sums;
-}
-inline Ints add_pairs(Shorts pairs) {
-  static constexpr Shorts kOnes = 1 - Shorts{};
-  Ints sums;
-  asm("vpmaddwd %2, %1, %0" : "=x"(sums) : "x"(pairs), "xm"(kOnes));
-  return sums;
-}
-
 inline constexpr std::size_t kHeldShortSums = 8;
-
-using ShortSums = Ints;
-
-inline ShortSums add_short_products(ShortSums sums, Words a, Words b) {
-  Ints products;
-  asm("vpmaddwd %2, %1, %0" : "=x"(products) : "x"(a), "x"(b));
-  sums += products;
-  pin(sums);
-  return sums;
-}
-inline Ints total_of(ShortSums sums) { return sums; }
 
 }  // namespace sluice::cpu::SLUICE_ISA
 
-#include "ops/cpu/kernels/dot_by_pairs.h"
+#include "ops/cpu/kernels/x86_pairs.h"

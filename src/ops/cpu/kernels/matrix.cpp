@@ -187,7 +187,8 @@ void widen(const Tile& tile, std::size_t first_row, std::size_t rows, float* out
 }
 
 [[gnu::flatten]] std::size_t multiply_bare(std::size_t rounds) {
-  constexpr std::size_t kVectors = kRegisters / 8;
+  // Multiplying in pairs takes a second register for each sum.
+  constexpr std::size_t kVectors = kLargestCode > 127 ? 4 : 2;
   constexpr std::size_t kTokens = 4;
   Words codes[kVectors][kQuads] = {};
   Int8Block x[kTokens] = {};
