@@ -72,14 +72,14 @@ def main() -> None:
     args = parse_arguments()
     work = Work(args.threads, args.prompt, args.decode, args.depth, args.batch)
     sluice, peer = (start_sluice, start_peer) if args.start else (time_sluice, time_peer)
-    runs: dict[str, Callable[[], Figures]] = {
-        "own": partial(sluice, args.sluice, args.model, work, shlex.split(args.flags))
-    }
+    runs: dict[str, Callable[[], Figures]] = {}
     if args.against:
         runs[args.against.name] = partial(sluice, args.sluice, args.against, work, shlex.split(args.flags))
     else:
         for flags in args.peer_flags or ["-fa 1"]:
             runs[f"the peer with {flags}"] = partial(peer, args.peer, args.model, work, shlex.split(flags))
+    # Last, since it fills a context sooner than a peer: so the two timings lie closest together.
+    runs["own"] = partial(sluice, args.sluice, args.model, work, shlex.split(args.flags))
 
     rivals = medians(runs, args.rounds)
     own = rivals.pop("own")
