@@ -109,6 +109,8 @@ template <class F, std::size_t kVectors, std::size_t kTokens, class Codes, class
 
 template <class F>
 [[gnu::flatten]] void multiply_one(const Tile& tile, const Int8Block* x, float* __restrict out) {
+  // The start of each tile, which prefetch_near() skips.
+  for (std::size_t i = 0; i < tile.count; ++i) prefetch<kNearBytes, 0, 2>(tile.bytes + i * tile.stride);
   std::memset(out, 0, tile.count * kTileRows * sizeof(float));
   F::walk(tile, [&](const typename F::Block& block, const std::uint8_t* group, std::size_t col,
                     std::size_t index) {

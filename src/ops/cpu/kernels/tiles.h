@@ -24,10 +24,13 @@ template <std::size_t kBytes, std::size_t kDistance, int kLocality>
   SLUICE_UNROLL for (std::size_t line = 0; line < kBytes; line += 64)
       __builtin_prefetch(at + kDistance + line, 0, kLocality);
 }
+
+inline constexpr std::size_t kNearBytes = 768;
+
 // For one token, which reads each line once and soon; and for many, whose sums fill the first level.
 template <std::size_t kBytes>
 [[gnu::always_inline]] inline void prefetch_near(const std::uint8_t* at) {
-  prefetch<kBytes, 512, 3>(at);
+  prefetch<kBytes, kNearBytes, 3>(at);
 }
 template <std::size_t kBytes>
 [[gnu::always_inline]] inline void prefetch_far(const std::uint8_t* at) {
