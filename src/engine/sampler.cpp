@@ -208,8 +208,16 @@ void Sampler::keep_nucleus() {
   for (; bin > 0 && masses[bin] < missing; --bin) missing -= masses[bin];
 
   border_.clear();
-  for (std::size_t i = 0; i < scores_.size(); ++i) {
-    if (bin_of(scores_[i]) == bin) border_.push_back({scores_[i], static_cast<Token>(i)});
+  constexpr std::size_t kShortRun = 32;  // most of which hold none of the bin
+  const std::span<const float> weights = scores_;
+  for (std::size_t first = 0; first < weights.size(); first += kShortRun) {
+    const std::size_t end = std::min(first + kShortRun, weights.size());
+    std::uint32_t hits = 0;
+    for (std::size_t i = first; i < end; ++i) hits += bin_of(weights[i]) == bin ? 1 : 0;
+    if (hits == 0) continue;
+    for (std::size_t i = first; i < end; ++i) {
+      if (bin_of(weights[i]) == bin) border_.push_back({weights[i], static_cast<Token>(i)});
+    }
   }
   std::sort(border_.begin(), border_.end(), kBetter);
   drop_below(std::bit_cast<float>((bin + 1) << kShift), scores_);
