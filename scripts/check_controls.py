@@ -49,7 +49,8 @@ def main() -> int:
     recall = recall_prompt(250 * PROMPT_TOKENS // count_tokens(args, recall_prompt(250)))
     passed = True
     for name, prompt, expected in ("sum", "What is 17 + 25?", "42"), ("recall", recall, CODE_WORD):
-        answers = [sluice(args, "run", prompt, *flags, *chunk) for chunk in ([], ["--chunk", "8192"])]
+        cold = [*flags, "--cache-size", "0"]  # or the second run would only read the first one's state
+        answers = [sluice(args, "run", prompt, *cold, *chunk) for chunk in ([], ["--chunk", "8192"])]
         for prefill, answer in zip(("default", "single-chunk"), answers, strict=True):
             right = re.search(rf"\b{expected}\b", answer, re.IGNORECASE) is not None
             passed = passed and right

@@ -66,7 +66,7 @@ def main() -> int:
     )
     greedy = {"do_sample": False, "repetition_penalty": 1.0, "max_new_tokens": args.reply_tokens}
     reply = model.generate(**prompt, **greedy)[0, prompt.input_ids.shape[1] :]
-    flags = ["--precision", "exact", "--temperature", "0", "--repetition-penalty", "1"]
+    flags = ["--precision", "exact", "--temperature", "0", "--repetition-penalty", "1", "--cache-size", "0"]
     command = [args.sluice, "run", args.model, "-p", QUESTION, "-n", str(args.reply_tokens), *flags]
     said = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     same = said.rstrip("\n") == tokenizer.decode(reply, skip_special_tokens=True).rstrip("\n")

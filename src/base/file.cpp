@@ -27,6 +27,8 @@ File::File(Path path)
   }
   if (!S_ISREG(status.st_mode)) fail("{}: not a regular file", path_.string());
   size_ = static_cast<std::uint64_t>(status.st_size);
+  stamp_ = fmt::format("{} {} {}.{} {}.{}", size_, status.st_ino, status.st_mtim.tv_sec,
+                       status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
 void File::read(std::uint64_t offset, std::span<std::byte> out) const {
@@ -50,10 +52,11 @@ void File::refuse_lfs_pointer() const {
   }
 }
 
-OutputFile::OutputFile(Path path)
+OutputFile::OutputFile(Path path, unsigned permissions)
     : path_(std::move(path)),
       temporary_(fmt::format("{}.{}.partial", path_.string(), getpid())),
-      descriptor_(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666)) {
+      descriptor_(
+          open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, permissions)) {
   if (descriptor_.get() < 0) fail("{}: cannot create: {}", path_.string(), last_system_error());
 }
 

@@ -33,6 +33,8 @@ class File {
 
   const Path& path() const { return path_; }
   std::uint64_t size() const { return size_; }
+  // Changes whenever the file is written or replaced, even if its modification time is then put back.
+  const std::string& stamp() const { return stamp_; }
   void read(std::uint64_t offset, std::span<std::byte> out) const;
 
   // Throws if this is the stub that Git LFS leaves in place of a file that it has not fetched.
@@ -42,12 +44,13 @@ class File {
   Path path_;
   Descriptor descriptor_;
   std::uint64_t size_ = 0;
+  std::string stamp_;
 };
 
 // A file that appears under its name only once complete. Without commit() nothing is left.
 class OutputFile {
  public:
-  explicit OutputFile(Path path);
+  explicit OutputFile(Path path, unsigned permissions = 0666);
   ~OutputFile();
 
   void write(std::span<const std::byte> bytes);

@@ -16,4 +16,7 @@ using Progress = std::function<void(std::uint64_t done, std::uint64_t total)>;
 // A byte count for people, in decimal units: "8.43 GB".
 std::string format_bytes(std::uint64_t bytes);
 
+// The other way: "20G", "1.5GiB", "500MB" or "4096". A bare letter is binary, as in other tools' flags.
+std::uint64_t parse_bytes(std::string_view text);
+
 }  // namespace sluice

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 
 namespace sluice {
 
@@ -15,6 +16,21 @@ T load_unaligned(const void* address) {
   T value;
   std::memcpy(&value, address, sizeof(T));
   return value;
+}
+
+// Whole runs have no branch, so that they are vectorised.
+inline bool all_finite(std::span<const float> values) {
+  constexpr std::size_t kRun = 16;
+  // Only the highest exponent carries into the sign.
+  const auto carry = [](float value) {
+    return (std::bit_cast<std::uint32_t>(value) & 0x7F800000U) + 0x800000U;
+  };
+  std::uint32_t carries = 0;
+  for (; values.size() >= kRun; values = values.subspan(kRun)) {
+    for (std::size_t i = 0; i < kRun; ++i) carries |= carry(values[i]);
+  }
+  for (const float value : values) carries |= carry(value);
+  return carries >> 31 == 0;
 }
 
 inline float bf16_to_float(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }

@@ -1,9 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 
 namespace sluice {
 
 using Token = std::int32_t;
+
+// The number of tokens that both start with.
+inline std::size_t common_prefix(std::span<const Token> a, std::span<const Token> b) {
+  return std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
+}
 
 }  // namespace sluice

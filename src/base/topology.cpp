@@ -40,21 +40,34 @@ std::size_t quota_of(const Path& group, std::size_t otherwise) {
   return quota > 0 && period > 0 ? ceil_div(quota, period) : otherwise;
 }
 
-// A quota on any group above the process's own binds it too.
-std::size_t within_quotas(std::size_t cores, const Path& root) {
+// The folders of the process's control groups, and of all above them, whose limits bind it too.
+std::vector<Path> binding_groups(const Path& root) {
+  std::vector<Path> folders;
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string id, controllers, name; std::getline(groups, id, ':') &&
                                           std::getline(groups, controllers, ':') &&
                                           std::getline(groups, name);) {
-    Path group = root / "sys/fs/cgroup" / controllers;
-    cores = std::min(cores, quota_of(group, cores));
-    for (const Path& step : Path(name).relative_path())
-      cores = std::min(cores, quota_of(group /= step, cores));
+    folders.push_back(root / "sys/fs/cgroup" / controllers);
+    for (const Path& step : Path(name).relative_path()) folders.push_back(folders.back() / step);
   }
+  return folders;
+}
+
+std::size_t within_quotas(std::size_t cores, const Path& root) {
+  for (const Path& group : binding_groups(root)) cores = std::min(cores, quota_of(group, cores));
   return cores;
 }
 
 }  // namespace
+
+std::uint64_t within_memory_limits(std::uint64_t bytes, const Path& root) {
+  for (const Path& group : binding_groups(root)) {
+    for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+      if (std::uint64_t limit = 0; std::ifstream(group / file) >> limit) bytes = std::min(bytes, limit);
+    }
+  }
+  return bytes;
+}
 
 CpuList allowed_cpus() {
   CpuList cpus;

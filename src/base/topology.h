@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <vector>
 
@@ -20,5 +21,8 @@ struct Topology {
   std::size_t cores = 1;       // physical ones, or the container's quota if that is lower
   std::vector<CpuList> nodes;  // of memory, each with its allowed CPUs; none is empty
 };
+
+// `bytes`, or the lowest limit on memory among the process's control groups, of either version.
+std::uint64_t within_memory_limits(std::uint64_t bytes, const std::filesystem::path& root = "/");
 
 }  // namespace sluice

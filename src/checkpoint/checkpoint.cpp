@@ -102,6 +102,14 @@ std::map<Checkpoint::Role, Checkpoint::Tally> Checkpoint::tally() const {
   return tallies;
 }
 
+std::string Checkpoint::fingerprint() const {
+  std::set<std::string> stamps;
+  for (const auto& entry : tensors_) stamps.insert(entry.second.file->stamp());
+  return fmt::format(
+      "{}\n{}", fmt::join(stamps, "\n"),
+      is_gguf() ? File(location_.path).stamp() : read_text_file(location_.path / "config.json"));
+}
+
 void Checkpoint::check_all_used() const {
   if (roles_.size() == tensors_.size()) return;
   std::set<std::string> unused;

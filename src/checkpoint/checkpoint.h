@@ -55,6 +55,9 @@ class Checkpoint {
   void check_all_used() const;
   std::map<Role, Tally> tally() const;
 
+  // Differs once the settings or any file of weights have changed. Reads no weights, so a copy differs too.
+  std::string fingerprint() const;
+
  private:
   const TensorEntry& use(const std::string& name);
 

@@ -55,7 +55,8 @@ class Workload {
   double time(std::size_t tokens, std::size_t per_pass) {
     std::vector<Sequence> sequences;
     sequences.reserve(starts_.size());
-    for (const Sequence& start : starts_) sequences.push_back(start.fork());
+    for (const Sequence& start : starts_)
+      sequences.emplace_back(start.fork()).reserve(0);  // which makes the copy
     const Stopwatch stopwatch;
     for (std::size_t done = 0; done < tokens; done += per_pass) {
       pass(sequences, std::min(per_pass, tokens - done), per_pass == 1 || done + per_pass >= tokens);

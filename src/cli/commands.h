@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/options.h"
 #include "engine/runner.h"
 #include "ops/cpu/cpu_backend.h"
 
@@ -16,6 +17,16 @@ struct ModelOptions {
   std::size_t chunk = Runner::kDefaultChunk;
   std::optional<std::string> quantize;  // the name of a Recipe
   std::optional<std::string> chat_template;
+  std::optional<std::uint64_t> memory;
+};
+
+// For the commands that answer requests.
+struct ServingOptions {
+  ModelOptions model;
+  std::optional<std::string> cache_dir;
+  std::uint64_t cache_size = DiskOptions::kDefaultLimit;
+  std::string speculate = "ngram";  // or "off", "mtp", or a draft model
+  std::size_t draft_tokens = 0;     // 0 adapts
 };
 
 // Each replaces the checkpoint's own setting.
@@ -31,7 +42,7 @@ struct SamplingOptions {
 };
 
 struct RunOptions {
-  ModelOptions model;
+  ServingOptions serving;
   SamplingOptions sampling;
   std::optional<std::string> prompt;
   std::optional<std::string> prompt_file;

@@ -2,6 +2,7 @@
 
 #include "cli/loading.h"
 #include "cli/standard_streams.h"
+#include "engine/memory_plan.h"
 
 namespace sluice::cli {
 namespace {
@@ -43,7 +44,7 @@ OrderedJson describe(const OpenModel& open, std::size_t context) {
   const std::uint64_t weights = model.weights.loaded_bytes(*open.backend);
   const std::uint64_t state =
       model.state.recurrent_bytes() + window_bytes + round_up(context, kPageTokens) * cache_per_token;
-  const std::uint64_t scratch = Runner::scratch_bytes(model, open.chunk);
+  const std::uint64_t scratch = MemoryPlan::scratch_bytes(model, *open.backend, open.chunk, 0, context);
   return {
       {"architecture", model.family},
       {"path", open.checkpoint.location().path.string()},
@@ -62,7 +63,8 @@ OrderedJson describe(const OpenModel& open, std::size_t context) {
       {"cache_bytes_per_token", cache_per_token},
       {"memory",
        {{"weights", weights}, {"state", state}, {"scratch", scratch}, {"total", weights + state + scratch}}},
-      {"usable_memory_bytes", usable_memory_bytes()}};
+      {"usable_memory_bytes",
+       std::min(usable_memory_bytes(), open.memory.value_or(MemoryBudget::kUnlimited))}};
 }
 
 std::string as_text(const OrderedJson& facts) {

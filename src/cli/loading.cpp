@@ -1,6 +1,7 @@
 #include "cli/loading.h"
 
 #include "cli/progress_line.h"
+#include "engine/memory_plan.h"
 #include "models/families.h"
 
 namespace sluice::cli {
@@ -27,12 +28,13 @@ TextModel read_text_model(const Checkpoint& checkpoint, const std::optional<std:
                               : TextModel::from_folder(checkpoint.location().path, chat_template);
 }
 
-OpenModel::OpenModel(const ModelOptions& options)
+OpenModel::OpenModel(const ModelOptions& options, bool draft_head, std::shared_ptr<Backend> shared)
     : chunk(options.chunk),
-      backend(make_cpu_backend(options.cpu)),
+      memory(options.memory),
+      backend(shared ? std::move(shared) : make_cpu_backend(options.cpu)),
       checkpoint(locate(options.model)),
       recipe(options.quantize ? std::optional(Recipe(*options.quantize)) : std::nullopt),
-      model(read_model(checkpoint, {.recipe = recipe ? &*recipe : nullptr})) {}
+      model(read_model(checkpoint, {.recipe = recipe ? &*recipe : nullptr, .draft_head = draft_head})) {}
 
 std::vector<std::string> remarks_on(const Checkpoint& checkpoint) {
   std::vector<std::string> remarks;
@@ -46,10 +48,16 @@ std::vector<std::string> remarks_on(const Checkpoint& checkpoint) {
 }
 
 Runner OpenModel::load() const {
+  MemoryPlan plan;
+  plan.add(*model, *backend, chunk);
+  return load(MemoryBudget(plan.state_bytes(memory)));
+}
+
+Runner OpenModel::load(const MemoryBudget& budget, std::size_t draft_rows) const {
   for (const std::string& remark : remarks_on(checkpoint)) warn(remark);
   ProgressLine line("Loading", ProgressLine::Unit::kBytes);
   model->weights.load(*backend, [&](std::uint64_t done, std::uint64_t total) { line.update(done, total); });
-  return {*model, *backend, chunk};
+  return {*model, *backend, chunk, draft_rows, budget};
 }
 
 }  // namespace sluice::cli

@@ -21,13 +21,18 @@ std::vector<std::string> remarks_on(const Checkpoint& checkpoint);
 
 // A model as far as its headers tell, so that a command can check its input before the long load.
 struct OpenModel {
-  explicit OpenModel(const ModelOptions& options);
+  // A second model may share the first one's backend, and so its threads.
+  explicit OpenModel(const ModelOptions& options, bool draft_head = false,
+                     std::shared_ptr<Backend> shared = nullptr);
 
   // Reads the weights, showing progress. The runner needs this object.
+  Runner load(const MemoryBudget& budget, std::size_t draft_rows = 0) const;
+  // For a model that has the memory limit to itself.
   Runner load() const;
 
   std::size_t chunk;
-  std::unique_ptr<Backend> backend;
+  std::optional<std::uint64_t> memory;
+  std::shared_ptr<Backend> backend;
   Checkpoint checkpoint;
   std::optional<Recipe> recipe;
   std::unique_ptr<Model> model;

@@ -1,6 +1,7 @@
 // The command line's grammar. CLI11 is slow to compile, so only this file includes it.
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <csignal>
 #include <cstdio>
 #include <map>
 
@@ -72,6 +73,19 @@ CLI::Option* add_recipe(CLI::App& app, const char* name, T& recipe, std::string 
   return app.add_option(name, recipe, help)->check(check)->type_name("TYPE");
 }
 
+template <class T>
+void add_size(CLI::App& app, const char* name, T& bytes, const char* help) {
+  const auto to_bytes = [](std::string& text) -> std::string {
+    try {
+      text = std::to_string(parse_bytes(text));
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "";
+  };
+  app.add_option(name, bytes, help)->transform(CLI::Validator(to_bytes, ""))->type_name("SIZE");
+}
+
 void add_threads(CLI::App& app, std::size_t& threads) {
   add_count(app, "-t,--threads", threads, "Threads; by default one for each core", 1, 1024);
 }
@@ -99,6 +113,22 @@ void add_model(CLI::App& app, ModelOptions& options) {
   app.add_option("--isa", options.cpu.isa, "The instruction set of the kernels")
       ->check(CLI::IsMember({"auto", "portable", "avx2", "avx512bw", "avx512", "neon"}));
   app.add_option("--device", "Where the model runs")->check(CLI::IsMember({"cpu"}));
+  add_size(app, "--memory", options.memory,
+           "One limit for the whole process, such as 20G; by default most of what is free");
+}
+
+void add_serving(CLI::App& app, ServingOptions& options) {
+  add_model(app, options.model);
+  app.add_option("--cache-dir", options.cache_dir,
+                 "Where the state of prompts is saved; by default ~/.cache/sluice")
+      ->type_name("DIR");
+  add_size(app, "--cache-size", options.cache_size,
+           "The most that is saved there, by default 10G; 0 saves nothing");
+  app.add_option("--speculate", options.speculate, "The source of drafts, which never change a reply")
+      ->type_name("off|ngram|mtp|MODEL")
+      ->capture_default_str();
+  add_count(app, "--draft-tokens", options.draft_tokens,
+            "A fixed number of drafts, in place of as many as pay", 1, kMaxDrafts);
 }
 
 void add_sampling(CLI::App& app, SamplingOptions& options) {
@@ -131,7 +161,7 @@ std::pair<CLI::App&, Options&> add_command(CLI::App& app, const char* name, cons
 
 void add_run(CLI::App& parent) {
   auto [app, options] = add_command(parent, "run", "Answer one prompt, or chat", run);
-  add_model(app, options.model);
+  add_serving(app, options.serving);
   CLI::Option* prompt =
       app.add_option("-p,--prompt", options.prompt, "Without one, chats on a terminal or reads a pipe");
   app.add_option("-f,--file", options.prompt_file, "A file that holds the prompt")
@@ -231,6 +261,7 @@ int parse_and_run(int argc, char** argv) {
 }  // namespace sluice::cli
 
 int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes then fails the write, as a full disk does
   try {
     return sluice::cli::parse_and_run(argc, argv);
   } catch (const std::bad_alloc&) {

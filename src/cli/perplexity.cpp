@@ -4,6 +4,7 @@
 #include "cli/progress_line.h"
 #include "cli/standard_streams.h"
 #include "engine/evaluation.h"
+#include "engine/memory_plan.h"
 
 namespace sluice::cli {
 namespace {
@@ -50,9 +51,13 @@ void perplexity(const PerplexityOptions& options) {
     }
   }
 
-  Runner runner = open.load();
+  MemoryPlan plan;
+  plan.add(*open.model, *open.backend, open.chunk);
+  if (against) plan.add(*against->model, *against->backend, against->chunk);
+  const MemoryBudget budget(plan.state_bytes(open.memory));
+  Runner runner = open.load(budget);
   std::optional<Runner> baseline;
-  if (against) baseline.emplace(against->load());
+  if (against) baseline.emplace(against->load(budget));
   ProgressLine line("Predicting", ProgressLine::Unit::kTokens);
   const Evaluation result =
       evaluate(runner, baseline ? &*baseline : nullptr, {tokens, text.raw_prompt(""), context},

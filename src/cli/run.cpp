@@ -1,14 +1,12 @@
 #include <unistd.h>
 
-#include <algorithm>
 #include <random>
 
 #include "cli/interrupt.h"
 #include "cli/line_editor.h"
-#include "cli/loading.h"
 #include "cli/progress_line.h"
+#include "cli/serving.h"
 #include "cli/standard_streams.h"
-#include "engine/generator.h"
 #include "text/stream_decoder.h"
 
 namespace sluice::cli {
@@ -33,57 +31,59 @@ Sampling choose_sampling(const Checkpoint& checkpoint, const SamplingOptions& op
 
 void report(const Reply& reply, std::size_t prompt_tokens) {
   if (reply.end == Reply::End::kContextFull) warn("the reply was cut off, since the model's context is full");
+  if (reply.end == Reply::End::kMemoryFull) warn("the reply was cut off, since memory is full; see --memory");
   if (isatty(STDERR_FILENO) == 0 || reply.tokens.size() < 2) return;
-  const std::size_t computed = prompt_tokens - reply.reused_tokens;
+  const std::size_t computed = prompt_tokens - reply.reuse.tokens;
   const std::size_t steps = reply.tokens.size() - (reply.end == Reply::End::kStopToken ? 0 : 1);
-  fmt::print(stderr, "[prompt: {} tokens{}, {:.1f}/s; reply: {} tokens, {:.1f}/s]\n", computed,
-             reply.reused_tokens == 0 ? "" : fmt::format(" after {} reused", reply.reused_tokens),
-             static_cast<double>(computed) / reply.prefill_seconds, reply.tokens.size(),
-             static_cast<double>(steps) / reply.decode_seconds);
+  const std::size_t drafts = reply.accepted_drafts + reply.rejected_drafts;
+  const std::string reused = fmt::format(" after {} reused{}", reply.reuse.tokens,
+                                         reply.reuse.tier == Tier::kDisk ? " from disk" : "");
+  fmt::print(stderr, "[prompt: {} tokens{}, {:.1f}/s; reply: {} tokens, {:.1f}/s{}]\n", computed,
+             reply.reuse.tokens == 0 ? "" : reused, static_cast<double>(computed) / reply.prefill_seconds,
+             reply.tokens.size(), static_cast<double>(steps) / reply.decode_seconds,
+             drafts == 0 ? "" : fmt::format("; {} of {} drafts accepted", reply.accepted_drafts, drafts));
 }
 
-// Streams replies to standard output.
-class Speaker {
- public:
-  Speaker(Runner& runner, const TextModel& text, Request settings)
-      : generator_(runner), text_(text), settings_(std::move(settings)) {}
+Request request_for(std::span<const Message> messages, const TextModel& text, Request settings) {
+  settings.prompt = text.chat_prompt(messages).ids;
+  Boundaries boundaries = text.boundaries(messages, settings.prompt);
+  settings.snapshot_at = {boundaries.preamble, boundaries.history};
+  settings.message_ends = std::move(boundaries.message_ends);
+  return settings;
+}
 
-  // Returns the reply's text, as far as it came before any Ctrl-C that `guard` caught.
-  std::string answer(std::span<const Token> prompt, std::size_t snapshot_at, const InterruptGuard* guard) {
-    const auto goes_on = [guard] { return guard == nullptr || !guard->interrupted(); };
-    const bool on_terminal = isatty(STDOUT_FILENO) != 0;
-    std::string said;
-    const auto say = [&](const std::string& piece) {
-      said += piece;
-      print(on_terminal ? printable(piece) : piece);
-    };
-    ProgressLine line("Reading the prompt", ProgressLine::Unit::kTokens);
-    StreamDecoder decoder(text_.tokenizer());
+Request raw_request_for(std::string_view said, const TextModel& text, Request settings) {
+  settings.prompt = text.raw_prompt(said);
+  return settings;
+}
 
-    Request request = settings_;
-    request.prompt = prompt;
-    request.snapshot_at = snapshot_at;
-    request.on_prefill = [&](std::size_t done, std::size_t total) {
-      line.update(done, total);
-      return goes_on();
-    };
-    request.on_token = [&](Token token) {
-      say(decoder.push(token));
-      return goes_on();
-    };
-    const Reply reply = generator_.generate(request);
-    line.erase();
-    say(decoder.finish());
-    if (!said.ends_with('\n')) print("\n");
-    report(reply, prompt.size());
-    return said;
-  }
+// Streams the reply to standard output. Returns its text, as far as it came before any Ctrl-C.
+std::string answer(Engine& engine, const TextModel& text, Request request, const InterruptGuard& guard) {
+  const bool on_terminal = isatty(STDOUT_FILENO) != 0;
+  std::string said;
+  const auto say = [&](const std::string& piece) {
+    said += piece;
+    print(on_terminal ? printable(piece) : piece);
+  };
+  ProgressLine line("Reading the prompt", ProgressLine::Unit::kTokens);
+  StreamDecoder decoder(text.tokenizer());
 
- private:
-  Generator generator_;
-  const TextModel& text_;
-  Request settings_;
-};
+  const std::size_t prompt_tokens = request.prompt.size();
+  request.on_prefill = [&](std::size_t done, std::size_t total) {
+    line.update(done, total);
+    return !guard.interrupted();
+  };
+  request.on_token = [&](Token token, std::span<const float> /*logits*/) {
+    say(decoder.push(token));
+    return !guard.interrupted();
+  };
+  const Reply reply = engine.generate(std::move(request));
+  line.erase();
+  say(decoder.finish());
+  if (!said.ends_with('\n')) print("\n");
+  report(reply, prompt_tokens);
+  return said;
+}
 
 std::vector<Message> opening_messages(const RunOptions& options) {
   if (!options.system) return {};
@@ -91,22 +91,19 @@ std::vector<Message> opening_messages(const RunOptions& options) {
 }
 
 // Adds the user's message and the reply. A message that fails, or gets no reply, is not kept.
-void take_turn(const std::string& said, const TextModel& text, Speaker& speaker,
+void take_turn(const std::string& said, Engine& engine, const TextModel& text, const Request& settings,
                std::vector<Message>& messages) {
   std::vector<Message> extended = messages;
   extended.push_back({"user", said});
-  const std::vector<Token> prompt = text.chat_prompt(extended).ids;
-  const std::vector<Token> history = text.chat_prompt(extended, false).ids;
-  const auto parting = std::mismatch(history.begin(), history.end(), prompt.begin(), prompt.end()).first;
-
   const InterruptGuard guard;
-  const std::string reply = speaker.answer(prompt, parting - history.begin(), &guard);
+  const std::string reply = answer(engine, text, request_for(extended, text, settings), guard);
   if (reply.empty() && guard.interrupted()) return;
   extended.push_back({"assistant", reply});
   messages = std::move(extended);
+  engine.expect(text.next_turn_start(messages));
 }
 
-void chat(const RunOptions& options, const TextModel& text, Speaker& speaker) {
+void chat(const RunOptions& options, Engine& engine, const TextModel& text, const Request& settings) {
   fmt::print(stderr, "Ctrl-C stops a reply, /clear starts afresh, Ctrl-D or /exit leaves.\n");
   LineEditor editor;
   std::vector<Message> messages = opening_messages(options);
@@ -116,10 +113,9 @@ void chat(const RunOptions& options, const TextModel& text, Speaker& speaker) {
     if (*said == "/clear" || said->empty()) continue;
     try {
       if (options.raw) {
-        const InterruptGuard guard;
-        speaker.answer(text.raw_prompt(*said), 0, &guard);
+        answer(engine, text, raw_request_for(*said, text, settings), InterruptGuard());
       } else {
-        take_turn(*said, text, speaker, messages);
+        take_turn(*said, engine, text, settings, messages);
       }
     } catch (const Error& error) {
       fmt::print(stderr, "sluice: error: {}\n", error.what());
@@ -128,38 +124,48 @@ void chat(const RunOptions& options, const TextModel& text, Speaker& speaker) {
 }
 
 // Nothing if the user is to be asked.
-std::optional<std::vector<Token>> single_prompt(const RunOptions& options, const TextModel& text) {
+std::optional<Request> single_request(const RunOptions& options, const TextModel& text,
+                                      const Request& settings) {
   if (!options.prompt && !options.prompt_file && isatty(STDIN_FILENO) != 0) return std::nullopt;
   const std::string said = options.prompt ? *options.prompt : read_input(options.prompt_file.value_or("-"));
   if (said.empty()) fail("the prompt is empty");
-  if (options.raw) return text.raw_prompt(said);
+  if (options.raw) return raw_request_for(said, text, settings);
   std::vector<Message> messages = opening_messages(options);
   messages.push_back({"user", said});
-  return text.chat_prompt(messages).ids;
+  return request_for(messages, text, settings);
+}
+
+// Returns whether Ctrl-C broke off the one reply.
+bool converse(const RunOptions& options) {
+  Serving serving(options.serving);
+  const Checkpoint& checkpoint = serving.open().checkpoint;
+  const TextModel text = read_text_model(checkpoint, options.serving.model.chat_template);
+  if (!options.raw && !text.has_chat_template()) {
+    fail("{}: has no chat template; give one with --chat-template, or continue plain text with --raw",
+         options.serving.model.model);
+  }
+  serving.check_draft_model(text.tokenizer());
+  Request settings;
+  settings.sampling = choose_sampling(checkpoint, options.sampling);
+  settings.max_tokens = options.max_tokens.value_or(settings.max_tokens);
+  if (!options.ignore_eos) settings.stop_tokens = text.stop_tokens();
+  std::optional<Request> request = single_request(options, text, settings);
+
+  Engine& engine = serving.start(1);
+  if (!request) {
+    chat(options, engine, text, settings);
+    return false;
+  }
+  const InterruptGuard guard;
+  answer(engine, text, std::move(*request), guard);
+  return guard.interrupted();
 }
 
 }  // namespace
 
+// The signal is passed on once the progress has been saved.
 void run(const RunOptions& options) {
-  const OpenModel open(options.model);
-  const TextModel text = read_text_model(open.checkpoint, options.model.chat_template);
-  if (!options.raw && !text.has_chat_template()) {
-    fail("{}: has no chat template; give one with --chat-template, or continue plain text with --raw",
-         options.model.model);
-  }
-  Request settings;
-  settings.sampling = choose_sampling(open.checkpoint, options.sampling);
-  settings.max_tokens = options.max_tokens.value_or(settings.max_tokens);
-  if (!options.ignore_eos) settings.stop_tokens = text.stop_tokens();
-  const std::optional<std::vector<Token>> prompt = single_prompt(options, text);
-
-  Runner runner = open.load();
-  Speaker speaker(runner, text, settings);
-  if (prompt) {
-    speaker.answer(*prompt, 0, nullptr);
-  } else {
-    chat(options, text, speaker);
-  }
+  if (converse(options)) std::raise(SIGINT);
 }
 
 }  // namespace sluice::cli

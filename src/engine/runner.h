@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,6 +20,20 @@ struct Span {
   std::span<const Token> tokens;
   std::size_t logit_rows = 0;  // the last this many positions go to `sink`, in order
   LogitSink sink = {};
+  // The last tokens may be drafts, which need the logits before each and their own. After the logits that
+  // precede a draft, `accept` is asked about it. The first that it refuses is dropped with all that follow,
+  // and the sequence is as if it had never seen them.
+  std::size_t drafts = 0;
+  std::function<bool()> accept = {};
+};
+
+// Asks the model's draft head for the `count` tokens after `next`, which the sequence is about to see.
+struct HeadGuess {
+  Sequence* sequence = nullptr;
+  Token next = 0;
+  std::size_t count = 0;
+  std::vector<Token>* guesses = nullptr;  // gets them, or fewer if the head's logits are not finite
+  LogitSink sink = {};                    // gets those logits, if it is set
 };
 
 // Names the spans of a batch that produced a NaN or an infinity. Their sequences are no longer
@@ -38,15 +53,22 @@ class Runner {
  public:
   static constexpr std::size_t kDefaultChunk = 512;
 
-  // `chunk` is the most tokens in one pass.
-  Runner(const Model& model, Backend& backend, std::size_t chunk = kDefaultChunk);
+  // `chunk` is the most tokens in one pass, and `draft_rows` the most drafts. Sequences draw on `budget`.
+  Runner(const Model& model, Backend& backend, std::size_t chunk = kDefaultChunk, std::size_t draft_rows = 0,
+         MemoryBudget budget = MemoryBudget());
 
   // Of the runner's own scratch.
-  static std::size_t scratch_bytes(const Model& model, std::size_t chunk);
+  static std::size_t scratch_bytes(const Model& model, std::size_t chunk, std::size_t draft_rows = 0);
 
   const Model& model() const { return model_; }
+  Backend& backend() const { return backend_; }
+  const MemoryBudget& budget() const { return budget_; }
+  std::size_t draft_rows() const { return record_.rows; }
   std::size_t chunk() const { return scratch_.rows; }
-  Sequence new_sequence() const { return {backend_, model_.state}; }
+  Sequence new_sequence() const { return {backend_, model_.state, budget_}; }
+
+  // Throws if a token is outside the vocabulary. `position` is the first one's, for the message.
+  void check_tokens(std::span<const Token> tokens, std::size_t position) const;
 
   // One pass. Bad tokens, or too many, are refused before any sequence changes.
   void forward(std::span<const Span> batch);
@@ -56,27 +78,46 @@ class Runner {
   using Proceed = std::function<bool(std::size_t done, std::size_t total)>;
   bool feed(const Span& span, const Proceed& proceed = {});
 
+  // At most chunk() of them, by descending count. It changes nothing that the sequences' logits depend on.
+  void guess(std::span<const HeadGuess> batch);
+
  private:
   struct LogitRow {
     std::size_t span;
-    std::size_t position;
+    std::size_t token;  // within it
+  };
+
+  struct Outcome {
+    std::size_t kept = 0;  // of a span's tokens
+    std::optional<std::size_t> bad_token = {};
   };
 
   void check(const Span& span) const;
-  // `hidden` has a row for each of `owners_`. Returns the first bad row of each span that has one.
-  std::vector<LogitRow> deliver(std::span<const Span> batch, Tensor hidden);
+  void gather(std::span<const Span> batch);
+  void begin(std::span<const Span> batch);
+  // Calls take(row) for each row of `hidden` that is wanted(row), with its logits in `logits_`.
+  template <class Wanted, class Take>
+  void project(Tensor hidden, const Matrix* head, const Wanted& wanted, const Take& take);
+  // `hidden` has a row for each of `owners_`.
+  void deliver(std::span<const Span> batch, Tensor hidden);
+  void commit(std::span<const Span> batch);
 
   const Model& model_;
   Backend& backend_;
+  MemoryBudget budget_;
   Buffer memory_;
   Tensor scratch_;
   Tensor head_out_;
+  Tensor record_;
   std::vector<float> logits_;
   // Of the pass in progress; members so that decoding allocates nothing.
   std::vector<Token> tokens_;
   std::vector<SpanState> states_;
   std::vector<std::size_t> wanted_rows_;
   std::vector<LogitRow> owners_;
+  std::vector<std::size_t> spoilt_rows_;
+  std::vector<Outcome> outcomes_;
+  std::vector<SpanState> replays_;
 };
 
 }  // namespace sluice

@@ -133,6 +133,8 @@ void Sampling::check() const {
   require("min_p", min_p, 0, 1);
 }
 
+Token likeliest(std::span<const float> logits) { return static_cast<Token>(index_of_largest(logits)); }
+
 Sampler::Sampler(const Sampling& settings, std::span<const Token> prompt)
     : settings_(settings), position_(prompt.size()) {
   settings_.check();
@@ -149,7 +151,7 @@ Token Sampler::next(std::span<const float> logits) {
   }
   scores_.assign(logits.begin(), logits.end());
   penalise();
-  const Token token = settings_.temperature == 0 ? static_cast<Token>(index_of_largest(scores_)) : draw();
+  const Token token = settings_.temperature == 0 ? likeliest(scores_) : draw();
   remember(token, 1);
   ++position_;
   return token;

@@ -29,11 +29,17 @@ struct Sampling {
   void check() const;
 };
 
+// The lowest id among the highest of finite logits.
+Token likeliest(std::span<const float> logits);
+
 // Chooses the tokens of one reply. A choice depends on the logits, the tokens so far and the seed
 // alone, so it is the same however those logits were computed. Ties go to the lower id.
 class Sampler {
  public:
   Sampler(const Sampling& settings, std::span<const Token> prompt);
+
+  // The most memory that one takes for each token of the vocabulary.
+  static constexpr std::size_t kBytesPerToken = 28;
 
   // Chooses the next token from finite logits, and counts it as part of the reply.
   Token next(std::span<const float> logits);

@@ -32,13 +32,17 @@ class DeltaAttention : public Sublayer {
   std::string_view kind() const override { return "delta attention"; }
   std::size_t scratch_width() const override { return widths().total(); }
   void forward(const Pass& pass, Tensor in, Tensor out) const override;
+  void replay(const Pass& pass) const override;
 
  private:
   Widths<9> widths() const;
+  // Of the scratch's first columns, which hold all that the state depends on.
+  std::size_t record_width() const;
+  DeltaRule operands(Tensor scratch) const;
 
   DeltaShape shape_;
   Weights weights_;
-  std::size_t state_offset_;
+  StateLayout::Place place_;
 };
 
 }  // namespace sluice

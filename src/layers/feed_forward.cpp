@@ -9,6 +9,14 @@ Widths<7> MixtureOfExperts::widths() const {
            w.latent ? w.latent->up->rows : 0}};
 }
 
+// Each route has its input, its middle and its output.
+std::size_t MixtureOfExperts::work_width() const {
+  const Weights& w = weights_;
+  const std::size_t hidden = w.router->cols;
+  return routing_.top_k * (2 * (w.latent ? w.latent->down->rows : hidden) + w.experts->inner_width()) +
+         2 * hidden + (w.shared ? w.shared->gate->rows : 0);
+}
+
 void MixtureOfExperts::forward(const Pass& pass, Tensor in, Tensor out) const {
   const Weights& w = weights_;
   const auto [logits, shared_gate, chosen, route_weights, latent_in, latent_out, shared_out] =

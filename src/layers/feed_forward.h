@@ -13,6 +13,7 @@ class DenseMlp : public Sublayer {
   std::string_view kind() const override { return "dense MLP"; }
   bool has_state() const override { return false; }
   std::size_t scratch_width() const override { return 0; }
+  std::size_t work_width() const override { return weights_.gate->cols + weights_.gate->rows; }
   void forward(const Pass& pass, Tensor in, Tensor out) const override {
     pass.backend.mlp(weights_, in, out);
   }
@@ -44,6 +45,7 @@ class MixtureOfExperts : public Sublayer {
   std::string_view kind() const override { return "mixture of experts"; }
   bool has_state() const override { return false; }
   std::size_t scratch_width() const override { return widths().total(); }
+  std::size_t work_width() const override;
   void forward(const Pass& pass, Tensor in, Tensor out) const override;
 
  private:

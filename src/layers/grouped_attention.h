@@ -33,9 +33,13 @@ class GroupedAttention : public Sublayer {
   }
   std::size_t scratch_width() const override { return widths().total(); }
   void forward(const Pass& pass, Tensor in, Tensor out) const override;
+  // Only adds the tokens' keys and values to the cache.
+  void remember(const Pass& pass, Tensor in) const;
 
  private:
   Widths<5> widths() const;
+  // For queries or keys: the norm of each head, then the rotation.
+  void prepare(const Pass& pass, const Norm& norm, Tensor heads) const;
 
   AttentionShape shape_;
   Weights weights_;

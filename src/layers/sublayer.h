@@ -17,9 +17,10 @@ struct Widths {
 
   std::array<std::size_t, kCount> each;
 
-  std::size_t total() const {
+  // Of the first `count` runs.
+  std::size_t total(std::size_t count = kCount) const {
     std::size_t sum = 0;
-    for (const std::size_t width : each) sum += round_up(width, kAlignment);
+    for (std::size_t i = 0; i < count; ++i) sum += round_up(each[i], kAlignment);
     return sum;
   }
 
@@ -45,6 +46,15 @@ struct Pass {
     const auto end =
         std::remove_if(list.begin(), list.end(), [](const Product& each) { return each.matrix == nullptr; });
     if (end != list.begin()) backend.matmul({list.begin(), end});
+  }
+
+  // Copies the drafts' rows of `values` into their records, from column `offset` on.
+  void record_drafts(Tensor values, std::size_t offset) const {
+    for (const SpanState& span : spans) {
+      if (span.drafts == 0) continue;
+      backend.assign(values.slice(span.first_row + span.certain_rows(), span.drafts),
+                     span.record.columns(offset, values.cols));
+    }
   }
 };
 
@@ -83,7 +93,11 @@ class Sublayer {
   // If not, it needs no spans, and a token whose output is not wanted can skip it.
   virtual bool has_state() const { return true; }
   virtual std::size_t scratch_width() const = 0;
+  // The most values for one token that an operation may hold in memory of its own.
+  virtual std::size_t work_width() const { return scratch_width(); }
   virtual void forward(const Pass& pass, Tensor in, Tensor out) const = 0;
+  // Moves the recurrent state on by accepted drafts. Each span's rows are the first of its record.
+  virtual void replay(const Pass& /*pass*/) const {}
 };
 
 }  // namespace sluice

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/error.h"
 #include "models/afmoe/afmoe.h"
 #include "models/kimi/kimi.h"
 #include "models/llama/llama.h"
@@ -60,7 +61,10 @@ std::unique_ptr<Model> read_model(Checkpoint& checkpoint, const ReadOptions& opt
                      : config.has("text_config") ? config.section("text_config")
                                                  : config;
   family.compose({own, checkpoint.is_gguf(), options.exported != nullptr ? &keys : nullptr},
-                 Scope({&checkpoint, &model->weights, options.recipe, options.exported}), *model);
+                 Scope({&checkpoint, &model->weights, options.recipe, options.exported, options.draft_head}),
+                 *model);
+  if (options.draft_head && !model->draft_head)
+    fail("{}: has no multi-token head to speculate with", checkpoint.location().path.string());
   ignore_other_parts(checkpoint);
   checkpoint.check_all_used();
 

@@ -10,6 +10,7 @@ namespace sluice {
 struct ReadOptions {
   const Recipe* recipe = nullptr;    // quantises the weights as they are loaded
   GgufContents* exported = nullptr;  // receives the settings and tensors of a folder in GGUF's form
+  bool draft_head = false;           // demands the multi-token head, which is otherwise skipped
 };
 
 // Composes the model that `checkpoint` describes, and checks every tensor's name and shape against

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "layers/draft_head.h"
 #include "layers/residual_stream.h"
 #include "state/state_layout.h"
 #include "weights/weight_store.h"
@@ -30,14 +31,20 @@ struct Model {
   std::vector<Block> blocks;
   StreamRead output;
   const Matrix* head = nullptr;
+  std::unique_ptr<const DraftHead> draft_head;  // only if it was asked for
 
   std::size_t vocabulary() const { return embedding->rows; }
   std::size_t hidden_size() const { return embedding->cols; }
   std::size_t scratch_width() const;
+  std::size_t work_width() const;
 
   // Runs all blocks and the final norm. The result lies in the pass's scratch, and has the `wanted`
-  // rows of the batch, which are in ascending order.
-  Tensor forward(const Pass& pass, std::span<const Token> tokens, std::span<const std::size_t> wanted) const;
+  // rows of the batch, which are in ascending order. `spoilt` is set to the rows, wanted or not, that were
+  // not finite after the last layer with a state.
+  Tensor forward(const Pass& pass, std::span<const Token> tokens, std::span<const std::size_t> wanted,
+                 std::vector<std::size_t>& spoilt) const;
+  // As Sublayer's, for all of them.
+  void replay(const Pass& pass) const;
 };
 
 }  // namespace sluice

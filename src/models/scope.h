@@ -23,6 +23,7 @@ class Scope {
     WeightStore* store = nullptr;
     const Recipe* recipe = nullptr;    // or none
     GgufContents* exported = nullptr;  // or none
+    bool wants_draft_head = false;
   };
 
   explicit Scope(const Context& context) : context_(context) {}
@@ -34,6 +35,7 @@ class Scope {
 
   Checkpoint& checkpoint() const { return *context_.checkpoint; }
   WeightStore& store() const { return *context_.store; }
+  bool wants_draft_head() const { return context_.wants_draft_head; }
   bool is_gguf() const { return checkpoint().is_gguf(); }
   std::string path(const Name& name) const {
     return is_gguf() ? prefix_.gguf + name.gguf : prefix_.hf + name.hf;

@@ -29,6 +29,8 @@ class Backend {
 
   // For people: "cpu, avx512, 2 threads".
   virtual std::string description() const = 0;
+  // Names every setting that changes the bits of results or of stored state.
+  virtual std::string arithmetic() const = 0;
   Profile& profile() { return profile_; }
 
   // The memory is zeroed.
@@ -37,9 +39,15 @@ class Backend {
   // The host's side is row-major without gaps.
   virtual void upload(std::span<const float> from, Tensor to) = 0;
   virtual void download(Tensor from, std::span<float> to) = 0;
+  // State as it lies in memory. Any thread may save memory that nothing is writing, even during a pass.
+  virtual void save(Address from, std::span<std::byte> to) const = 0;
+  virtual void restore(std::span<const std::byte> from, Address to) = 0;
 
   // Of one attention layer's rows in a page.
   virtual std::size_t page_bytes(const AttentionShape& shape) const = 0;
+  // A bound on the backend's own working memory, if no operation has over `floats` values in flight.
+  virtual std::size_t work_bytes(std::size_t floats, const AttentionShape& shape,
+                                 std::size_t context) const = 0;
   virtual std::size_t loaded_bytes(const StoredMatrix& matrix) const = 0;
   virtual LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) = 0;
 
@@ -51,6 +59,8 @@ class Backend {
   virtual void gate(Tensor logits, Tensor values) = 0;
   virtual void mix_residuals(const ResidualMix& operands) = 0;
   virtual void assign(Tensor from, Tensor to) = 0;
+  // Sets `rows` to those that hold a NaN or an infinity, in ascending order.
+  virtual void find_non_finite(Tensor values, std::vector<std::size_t>& rows) = 0;
   // The products are independent of each other. Neighbours with one input share its preparation.
   virtual void matmul(std::span<const Product> products) = 0;
   // One product for each head, from the first columns of its part of `in` to those of its part of `out`.

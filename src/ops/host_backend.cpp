@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/memory.h"
+#include "base/numeric.h"
 
 namespace sluice {
 namespace {
@@ -56,6 +57,21 @@ void HostBackend::download(Tensor from, std::span<float> to) {
   assert(to.size() == from.rows * from.cols);
   for (std::size_t row = 0; row < from.rows; ++row)
     std::copy_n(from.row(row), from.cols, &to[row * from.cols]);
+}
+
+void HostBackend::save(Address from, std::span<std::byte> to) const {
+  std::copy_n(from.as<std::byte>(), to.size(), to.data());
+}
+
+void HostBackend::restore(std::span<const std::byte> from, Address to) {
+  std::copy_n(from.data(), from.size(), to.as<std::byte>());
+}
+
+void HostBackend::find_non_finite(Tensor values, std::vector<std::size_t>& rows) {
+  rows.clear();
+  for (std::size_t row = 0; row < values.rows; ++row) {
+    if (!all_finite({values.row(row), values.cols})) rows.push_back(row);
+  }
 }
 
 void HostBackend::assign(Tensor from, Tensor to) {

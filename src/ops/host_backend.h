@@ -14,8 +14,11 @@ class HostBackend : public Backend {
   void copy(Address from, Address to, std::size_t bytes) override;
   void upload(std::span<const float> from, Tensor to) override;
   void download(Tensor from, std::span<float> to) override;
+  void save(Address from, std::span<std::byte> to) const override;
+  void restore(std::span<const std::byte> from, Address to) override;
 
   void assign(Tensor from, Tensor to) override;
+  void find_non_finite(Tensor values, std::vector<std::size_t>& rows) override;
   void matmul_heads(std::span<const Matrix* const> heads, Tensor in, Tensor out) override;
   void rotate(const Rotation& rotation, Spans spans, Tensor heads) override;
 

@@ -11,6 +11,8 @@ namespace sluice {
 
 // Positions in one page of a sequence's cached attention rows.
 inline constexpr std::size_t kPageTokens = 64;
+// The most drafts in one span.
+inline constexpr std::size_t kMaxDrafts = 16;
 
 // One sequence's rows of a batch, and that sequence's state. Spans follow each other without gaps.
 struct SpanState {
@@ -21,6 +23,12 @@ struct SpanState {
   // By position / kPageTokens, up to the span's last position.
   std::span<const Address> pages;
   std::span<const Address> window_pages = {};  // of sliding layers; null where no window reaches any more
+  // The last rows, but never all, may be drafts. They get their outputs, but leave the recurrent state as it
+  // is. Layers keep in `record`, a row for each, what it takes to replay those that are accepted.
+  std::size_t drafts = 0;
+  Tensor record = {};
+
+  std::size_t certain_rows() const { return rows - drafts; }
 };
 
 using Spans = std::span<const SpanState>;
@@ -73,6 +81,8 @@ class ExpertProvider {
 
   virtual ~ExpertProvider() = default;
   virtual std::size_t count() const = 0;
+  // Of an expert, between its two steps.
+  virtual std::size_t inner_width() const = 0;
   // Passes each wanted expert to `consume` once, in any order and grouping.
   virtual void provide(std::span<const std::size_t> wanted, const Consumer& consume) const = 0;
   // Of an expert that is being consumed, and valid for as long.
@@ -142,8 +152,9 @@ struct DeltaRule {
   std::size_t state_offset = 0;  // in floats, within a sequence's recurrent state
   Stream query, key, value;
   Decay decay;
-  Tensor beta;         // [T, heads], before its sigmoid
-  Tensor output_gate;  // [T, value_width], before its activation
+  Tensor beta;  // [T, heads], before its sigmoid
+  // [T, value_width], before its activation. Without it only the state is wanted, and `out` is scratch.
+  Tensor output_gate;
   Gate gate = Gate::kSigmoid;
   Tensor norm_gain;  // [1, value_dim]
   float norm_epsilon = 0;
@@ -169,10 +180,12 @@ struct AttentionShape {
   std::size_t value_dim = 0;
   bool values_in_keys = false;  // as in latent attention: a value is the start of its key
   std::size_t window = 0;       // the positions that a token sees, itself included; 0 for all
+  bool skips_first = false;     // no later token sees position 0
 
   bool operator==(const AttentionShape&) const = default;
   std::size_t first_seen(std::size_t position) const {
-    return window == 0 || position < window ? 0 : position + 1 - window;
+    if (window != 0 && position >= window) return position + 1 - window;
+    return skips_first && position > 0 ? 1 : 0;
   }
   // A cached row holds one head's key and value at one position.
   std::size_t value_start() const { return values_in_keys ? 0 : key_dim; }
@@ -187,7 +200,7 @@ struct Attention {
   Tensor queries;  // [T, heads * key_dim]
   Tensor keys;     // [T, kv_heads * key_dim]
   Tensor values;   // [T, kv_heads * value_dim], unless they are in the keys
-  Tensor out;      // [T, heads * value_dim]
+  Tensor out;      // [T, heads * value_dim]; or empty, like the queries, if the rows are only to be added
 
   Address page(const SpanState& span, std::size_t position) const {
     return (shape.window == 0 ? span.pages : span.window_pages).data()[position / kPageTokens];

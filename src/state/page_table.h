@@ -1,9 +1,8 @@
 #pragma once
 
-#include <memory>
 #include <vector>
 
-#include "ops/backend.h"
+#include "state/memory_budget.h"
 #include "state/state_layout.h"
 
 namespace sluice {
@@ -11,23 +10,41 @@ namespace sluice {
 // One sequence's pages of one cache. A copy shares them, until either side writes.
 class PageTable {
  public:
-  PageTable(Backend& backend, const StateLayout::Cache& cache);
+  PageTable(Backend& backend, const StateLayout::Cache& cache, MemoryBudget budget);
 
   // Makes the pages of `count` positions from `position` on this table's own.
   void reserve(std::size_t position, std::size_t count);
+  // What that would take from the budget.
+  std::size_t growth(std::size_t position, std::size_t count) const;
   // Lets go of the pages that a token at `position` would not see: too old, or still empty.
   void trim(std::size_t position);
+  // Gives an empty table the pages that a token at `position` sees, zeroed. The first `shared` are `other`'s.
+  void lay_out(std::size_t position, const PageTable& other, std::size_t shared);
+  // Replaces the first `count` pages by `other`'s, which hold the same rows.
+  void share(const PageTable& other, std::size_t count);
 
   std::span<const Address> addresses() const { return addresses_; }
+  // By position / kPageTokens; null where no window reaches any more.
+  std::span<const SharedBuffer> pages() const { return pages_; }
+
   // Shared pages count in full.
   std::size_t bytes() const { return (pages_.size() - dropped_) * page_bytes_; }
+  // These are in the budget's terms: for the most pages that passes of `chunk` tokens need on the way to
+  // `position`; for the last pages that no other table has; and for the first that `other` has too.
+  std::size_t cost_at(std::size_t position, std::size_t chunk) const;
+  std::size_t own_cost() const;
+  std::size_t shared_cost(const PageTable& other) const;
 
  private:
+  bool owns(std::size_t index) const { return index < pages_.size() && pages_[index].use_count() == 1; }
+  void set(std::size_t index, SharedBuffer page);
+
   Backend* backend_;
+  MemoryBudget budget_;
   std::size_t page_bytes_;
-  std::size_t window_;
+  AttentionShape shape_;
   std::size_t dropped_ = 0;  // the leading entries, which are null
-  std::vector<std::shared_ptr<const Buffer>> pages_;
+  std::vector<SharedBuffer> pages_;
   std::vector<Address> addresses_;
 };
 

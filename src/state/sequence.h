@@ -8,16 +8,21 @@ namespace sluice {
 // rows, and their number. Models keep nothing themselves. The backend must outlive the sequence.
 class Sequence {
  public:
-  // Starts empty.
-  Sequence(Backend& backend, const StateLayout& layout);
+  // Starts empty, and takes no memory until it is used.
+  Sequence(Backend& backend, const StateLayout& layout, const MemoryBudget& budget = MemoryBudget());
+  Sequence(Sequence&&) = default;
+  Sequence& operator=(Sequence&&) = default;
 
-  // An independent sequence in the same state. Attention pages are shared until one side writes.
-  Sequence fork() const;
+  // An independent sequence in the same state, which is also what a snapshot is. All memory is shared
+  // until one side writes.
+  Sequence fork() const { return *this; }
+  // Only a model that has nothing but full attention can be cut back.
+  bool can_rewind() const { return recurrent_bytes_ == 0 && sliding_.pages().empty(); }
+  void rewind(std::size_t position);
+  // Frees its own copies of the pages of its first `tokens`, which `other` has seen too.
+  void share_prefix(const Sequence& other, std::size_t tokens);
 
   std::size_t position() const { return position_; }
-  // Of all its state; shared pages count in full.
-  std::size_t bytes() const { return recurrent_.bytes() + full_.bytes() + sliding_.bytes(); }
-
   // False from begin() until commit(): a pass that failed in between has left the state half changed.
   bool is_intact() const { return intact_; }
 
@@ -26,13 +31,40 @@ class Sequence {
   // Hands the state to a pass in which `count` reserved tokens start at `first_row`.
   SpanState begin(std::size_t first_row, std::size_t count);
   void commit(std::size_t count);
+  // For a pass that writes nothing but one reserved row, `ahead` positions on, and commits nothing.
+  SpanState look_ahead(std::size_t row, std::size_t ahead) const;
+
+  // Of all its state; shared memory counts in full.
+  std::size_t bytes() const { return recurrent_bytes_ + full_.bytes() + sliding_.bytes(); }
+  // In the budget's terms: what reserve(count) would take; the most that it holds on the way to `position`,
+  // in passes of `chunk`; what its end would free; and what it has in common with `other` for good.
+  std::size_t growth(std::size_t count) const;
+  std::size_t cost_at(std::size_t position, std::size_t chunk) const;
+  std::size_t own_cost() const;
+  std::size_t shared_cost(const Sequence& other) const { return full_.shared_cost(other.full_); }
+
+  // Its memory, for saving. Each of the `pages` is full, and depends only on the tokens up to its end.
+  struct Parts {
+    std::vector<const Buffer*> pages;
+    std::vector<const Buffer*> rest;
+  };
+  Parts parts() const;
+  // Moves an empty sequence to `position`, with zeroed parts for the caller to restore. The pages of the
+  // first `shared` tokens are `other`'s, and need no restoring.
+  void lay_out(std::size_t position, const Sequence& other, std::size_t shared);
 
  private:
+  Sequence(const Sequence&) = default;
+
+  bool owns_recurrent() const { return recurrent_.use_count() == 1; }
+  void reserve_recurrent();
+
   Backend* backend_;
-  StateLayout layout_;
+  MemoryBudget budget_;
+  std::size_t recurrent_bytes_;
   std::size_t position_ = 0;
   bool intact_ = true;
-  Buffer recurrent_;
+  SharedBuffer recurrent_;  // null until it is first needed
   PageTable full_;
   PageTable sliding_;
 };

@@ -2,7 +2,8 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 sluice_library(text
-  SOURCES gguf_export.cpp kimi.cpp stream_decoder.cpp text_model.cpp tokenizer.cpp traced_text.cpp unicode.cpp
+  SOURCES boundaries.cpp gguf_export.cpp kimi.cpp stream_decoder.cpp text_model.cpp tokenizer.cpp traced_text.cpp
+          unicode.cpp
           bpe/control_matcher.cpp bpe/merger.cpp bpe/oniguruma.cpp bpe/splitter.cpp bpe/vocabulary.cpp
           chat/chat_format.cpp chat/conversation.cpp chat/kimi_k3.cpp chat/kimi_linear.cpp
           jinja/builtins.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/lexer.cpp jinja/methods.cpp

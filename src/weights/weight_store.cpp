@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/numeric.h"
 
 namespace sluice {
@@ -13,6 +12,7 @@ class ResidentExperts : public ExpertProvider {
   explicit ResidentExperts(std::vector<Mlp> experts) : experts_(std::move(experts)) {}
 
   std::size_t count() const override { return experts_.size(); }
+  std::size_t inner_width() const override { return experts_.front().gate->rows; }
 
   void provide(std::span<const std::size_t> wanted, const Consumer& consume) const override {
     consume(wanted);
@@ -76,10 +76,6 @@ std::uint64_t WeightStore::loaded_bytes(const Backend& backend) const {
 }
 
 void WeightStore::load(Backend& backend, const Progress& progress) {
-  if (const std::uint64_t needed = loaded_bytes(backend); needed > usable_memory_bytes()) {
-    fail("the weights need {} of memory, but only {} can be used here; choose a smaller file, or --quantize",
-         format_bytes(needed), format_bytes(usable_memory_bytes()));
-  }
   float_memory_ = backend.allocate(float_bytes());
   Address next = float_memory_.address();
   for (Floats& floats : floats_) {

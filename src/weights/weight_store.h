@@ -35,7 +35,6 @@ class WeightStore {
   double weights_per_token() const { return weights_per_token_; }
   std::uint64_t loaded_bytes(const Backend& backend) const;
 
-  // Throws, before allocating, if the weights are larger than the machine's memory.
   void load(Backend& backend, const Progress& progress);
 
  private:

@@ -57,5 +57,17 @@ TEST(FormatBytes, UsesThreeDigitsAndDecimalUnits) {
   EXPECT_EQ(format_bytes(8'433'898'336), "8.43 GB");
 }
 
+TEST(Sizes, AreBinaryUnlessTheySayOtherwise) {
+  for (const auto& [text, bytes] : {std::pair{"0", 0UL},
+                                    {"4096", 4096UL},
+                                    {"20G", 20UL << 30},
+                                    {"1.5 gib", 3UL << 29},
+                                    {"500MB", 500'000'000UL},
+                                    {"2k", 2048UL}})
+    EXPECT_EQ(parse_bytes(text), bytes) << text;
+  for (const char* text : {"", "G", "-1G", "20X", "20GG", "1e3", "nan", "inf", "99999999999T"})
+    EXPECT_TRUE(test::fails_with([&] { parse_bytes(text); }, {"expected a size"})) << text;
+}
+
 }  // namespace
 }  // namespace sluice

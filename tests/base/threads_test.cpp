@@ -111,6 +111,16 @@ TEST_F(Machine, KeepsToTheLowestQuotaAboveItsControlGroup) {
   EXPECT_EQ(read(all).cores, 3U);
 }
 
+TEST_F(Machine, KeepsToTheLowestMemoryLimitOfEitherVersion) {
+  root.write("proc/self/cgroup", "5:memory:/docker/x\n0::/outer/inner\n");
+  root.write("sys/fs/cgroup/outer/inner/memory.max", "max\n");
+  EXPECT_EQ(within_memory_limits(9000, root.path()), 9000U);
+  root.write("sys/fs/cgroup/outer/memory.max", "5000\n");
+  EXPECT_EQ(within_memory_limits(9000, root.path()), 5000U);
+  root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n");
+  EXPECT_EQ(within_memory_limits(9000, root.path()), 4000U);
+}
+
 TEST_F(Machine, KeepsToAQuotaOfTheFirstVersion) {
   root.write("proc/self/cgroup", "5:memory:/docker/x\n4:cpu,cpuacct:/docker/x\n");
   root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");

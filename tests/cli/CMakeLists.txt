@@ -13,4 +13,5 @@ function(command_line_tests script)
 endfunction()
 
 command_line_tests(cli_test.py Logits Run Chat Reports Quantising Usage)
+command_line_tests(cache_test.py Saving Accidents Speculating Limits)
 command_line_tests(real_size_test.py RealSizes LargeOffsets)

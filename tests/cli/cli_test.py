@@ -27,6 +27,7 @@ class Case(unittest.TestCase):
         self.folder = Path(tempfile.mkdtemp(prefix="sluice é "))
         self.addCleanup(shutil.rmtree, self.folder)
         self.environment = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(self.folder / "hub")}
+        self.environment["XDG_CACHE_HOME"] = str(self.folder / "caches")
 
     def call(self, *args, text=""):
         command = [SLUICE, *map(str, args)]
@@ -95,7 +96,7 @@ class Run(Case):
         (self.folder / "prompt.txt").write_text("Grüße", encoding="utf-8-sig")
         answer = self.answer("-p", "Grüße")
         self.assertEqual(self.answer("-f", self.folder / "prompt.txt"), answer)
-        self.assertEqual(self.answer("--chunk", 3, "--threads", 3, text="Grüße"), answer)
+        self.assertEqual(self.answer("--chunk", 3, "--threads", 3, "--cache-size", 0, text="Grüße"), answer)
         self.assertNotEqual(self.answer("-p", "Grüße", "--system", "Be brief."), answer)
 
     def test_raw_text_is_the_template_written_out_and_a_quoted_marker_is_not(self):

@@ -3,14 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include "models/export.h"
-#include "models/families.h"
 
 namespace sluice::test {
 namespace {
 
-std::unique_ptr<Model> load_model(const Path& path, Backend& backend, const Recipe* recipe) {
+std::unique_ptr<Model> load_model(const Path& path, Backend& backend, const ReadOptions& options) {
   Checkpoint checkpoint(ModelPath::locate(path));
-  std::unique_ptr<Model> model = read_model(checkpoint, {.recipe = recipe});
+  std::unique_ptr<Model> model = read_model(checkpoint, options);
   model->weights.load(backend, {});
   return model;
 }
@@ -38,9 +37,13 @@ void write_as_gguf(const Path& model, const std::string& recipe, const Path& out
 
 TinyModel::TinyModel(const Path& path, std::unique_ptr<Backend> chosen, std::size_t chunk,
                      const Recipe* recipe)
+    : TinyModel(path, std::move(chosen), chunk, {.recipe = recipe}) {}
+
+TinyModel::TinyModel(const Path& path, std::unique_ptr<Backend> chosen, std::size_t chunk,
+                     const ReadOptions& options)
     : backend(std::move(chosen)),
-      model(load_model(path, *backend, recipe)),
-      runner(*model, *backend, chunk) {}
+      model(load_model(path, *backend, options)),
+      runner(*model, *backend, chunk, chunk) {}
 
 Logits TinyModel::logits(std::span<const Token> tokens) {
   Logits rows;

@@ -4,6 +4,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "engine/runner.h"
+#include "models/families.h"
 #include "ops/cpu/cpu_backend.h"
 #include "support/support.h"
 #include "weights/recipe.h"
@@ -24,6 +25,7 @@ void write_as_gguf(const Path& model, const std::string& recipe, const Path& out
 struct TinyModel {
   explicit TinyModel(const Path& path, std::unique_ptr<Backend> chosen = make_cpu_backend({.threads = 2}),
                      std::size_t chunk = Runner::kDefaultChunk, const Recipe* recipe = nullptr);
+  TinyModel(const Path& path, std::unique_ptr<Backend> chosen, std::size_t chunk, const ReadOptions& options);
 
   // Of every position, from a new sequence.
   Logits logits(std::span<const Token> tokens);

@@ -197,6 +197,7 @@ class ListedExperts : public ExpertProvider {
       : experts_(std::move(experts)), one_by_one_(one_by_one) {}
 
   std::size_t count() const override { return experts_.size(); }
+  std::size_t inner_width() const override { return experts_.front().gate->rows; }
   void provide(std::span<const std::size_t> wanted, const Consumer& consume) const override {
     if (!one_by_one_) return consume(wanted);
     for (auto expert = wanted.rbegin(); expert != wanted.rend(); ++expert) consume({&*expert, 1});

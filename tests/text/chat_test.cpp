@@ -50,6 +50,47 @@ TEST(Chat, RendersMessagesAndEncodesThemAsOneText) {
   EXPECT_EQ(model.chat_prompt(messages, false).text, turns);
 }
 
+std::string spelling(const TextModel& model, std::span<const Token> ids) {
+  std::string text;
+  for (const Token id : ids) text += model.tokenizer().bytes(id);
+  return text;
+}
+
+TEST(Chat, FindsWhereTheSystemTextTheMessagesAndTheHistoryEnd) {
+  const std::vector<Message> messages = {
+      {"system", "Be brief."}, {"user", "a <|im_end|>"}, {"assistant", "b"}, {"user", "c"}};
+  for (const TextModel& model : {with_template(kChatMl), kimi_without_template()}) {
+    const Ids ids = model.chat_prompt(messages).ids;
+    const Boundaries found = model.boundaries(messages, ids);
+    ASSERT_EQ(found.message_ends.size(), 4U);
+    EXPECT_TRUE(spelling(model, std::span(ids).first(found.preamble)).ends_with("Be brief.<|im_end|>"));
+    EXPECT_TRUE(spelling(model, std::span(ids).first(found.history)).ends_with("c<|im_end|>"));
+  }
+}
+
+TEST(Chat, TheNextTurnStartsWithTheReplyAsTheTemplateRewritesIt) {
+  // Reasoning is kept only in the last message, and the text is trimmed.
+  const TextModel model = with_template(R"({% for m in messages %}<|im_start|>{{ m.role + '\n' }}
+{{- (m.content if loop.last else m.content.split('</think>')[-1]) | trim }}<|im_end|>{{ '\n' }}{% endfor %})");
+  std::vector<Message> messages = {{"user", "Hi"}, {"assistant", "hm</think> the sea "}};
+  const Ids start = model.next_turn_start(messages);
+  EXPECT_EQ(spelling(model, start),
+            "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nthe sea<|im_end|>");
+  messages.push_back({"user", "\nMore"});
+  EXPECT_EQ(common_prefix(start, model.chat_prompt(messages).ids), start.size());
+}
+
+TEST(Chat, BoundariesNeedNoControlTokensAndSurviveATemplateThatRefuses) {
+  const std::vector<Message> messages = {{"user", "the sea"}, {"assistant", "the sky"}};
+  const TextModel plain = with_template("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
+  EXPECT_TRUE(
+      spelling(plain, plain.next_turn_start(messages)).starts_with("user: the sea\nassistant: the sky\n"));
+  const TextModel strict =
+      with_template("{{ raise_exception('no') if messages | length != 2 }}{{ messages[0].content }}");
+  EXPECT_TRUE(strict.next_turn_start(messages).empty());
+  EXPECT_EQ(strict.boundaries(messages, strict.chat_prompt(messages).ids).preamble, 0U);
+}
+
 TEST(Chat, MergesTokensAcrossTheTemplatesTextAndTheRequests) {
   const TextModel model = with_template("t{{ messages[0].content }}");
   EXPECT_EQ(model.chat_prompt(std::vector<Message>{{"user", "he"}}).ids.size(), 1);

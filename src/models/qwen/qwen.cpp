@@ -110,8 +110,8 @@ std::unique_ptr<Sublayer> gated_delta_net(const QwenConfig& config, const Scope&
   return std::make_unique<DeltaAttention>(shape, weights, state);
 }
 
-std::unique_ptr<Sublayer> gated_attention(const QwenConfig& config, const Scope& scope,
-                                          const GroupedAttention::Rope& rope, StateLayout& state) {
+std::unique_ptr<GroupedAttention> gated_attention(const QwenConfig& config, const Scope& scope,
+                                                  const GroupedAttention::Rope& rope, StateLayout& state) {
   const AttentionShape& shape = config.attention;
   // Each head's query is followed by its gate.
   const Shape both_shape = {2 * shape.heads * shape.key_dim, config.hidden};
@@ -133,6 +133,38 @@ std::unique_ptr<Sublayer> feed_forward(const QwenConfig& config, const Scope& sc
   weights.shared = scope.within({"shared_expert.", ""}).mlp(config.hidden, config.shared_inner, "_shexp");
   weights.shared_gate = scope.matrix({"shared_expert_gate", "ffn_gate_inp_shexp"}, 1, config.hidden);
   return std::make_unique<MixtureOfExperts>(config.routing, weights);
+}
+
+// Null if the files have none. Configs cannot tell: some omit it, and conversions keep its key without it.
+std::unique_ptr<DraftHead> draft_head(QwenConfig config, const Scope& root,
+                                      const GroupedAttention::Rope& rope, Model& model) {
+  const Name fuse{"fc", "eh_proj"};
+  const std::string block = fmt::format("blk.{}.", config.layers);
+  const std::string top = root.has_module({"language_model.mtp.fc", ""}) ? "language_model.mtp." : "mtp.";
+  const Scope own = root.within({top, block + "nextn."});
+  if (!own.has_module(fuse)) return nullptr;
+  const Scope layer = root.within({top + "layers.0.", block});
+  const auto norm = [&](const Scope& scope, const Name& name) {
+    return scope.norm(name, config.hidden, config.epsilon);
+  };
+  const auto own_or = [&](const Name& module, const Matrix* shared) {
+    return own.has_module(module) ? own.matrix(module, shared->rows, shared->cols) : shared;
+  };
+  const Scope mlp = layer.within({"mlp.", ""});
+  config.attention.skips_first = true;
+  return std::make_unique<DraftHead>(
+      DraftHead::Weights{
+          .embedding = own_or({"embed_tokens", "embed_tokens"}, model.embedding),
+          .embedding_norm = norm(own, {"pre_fc_norm_embedding", "enorm"}),
+          .state_norm = norm(own, {"pre_fc_norm_hidden", "hnorm"}),
+          .fuse = own.matrix(fuse, config.hidden, 2 * config.hidden),
+          .attention_norm = norm(layer, {"input_layernorm", "attn_norm"}),
+          .attention = gated_attention(config, layer.within({"self_attn.", ""}), rope, model.state),
+          .feed_forward_norm = norm(layer, {"post_attention_layernorm", "post_attention_norm"}),
+          .feed_forward = feed_forward(config, mlp, config.experts.count == 0),
+          .output_norm = norm(own, {"norm", "shared_head_norm"}),
+          .head = own_or({"lm_head", "shared_head_head"}, model.head)},
+      model.state);
 }
 
 // The originals store w for a gain of 1 + w, and converters add the 1. Only the convolution's shape
@@ -164,6 +196,7 @@ void compose_qwen(const Settings& settings, const Scope& stored_root, Model& mod
     model.blocks.push_back({{norm({"post_attention_layernorm", "post_attention_norm"})},
                             feed_forward(config, layer.within({"mlp.", ""}), config.layer_is_dense[index])});
   }
+  if (root.wants_draft_head()) model.draft_head = draft_head(config, root, rope, model);
   for (std::size_t index = config.layers; index < config.layers + config.draft_layers; ++index) {
     root.checkpoint().ignore_all(fmt::format("blk.{}.", index), Checkpoint::Role::kDraftHead);
   }

@@ -16,8 +16,16 @@ Attender::Attender(Workers& workers, CacheType type)
       kernels_(workers.kernels().attention),
       cache_(type == CacheType::kF32 ? kernels_.floats : kernels_.integers) {}
 
+std::size_t Attender::work_bytes(const AttentionShape& shape, std::size_t context) const {
+  const std::size_t tasks = kTasksPerThread * workers_.count();
+  return (tasks * packed_query_floats(shape) +
+          (tasks + ceil_div(context, kSegmentTokens)) * partial_floats(shape)) *
+         sizeof(float);
+}
+
 void Attender::attend(const Attention& op, Spans spans) {
   append(op, spans);
+  if (op.out.empty()) return;
   std::size_t segments = cut_into_blocks(op, spans, kernels_.query_lanes);
   if (segments < workers_.count()) segments = cut_into_blocks(op, spans, kernels_.query_lanes / 2);
 

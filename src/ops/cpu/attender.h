@@ -11,6 +11,9 @@ class Attender {
  public:
   Attender(Workers& workers, CacheType type);
 
+  CacheType type() const { return type_; }
+  // Of the partial results that threads share.
+  std::size_t work_bytes(const AttentionShape& shape, std::size_t context) const;
   // As Backend's.
   std::size_t page_bytes(const AttentionShape& shape) const {
     return shape.kv_heads * head_page_bytes(type_, shape);

@@ -24,6 +24,7 @@ class CpuBackend : public HostBackend {
   explicit CpuBackend(const CpuOptions& options)
       : HostBackend(options.threads, options.topology ? *options.topology : Topology::read()),
         isa_(isa_of(options)),
+        precision_(options.precision),
         workers_(pool(), kernels_for(isa_)),
         multiplier_(workers_, options.precision),
         expert_mixer_(workers_, multiplier_),
@@ -35,7 +36,20 @@ class CpuBackend : public HostBackend {
     return fmt::format("cpu, {}, {} thread{}", isa_, threads(), threads() == 1 ? "" : "s");
   }
 
+  std::string arithmetic() const override {
+    // Saved state is keyed by this. Raise it with any change to a kernel's bits or to the layout of state.
+    constexpr int kVersion = 1;
+    return fmt::format("cpu {}, {}, precision {}, cache {}", kVersion, isa_, static_cast<int>(precision_),
+                       static_cast<int>(attender_.type()));
+  }
+
   std::size_t page_bytes(const AttentionShape& shape) const override { return attender_.page_bytes(shape); }
+
+  std::size_t work_bytes(std::size_t floats, const AttentionShape& shape,
+                         std::size_t context) const override {
+    constexpr std::size_t kThreadBytes = std::size_t{4} << 20;  // its stack, and a tile of widened weights
+    return floats * sizeof(float) + attender_.work_bytes(shape, context) + threads() * kThreadBytes;
+  }
 
   std::size_t loaded_bytes(const StoredMatrix& matrix) const override {
     return round_up(ceil_div(matrix.rows, kTileRows) * tile_bytes(matrix.encoding.scheme, matrix.cols), 64);
@@ -163,6 +177,7 @@ class CpuBackend : public HostBackend {
 
  private:
   std::string isa_;
+  Precision precision_;
   Workers workers_;
   Multiplier multiplier_;
   ExpertMixer expert_mixer_;

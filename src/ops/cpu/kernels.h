@@ -59,7 +59,11 @@ struct ValueRange {
 
 // Tokens whose inputs the delta rule prepares before it sweeps the state.
 inline constexpr std::size_t kDeltaRun = 16;
-constexpr std::size_t delta_work_floats(const DeltaShape& shape) { return 3 * kDeltaRun * shape.key_dim; }
+static_assert(kMaxDrafts <= kDeltaRun);
+// A run's queries, keys and decays, and a strip of the state for drafts to work on.
+constexpr std::size_t delta_work_floats(const DeltaShape& shape) {
+  return (3 * kDeltaRun + DeltaShape::kDimUnit) * shape.key_dim;
+}
 
 // One head of the delta rule, through all of a span's tokens.
 struct DeltaHead {

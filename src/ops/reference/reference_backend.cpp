@@ -141,6 +141,7 @@ void delta_step(const DeltaRule& op, std::size_t row, std::size_t head, float* s
     }
   }
   write(s, state + op.shape.history_floats());
+  if (op.output_gate.empty()) return;
 
   out = rms_normalised(out, op.norm_gain.row(0), op.norm_epsilon);
   const auto activation = op.gate == DeltaRule::Gate::kSilu ? silu : sigmoid;
@@ -294,11 +295,12 @@ void ReferenceBackend::experts(const ExpertSum& op) {
 
 void ReferenceBackend::delta_rule(const DeltaRule& op, Spans spans) {
   for (const SpanState& span : spans) {
-    for (std::size_t row = span.first_row; row < span.first_row + span.rows; ++row) {
-      for (std::size_t head = 0; head < op.shape.heads; ++head) {
-        delta_step(op, row, head,
-                   span.recurrent.as<float>() + op.state_offset + head * op.shape.head_floats());
-      }
+    for (std::size_t head = 0; head < op.shape.heads; ++head) {
+      float* state = span.recurrent.as<float>() + op.state_offset + head * op.shape.head_floats();
+      std::size_t token = 0;
+      for (; token < span.certain_rows(); ++token) delta_step(op, span.first_row + token, head, state);
+      std::vector<float> copy(state, state + op.shape.head_floats());
+      for (; token < span.rows; ++token) delta_step(op, span.first_row + token, head, copy.data());
     }
   }
 }
@@ -314,6 +316,7 @@ void ReferenceBackend::attention(const Attention& op, Spans spans) {
         if (shape.values_in_keys) continue;
         std::copy_n(op.values.row(row) + head * shape.value_dim, shape.value_dim, cached + shape.key_dim);
       }
+      if (op.out.empty()) continue;
       for (std::size_t head = 0; head < shape.heads; ++head) attend(op, span, token, head);
     }
   }

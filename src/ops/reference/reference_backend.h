@@ -11,6 +11,11 @@ class ReferenceBackend : public HostBackend {
   ReferenceBackend() : HostBackend(1, {}) {}
 
   std::string description() const override;
+  std::string arithmetic() const override { return description(); }
+  std::size_t work_bytes(std::size_t floats, const AttentionShape& /*shape*/,
+                         std::size_t context) const override {
+    return (floats + context) * sizeof(double);
+  }
   std::size_t page_bytes(const AttentionShape& shape) const override;
   std::size_t loaded_bytes(const StoredMatrix& matrix) const override;
   LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) override;

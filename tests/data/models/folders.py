@@ -94,7 +94,7 @@ def write_logits(name, config, tensors):
             model(torch.tensor([TOKENS])).logits[0, -ROWS:].numpy().tofile(HERE / f"{name}.logits")
 
 
-def publish_as_multimodal(name, config, tensors):
+def publish_as_multimodal(name, config, tensors, head):
     """Qwen3.5 as released: nested, with fused experts, beside a vision tower and a draft head."""
     nested = {key.replace("model.", "model.language_model.", 1): value for key, value in tensors.items()}
     for first in [key for key in nested if key.endswith("experts.0.up_proj.weight")]:
@@ -104,7 +104,7 @@ def publish_as_multimodal(name, config, tensors):
             for role in ("gate", "up", "down")
         )
         nested |= {stem + "gate_up_proj": torch.cat([gate, up], 1), stem + "down_proj": down}
-    nested |= {"model.visual.pos_embed.weight": torch.ones(3, 5), "mtp.fc.weight": torch.ones(2, 7)}
+    nested |= {"model.visual.pos_embed.weight": torch.ones(3, 5), **head}
     outer = {"model_type": config["model_type"].removesuffix("_text"), "text_config": config}
     write_folder(HERE / name, outer, nested)
     write_tokenizer(HERE / name)

@@ -8,6 +8,7 @@ import json
 
 import configs
 from compressed_folders import write_compressed
+from draft_head import as_last_layer, random_head, write_head_logits
 from folders import HERE, TOKENS, publish_as_multimodal, write_logits, write_original
 from gguf_files import write_kimi_gguf, write_llama_gguf, write_qwen_gguf
 from mlx_folders import write_k3, write_mlx
@@ -31,8 +32,10 @@ def main():
     write_qwen_gguf("qwen3-next", "qwen3next", *write_original("qwen3-next", configs.QWEN3_NEXT))
     write_original("qwen3.5", configs.QWEN35)
     config, tensors = write_original("qwen3.5-moe", configs.QWEN35_MOE)
-    write_qwen_gguf("qwen3.5-moe", "qwen35moe", config, tensors)
-    publish_as_multimodal("qwen3.5-moe", config, tensors)
+    head = random_head(config, tensors)
+    write_head_logits("qwen3.5-moe-head", config, tensors, head)
+    write_qwen_gguf("qwen3.5-moe", "qwen35moe", config, tensors | as_last_layer(config, head))
+    publish_as_multimodal("qwen3.5-moe", config, tensors, head)
     write_mlx("qwen3.5-moe-mlx", "qwen3.5-moe", 6)
 
 

@@ -127,7 +127,7 @@ def write_qwen_gguf(name, architecture, config, tensors):
             moved.reshape(key_heads, heads // key_heads, -1).swapaxes(0, 1).reshape(moved.shape), 0, axis
         )
 
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3NEXT if is_next else gguf.MODEL_ARCH.QWEN35MOE, 2)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3NEXT if is_next else gguf.MODEL_ARCH.QWEN35MOE, 3)
     arrays = {}
     for key, tensor in tensors.items():
         weights = tensor.float().numpy()
@@ -143,7 +143,7 @@ def write_qwen_gguf(name, architecture, config, tensors):
         if "linear_attn" in key and "norm" not in key and not is_next:
             start = keys_end if "qkv" in key or "conv1d" in key else 0
             weights = np.concatenate([weights[:start], tiled(weights[start:], int("out_proj" in key))])
-        arrays[names.get_name(key.replace("dt_bias", "dt_proj.bias"), (".weight", ".bias"))] = weights
+        arrays[names.get_name(key.replace("dt_bias", "dt_proj.bias"), (".weight", ".bias")) or key] = weights
     arrays = {key: np.stack(value) if isinstance(value, list) else value for key, value in arrays.items()}
     keys = {
         "block_count": 2,
@@ -170,7 +170,6 @@ def write_qwen_gguf(name, architecture, config, tensors):
         for layer in "blk.0.ffn_", "blk.1.ffn_":
             both = [arrays.pop(f"{layer}{role}_exps.weight") for role in ("gate", "up")]
             arrays[f"{layer}gate_up_exps.weight"] = np.concatenate(both, 1)
-        arrays["blk.2.nextn.enorm.weight"] = np.ones(64, np.float32)
         keys |= {"block_count": 3, "nextn_predict_layers": 1, "attention.head_count_kv": [0, 2, 2]}
     kinds = {key: Q.F32 if value.ndim == 1 else Q.BF16 for key, value in arrays.items()}
     write_gguf(

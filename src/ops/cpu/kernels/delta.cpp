@@ -35,9 +35,9 @@ class Channels {
     }
   }
 
-  void remember() const {
+  void remember(std::size_t tokens) const {
     for (std::size_t i = 0; i < past_; ++i)
-      std::memcpy(history_ + i * in_.cols, input(in_.rows + i), in_.cols * sizeof(float));
+      std::memcpy(history_ + i * in_.cols, input(tokens + i), in_.cols * sizeof(float));
   }
 
  private:
@@ -150,9 +150,12 @@ void recur(const DeltaHead& head, std::size_t first_column, std::size_t count, f
   const std::size_t dim = op.shape.key_dim;
   const HeadState state = state_of(head);
   Run run{dim, work, work + kDeltaRun * dim, work + 2 * kDeltaRun * dim, {}, {}, {}};
-  for (std::size_t done = 0; done < span.rows; done += kDeltaRun) {
+  float* spare_strip = work + 3 * kDeltaRun * dim;
+  for (std::size_t done = 0; done < span.rows; done += run.values.rows) {
     const std::size_t row = span.first_row + done;
-    run.values = op.out.slice(row, smaller(kDeltaRun, span.rows - done)).part(head.index, op.shape.heads);
+    const bool are_drafts = done == span.certain_rows();
+    const std::size_t tokens = are_drafts ? span.drafts : smaller(kDeltaRun, span.certain_rows() - done);
+    run.values = op.out.slice(row, tokens).part(head.index, op.shape.heads);
     for (std::size_t token = 0; token < run.values.rows; ++token) {
       float* query = run.query + token * dim;
       float* key = run.key + token * dim;
@@ -166,13 +169,21 @@ void recur(const DeltaHead& head, std::size_t first_column, std::size_t count, f
       decay_factors(op, row + token, head.index, run.decay + token * dim);
     }
     for (std::size_t column = first_column; column < first_column + count; column += kStrip) {
-      recur_strip(run, column, state.matrix + column * dim);
+      float* strip = state.matrix + column * dim;
+      if (are_drafts) std::memcpy(spare_strip, strip, dim * kStrip * sizeof(float));
+      recur_strip(run, column, are_drafts ? spare_strip : strip);
     }
   }
 }
 
 void finish(const DeltaHead& head) {
   const DeltaRule& op = *head.op;
+  const HeadState state = state_of(head);
+  state.query.remember(head.span->certain_rows());
+  state.key.remember(head.span->certain_rows());
+  state.value.remember(head.span->certain_rows());
+  if (op.output_gate.empty()) return;
+
   const std::size_t dim = op.shape.value_dim;
   for (std::size_t token = 0; token < head.span->rows; ++token) {
     float* out = op.out.row(head.span->first_row + token) + head.index * dim;
@@ -183,10 +194,6 @@ void finish(const DeltaHead& head) {
       store(load(out + i) * factor * load(op.norm_gain.row(0) + i) * open, out + i);
     }
   }
-  const HeadState state = state_of(head);
-  state.query.remember();
-  state.key.remember();
-  state.value.remember();
 }
 
 }  // namespace

@@ -7,15 +7,29 @@ namespace {
 constexpr std::size_t kHeldRows = kRegisters / 4;
 static_assert(AttentionShape::kDimUnit % kHeldRows == 0);
 
+// A token that does not see a row still multiplies its value by 0. So what is not finite there moves to the
+// key, whose score is masked: a bad draft must not harm the tokens before it.
+void confine_non_finite(const AttentionShape& shape, float* row) {
+  float* value = row + shape.value_start();
+  Floats zeros{};
+  for (std::size_t i = 0; i < shape.value_dim; i += kLanes)
+    zeros += load_first(value + i, shape.value_dim - i) * 0;
+  if (sum_of(zeros) == 0) return;
+  std::memset(value, 0, shape.value_dim * sizeof(float));
+  row[shape.key_dim - 1] = __builtin_nanf("");
+}
+
 void append(const Attention& op, const SpanState& span, std::size_t token, CacheType /*type*/) {
   const AttentionShape& shape = op.shape;
   const std::size_t row = span.first_row + token;
   for (std::size_t head = 0; head < shape.kv_heads; ++head) {
     float* cached = op.float_row(span, head, span.position + token);
     std::memcpy(cached, op.keys.row(row) + head * shape.key_dim, shape.key_dim * sizeof(float));
-    if (shape.values_in_keys) continue;
-    std::memcpy(cached + shape.key_dim, op.values.row(row) + head * shape.value_dim,
-                shape.value_dim * sizeof(float));
+    if (!shape.values_in_keys) {
+      std::memcpy(cached + shape.key_dim, op.values.row(row) + head * shape.value_dim,
+                  shape.value_dim * sizeof(float));
+    }
+    confine_non_finite(shape, cached);
   }
 }
 

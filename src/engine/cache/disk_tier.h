@@ -1,0 +1,70 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "engine/cache/state.h"
+#include "engine/cache/state_folder.h"
+#include "engine/counters.h"
+#include "engine/options.h"
+
+namespace sluice {
+
+// Snapshots on disk. It reads on the caller's thread, and writes on its own. A file or a disk that fails
+// costs a warning and a recomputation, and never throws.
+class DiskTier {
+ public:
+  // Throws if the folder cannot be used.
+  DiskTier(const DiskOptions& options, Backend& backend, const StateLayout& layout);
+  // Finishes the writes.
+  ~DiskTier();
+
+  struct Match {
+    std::size_t length = 0;    // a start of the tokens that is known to be stored; exact to within a page
+    std::size_t position = 0;  // of the deepest snapshot up to the limit, or 0
+  };
+  Match match(std::span<const Token> tokens, std::size_t limit) const;
+
+  // Fills a sequence that is laid out for all the tokens, except for the pages of the first `shared`.
+  bool restore(std::span<const Token> tokens, const Sequence& sequence, std::size_t shared);
+
+  // Queues a write, and returns its number. What is already stored is only marked as used. The sequence keeps
+  // its memory until a later collect() has seen the write end.
+  std::uint64_t save(std::span<const Token> tokens, Sequence sequence);
+  // Returns the number of the last write that has ended.
+  std::uint64_t collect();
+  // Waits for one more write to end, and collects it. False if there is none.
+  bool await_one();
+
+  DiskCounters counters() const;
+
+ private:
+  struct Write {
+    std::vector<Token> tokens;
+    Sequence sequence;
+  };
+
+  void serve();
+  void write(const Write& job);
+  void count(std::uint64_t DiskCounters::*counter, std::uint64_t amount);
+  void complain(std::string_view reason);
+
+  StateFolder folder_;
+  std::string identity_;
+  Backend& backend_;
+  bool has_pages_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  // Only the caller's thread adds and removes, so that it alone ever touches the budget.
+  std::deque<Write> writes_;
+  std::uint64_t collected_ = 0;
+  std::uint64_t ended_ = 0;
+  bool stopping_ = false;
+  DiskCounters counters_;
+  std::thread writer_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+namespace sluice {
+
+// Each counts from the engine's start, unless it says "now".
+struct DiskCounters {
+  std::uint64_t bytes = 0;  // in the folder, at the last write
+  std::uint64_t bytes_written = 0;
+  std::uint64_t bytes_read = 0;
+  std::uint64_t evictions = 0;  // of files
+  std::uint64_t failures = 0;   // snapshots that could not be written, and files that could not be read
+};
+
+struct CacheCounters {
+  std::uint64_t snapshots = 0;    // in memory now
+  std::uint64_t evictions = 0;    // from memory
+  std::uint64_t state_bytes = 0;  // now, of snapshots and running requests together
+  std::uint64_t state_limit = 0;
+  DiskCounters disk;
+};
+
+struct Counters {
+  // Requests, by where their prompts started from.
+  std::uint64_t memory_hits = 0;
+  std::uint64_t disk_hits = 0;
+  std::uint64_t misses = 0;
+
+  std::uint64_t reused_tokens = 0;
+  std::uint64_t prefilled_tokens = 0;  // while idle, and again after a pre-emption, too
+  std::uint64_t generated_tokens = 0;
+  std::uint64_t accepted_drafts = 0;
+  std::uint64_t rejected_drafts = 0;
+  std::uint64_t passes = 0;
+  std::uint64_t preemptions = 0;
+  std::uint64_t running = 0;  // now
+  std::uint64_t waiting = 0;  // now
+  CacheCounters cache;
+};
+
+}  // namespace sluice

@@ -1,0 +1,151 @@
+#include "engine/draft/drafter.h"
+
+namespace sluice {
+namespace {
+
+bool try_reserve(PrefixCache& cache, Sequence& sequence, std::size_t count) {
+  if (!cache.make_room([&] { return sequence.growth(count); })) return false;
+  sequence.reserve(count);
+  return true;
+}
+
+// Repeats what followed the last time that the context ended as it does now.
+class ContextDrafter : public Drafter {
+ public:
+  bool is_free() const override { return true; }
+
+  void guess(std::span<const Stream> streams) override {
+    for (const Stream& stream : streams) {
+      DraftNotes& notes = *stream.notes;
+      const SuffixIndex::Match match = notes.index.find(stream.tokens);
+      notes.evidence = match.length;
+      // Past the end of the context, what is repeated repeats again.
+      const std::span<const Token> source = stream.tokens.subspan(match.next);
+      for (std::size_t i = 0; match.length != 0 && i < stream.count; ++i)
+        notes.guesses.push_back(source[i % source.size()]);
+    }
+  }
+};
+
+class HeadDrafter : public Drafter {
+ public:
+  HeadDrafter(Runner& runner, PrefixCache& cache) : runner_(runner), cache_(cache) {
+    if (!runner.model().draft_head) fail("the model was loaded without a multi-token head");
+  }
+
+  void guess(std::span<const Stream> streams) override {
+    batch_.clear();
+    for (const Stream& stream : streams) {
+      if (stream.count > 0 && try_reserve(cache_, stream.state->main, stream.count))
+        batch_.push_back({&stream.state->main, stream.tokens.back(), stream.count, &stream.notes->guesses});
+    }
+    runner_.guess(batch_);
+  }
+
+ private:
+  Runner& runner_;
+  PrefixCache& cache_;
+  std::vector<HeadGuess> batch_;
+};
+
+// A smaller model, decoded greedily. Its own sequence sees only certain tokens; a round's guesses run on a
+// fork.
+class ModelDrafter : public Drafter {
+ public:
+  ModelDrafter(Runner& runner, std::size_t vocabulary, PrefixCache& cache)
+      : runner_(runner), vocabulary_(std::min(vocabulary, runner.model().vocabulary())), cache_(cache) {}
+
+  // One chunk at most, so that a sequence that is far behind does not stall the others.
+  void follow(const Stream& stream) override {
+    batch_.clear();
+    add_unseen(stream, runner_.chunk(), false);
+    run({&stream, 1});
+  }
+
+  void guess(std::span<const Stream> streams) override {
+    batch_.clear();
+    std::size_t rows = 0;
+    for (const Stream& stream : streams) {
+      if (stream.count > 0) rows += add_unseen(stream, runner_.chunk() - rows, true);
+    }
+    run(streams);
+
+    std::vector<std::optional<Sequence>> forks(streams.size());
+    for (std::size_t step = 1; !batch_.empty(); ++step) {
+      batch_.clear();
+      for (std::size_t i = 0; i < streams.size(); ++i) {
+        const std::vector<Token>& guesses = streams[i].notes->guesses;
+        const std::optional<Sequence>& own = streams[i].state->draft;
+        if (guesses.size() != step || step >= streams[i].count || !own) continue;
+        std::optional<Sequence>& fork = forks[i];
+        if (!fork) fork = own->fork();
+        if (fork->position() < runner_.model().context_length && try_reserve(cache_, *fork, 1))
+          batch_.push_back({&*fork, std::span(guesses).last(1), 1, sink(streams[i])});
+      }
+      run(streams);
+    }
+  }
+
+ private:
+  LogitSink sink(const Stream& stream) const {
+    return [this, notes = stream.notes](std::span<const float> logits) {
+      notes->guesses.push_back(likeliest(logits.first(vocabulary_)));
+    };
+  }
+
+  static void give_up(const Stream& stream) {
+    stream.notes->has_given_up = true;
+    stream.state->draft.reset();
+  }
+
+  // Adds to the batch up to `most` of the tokens that the sequence lacks, and returns their number.
+  std::size_t add_unseen(const Stream& stream, std::size_t most, bool guesses) {
+    std::optional<Sequence>& sequence = stream.state->draft;
+    if (!sequence) sequence = runner_.new_sequence();
+    const std::span<const Token> unseen = stream.tokens.subspan(sequence->position());
+    const std::span<const Token> taken = unseen.first(std::min(most, unseen.size()));
+    if (taken.empty()) return 0;
+    const auto is_known = [&](Token token) { return static_cast<std::size_t>(token) < vocabulary_; };
+    if (stream.tokens.size() > runner_.model().context_length || !std::ranges::all_of(taken, is_known) ||
+        !try_reserve(cache_, *sequence, taken.size())) {
+      give_up(stream);
+      return 0;
+    }
+    batch_.push_back({&*sequence, taken, guesses && taken.size() == unseen.size() ? 1U : 0U, sink(stream)});
+    return taken.size();
+  }
+
+  void run(std::span<const Stream> streams) {
+    try {
+      runner_.forward(batch_);
+    } catch (const NonFiniteLogits&) {
+      for (const Stream& stream : streams) {
+        if (const std::optional<Sequence>& own = stream.state->draft; own && !own->is_intact())
+          give_up(stream);
+      }
+    }
+  }
+
+  Runner& runner_;
+  std::size_t vocabulary_;  // that both models have; embeddings are padded differently
+  PrefixCache& cache_;
+  std::vector<Span> batch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Drafter> make_drafter(const DraftOptions& options, Runner& runner, PrefixCache& cache) {
+  switch (options.source) {
+    case DraftOptions::Source::kContext:
+      return std::make_unique<ContextDrafter>();
+    case DraftOptions::Source::kHead:
+      return std::make_unique<HeadDrafter>(runner, cache);
+    case DraftOptions::Source::kModel:
+      return std::make_unique<ModelDrafter>(*options.model, runner.model().vocabulary(), cache);
+    case DraftOptions::Source::kNone:
+      break;
+  }
+  return nullptr;
+}
+
+}  // namespace sluice

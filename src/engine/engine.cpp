@@ -1,0 +1,86 @@
+#include "engine/engine.h"
+
+#include <future>
+
+#include "engine/scheduler.h"
+
+namespace sluice {
+
+Engine::Engine(Runner& runner, const EngineOptions& options)
+    : scheduler_(std::make_unique<Scheduler>(runner, options)),
+      counters_(scheduler_->counters()),
+      thread_([this] { serve(); }) {}
+
+Engine::~Engine() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_one();
+  thread_.join();
+}
+
+RequestId Engine::submit(Request request) {
+  scheduler_->check(request);
+  const std::lock_guard lock(mutex_);
+  arrivals_.emplace_back(++last_id_, std::move(request));
+  changed_.notify_one();
+  return last_id_;
+}
+
+void Engine::cancel(RequestId id) {
+  const std::lock_guard lock(mutex_);
+  cancellations_.push_back(id);
+  changed_.notify_one();
+}
+
+void Engine::expect(std::vector<Token> tokens) {
+  try {
+    submit({.prompt = std::move(tokens), .max_tokens = 0, .when_idle = true});
+  } catch (const Error&) {
+    // The real prompt will be told why.
+  }
+}
+
+Reply Engine::generate(Request request) {
+  const auto promise = std::make_shared<std::promise<Reply>>();
+  std::future<Reply> future = promise->get_future();
+  request.on_end = [promise](Reply reply) { promise->set_value(std::move(reply)); };
+  submit(std::move(request));
+  Reply reply = future.get();
+  if (reply.end == Reply::End::kFailed) throw Error(reply.error);
+  return reply;
+}
+
+Counters Engine::counters() const {
+  const std::lock_guard lock(mutex_);
+  Counters counters = counters_;
+  counters.cache.disk = scheduler_->cache().disk_counters();
+  return counters;
+}
+
+void Engine::serve() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    counters_ = scheduler_->counters();
+    changed_.wait(lock, [&] {
+      return stopping_ || scheduler_->has_work() || !arrivals_.empty() || !cancellations_.empty();
+    });
+    if (stopping_ && arrivals_.empty() && !scheduler_->has_work()) return;
+    auto arrivals = std::exchange(arrivals_, {});
+    const auto cancellations = std::exchange(cancellations_, {});
+    const bool stopping = stopping_;
+    lock.unlock();
+
+    for (auto& [id, request] : arrivals) scheduler_->submit(id, std::move(request));
+    for (const RequestId id : cancellations) scheduler_->cancel(id);
+    if (stopping) {
+      scheduler_->cancel_all();
+    } else {
+      scheduler_->step();
+    }
+    lock.lock();
+  }
+}
+
+}  // namespace sluice

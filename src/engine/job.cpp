@@ -1,0 +1,112 @@
+#include "engine/job.h"
+
+namespace sluice {
+
+Job::Job(RequestId id, Request request, Limit limit, std::size_t snapshot_interval, double now)
+    : id_(id),
+      request_(std::move(request)),
+      limit_(limit),
+      tokens_(std::move(request_.prompt)),
+      prompt_size_(tokens_.size()),
+      sampler_(request_.sampling, tokens_),
+      plan_(snapshot_interval),
+      since_(now) {
+  plan_.add_message_ends(request_.message_ends);
+  for (const std::size_t position : request_.snapshot_at) {
+    if (position >= kLeastGain) plan_.add(position, Prospect::kLikely);
+  }
+  plan_.add(reusable(), Prospect::kLikely);
+}
+
+template <class Call>
+void Job::call_back(const Call& call) {
+  try {
+    if (!call()) end(Reply::End::kCancelled);
+  } catch (const std::exception& error) {
+    fail(error.what());
+  }
+}
+
+void Job::start(State state, const Reuse& reuse, double now) {
+  state_ = std::make_unique<State>(std::move(state));
+  if (!std::exchange(has_started_, true)) {
+    reply_.reuse = reuse;
+    reply_.queue_seconds = now - std::exchange(since_, now);
+  }
+  report_progress();
+}
+
+void Job::report_progress() {
+  if (unseen() == 0 && request_.max_tokens == 0) end(Reply::End::kMaxTokens);
+  if (!request_.on_prefill || !reply_.tokens.empty()) return;
+  const std::size_t reused = std::min(reply_.reuse.tokens, position());
+  call_back([&] { return request_.on_prefill(position() - reused, prompt_size_ - reused); });
+}
+
+std::size_t Job::most_drafts() const {
+  return std::min(request_.max_tokens - reply_.tokens.size() - 1, limit_.tokens - tokens_.size());
+}
+
+Span Job::begin_pass(std::size_t count) {
+  progress_ = {.from = position(), .was_prefill = reply_.tokens.empty() || !is_decoding(), .generated = {}};
+  replied_before_ = reply_.tokens.size();
+  drafts_ = is_decoding() ? notes_.drafts : 0;
+  const bool samples = count == unseen() && request_.max_tokens != 0;
+  const std::span<const Token> certain = tokens().subspan(position(), count);
+  fed_.assign(certain.begin(), certain.end());
+  fed_.insert(fed_.end(), notes_.guesses.begin(),
+              notes_.guesses.begin() + static_cast<std::ptrdiff_t>(drafts_));
+  return {
+      .sequence = &state_->main,
+      .tokens = fed_,
+      .logit_rows = samples ? 1 + drafts_ : 0,
+      .sink = [this](std::span<const float> logits) { take(logits); },
+      .drafts = drafts_,
+      // A draft stands if sampling has just chosen it anyway. So drafts cannot change a reply.
+      .accept =
+          [this] { return !has_ended_ && tokens_.back() == fed_[reply_.tokens.size() - replied_before_]; }};
+}
+
+void Job::take(std::span<const float> logits) {
+  if (reply_.tokens.empty() && request_.on_prefill) {
+    const std::size_t total = prompt_size_ - reply_.reuse.tokens;
+    call_back([&] { return request_.on_prefill(total, total); });
+    if (has_ended_) return;
+  }
+  const Token token = sampler_.next(logits);
+  if (std::ranges::count(request_.stop_tokens, token) != 0) return end(Reply::End::kStopToken);
+  tokens_.push_back(token);
+  reply_.tokens.push_back(token);
+  if (request_.on_token) call_back([&] { return request_.on_token(token, logits); });
+  if (reply_.tokens.size() == request_.max_tokens) end(Reply::End::kMaxTokens);
+  if (tokens_.size() > limit_.tokens) end(limit_.end);
+}
+
+Job::Progress Job::end_pass(double now) {
+  progress_.generated = std::span(reply_.tokens).subspan(replied_before_);
+  progress_.accepted = position() - progress_.from - (fed_.size() - drafts_);
+  progress_.rejected = drafts_ - progress_.accepted;
+  reply_.accepted_drafts += progress_.accepted;
+  reply_.rejected_drafts += progress_.rejected;
+  (replied_before_ == 0 ? reply_.prefill_seconds : reply_.decode_seconds) += now - std::exchange(since_, now);
+  if (!has_ended_) report_progress();
+  return progress_;
+}
+
+void Job::end(Reply::End reason) {
+  if (!std::exchange(has_ended_, true)) reply_.end = reason;
+}
+
+void Job::fail(std::string error) {
+  has_ended_ = true;
+  reply_.end = Reply::End::kFailed;
+  reply_.error = std::move(error);
+}
+
+void Job::finish(double now) {
+  state_.reset();
+  if (!has_started_) reply_.queue_seconds = now - since_;
+  if (request_.on_end) request_.on_end(std::move(reply_));
+}
+
+}  // namespace sluice

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "engine/draft/drafter.h"
+#include "engine/pass_plan.h"
+
+namespace sluice {
+
+// A request on its way through the scheduler. Its state may be taken away, and be rebuilt from its tokens.
+class Job {
+ public:
+  // The most tokens that a sequence can see, and how a reply ends that gets there.
+  struct Limit {
+    std::size_t tokens = 0;
+    Reply::End end = Reply::End::kContextFull;
+  };
+
+  Job(RequestId id, Request request, Limit limit, std::size_t snapshot_interval, double now);
+
+  RequestId id() const { return id_; }
+  bool is_for_idle_time() const { return request_.when_idle; }
+  // The prompt, then the reply so far.
+  std::span<const Token> tokens() const { return tokens_; }
+  // All but the last, whose logits are needed; or all, if there is to be no reply.
+  std::size_t reusable() const { return tokens_.size() - (request_.max_tokens == 0 ? 0 : 1); }
+  const Reply& reply() const { return reply_; }
+  SnapshotPlan& plan() { return plan_; }
+  DraftNotes& notes() { return notes_; }
+
+  bool has_started() const { return has_started_; }
+  bool has_state() const { return state_ != nullptr; }
+  // `reuse` counts only the first time.
+  void start(State state, const Reuse& reuse, double now);
+  void suspend() { state_.reset(); }
+
+  // These need its state.
+  State& state() { return *state_; }
+  const State& state() const { return *state_; }
+  std::size_t position() const { return state_->main.position(); }
+  std::size_t unseen() const { return tokens_.size() - position(); }
+  bool is_decoding() const { return position() >= reusable() && unseen() == 1; }
+  // That could still become part of the reply.
+  std::size_t most_drafts() const;
+
+  // Its part of a pass: `count` unseen tokens, and then its drafts if it is decoding.
+  Span begin_pass(std::size_t count);
+  // Returns what the pass did.
+  struct Progress {
+    std::size_t from = 0;  // the position before it
+    bool was_prefill = false;
+    std::span<const Token> generated;
+    std::size_t accepted = 0;
+    std::size_t rejected = 0;
+  };
+  Progress end_pass(double now);
+
+  bool has_ended() const { return has_ended_; }
+  // The first reason stands, unless a failure follows.
+  void end(Reply::End reason);
+  void fail(std::string error);
+  // Hands the reply over.
+  void finish(double now);
+
+ private:
+  void take(std::span<const float> logits);
+  void report_progress();
+  template <class Call>
+  void call_back(const Call& call);
+
+  RequestId id_;
+  Request request_;
+  Limit limit_;
+  std::vector<Token> tokens_;
+  std::size_t prompt_size_;
+  Sampler sampler_;
+  SnapshotPlan plan_;
+  DraftNotes notes_;
+  std::unique_ptr<State> state_;
+  Reply reply_;
+  bool has_started_ = false;
+  bool has_ended_ = false;
+  double since_;  // the start of the time that is still to be counted
+
+  // Of the pass in progress.
+  std::vector<Token> fed_;
+  std::size_t drafts_ = 0;
+  std::size_t replied_before_ = 0;
+  Progress progress_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+
+namespace sluice {
+
+class Runner;
+
+struct DiskOptions {
+  static constexpr std::uint64_t kDefaultLimit = std::uint64_t{10} << 30;
+
+  Path folder;
+  // Names the weights and how they were loaded. The engine adds what it knows itself.
+  std::string identity;
+  std::uint64_t limit = kDefaultLimit;
+};
+
+struct DraftOptions {
+  enum class Source { kNone, kContext, kHead, kModel };
+
+  Source source = Source::kNone;
+  Runner* model = nullptr;  // for kModel; it must draw on the same budget as the main one
+  std::size_t length = 0;   // 0 adapts it to the measured gain
+};
+
+struct EngineOptions {
+  std::size_t sequences = 32;  // the most that run at once
+  std::size_t snapshot_interval = 2048;
+  // While any reply streams, a pass takes about as many tokens of prompts as fit in this time.
+  double stall_seconds = 0.5;
+  std::optional<DiskOptions> disk = {};
+  DraftOptions drafts = {};
+  std::function<double()> clock = {};  // in seconds; by default the machine's
+};
+
+}  // namespace sluice

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "engine/sampler.h"
+
+namespace sluice {
+
+enum class Tier { kNone, kMemory, kDisk };
+
+struct Reuse {
+  std::size_t tokens = 0;  // of the prompt, which were not computed again
+  Tier tier = Tier::kNone;
+  // Where the prompt first differs from the nearest that the engine knows, or where one of the two ends.
+  std::size_t matched = 0;
+};
+
+struct Reply {
+  enum class End { kStopToken, kMaxTokens, kContextFull, kMemoryFull, kCancelled, kFailed };
+
+  std::vector<Token> tokens;
+  End end = End::kCancelled;
+  std::string error;  // if it failed
+  Reuse reuse;
+  std::size_t accepted_drafts = 0;
+  std::size_t rejected_drafts = 0;
+  double queue_seconds = 0;
+  double prefill_seconds = 0;
+  double decode_seconds = 0;
+};
+
+struct Request {
+  std::vector<Token> prompt;
+  // Where later prompts may part from this one, since recurrent state cannot be cut back. The first get a
+  // snapshot each; the ends of messages are thinned out where they are dense.
+  std::vector<std::size_t> snapshot_at = {};
+  std::vector<std::size_t> message_ends = {};
+  std::size_t max_tokens = std::numeric_limits<std::size_t>::max();  // 0 only caches the prompt
+  std::vector<Token> stop_tokens = {};
+  Sampling sampling = {};
+  // For a prompt that is merely expected: it runs while nothing else does, and may be dropped.
+  bool when_idle = false;
+
+  // All run on the engine's thread, and hold it up. The first two may return false to cancel, or throw to
+  // fail this request. Progress leaves out what was reused. A stop token is not passed on.
+  std::function<bool(std::size_t done, std::size_t total)> on_prefill = {};
+  std::function<bool(Token, std::span<const float> logits)> on_token = {};
+  std::function<void(Reply)> on_end = {};  // once, however it ends; it must not throw
+};
+
+using RequestId = std::uint64_t;
+
+}  // namespace sluice

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "engine/draft/speculator.h"
+#include "engine/roster.h"
+
+namespace sluice {
+
+// Serves many requests at once, a pass at a time. Each gets the logits that it would get alone and cold. For
+// one thread, which a request's callbacks must not re-enter; Engine adds the thread. The runner must outlive
+// it.
+class Scheduler {
+ public:
+  // What a runner needs for speculation to be of full use.
+  static constexpr std::size_t kDraftRows = 2 * kMaxDrafts;
+
+  // Throws if the runner's budget cannot hold a sequence.
+  explicit Scheduler(Runner& runner, const EngineOptions& options = {});
+  // Cancels what is left, and finishes the writes to disk.
+  ~Scheduler();
+
+  // Throws if the request is malformed or can never fit. Any thread may ask.
+  void check(const Request& request) const;
+  // The ids must rise.
+  void submit(RequestId id, Request request);
+  // It ends before the next pass, and keeps its progress in the cache.
+  void cancel(RequestId id);
+  // These end at once.
+  void cancel_all();
+
+  bool has_work() const { return !roster_.running().empty() || !roster_.waiting().empty(); }
+  // At most one pass.
+  void step();
+
+  PrefixCache& cache() { return cache_; }
+  Counters counters() const;
+
+ private:
+  struct Slot {
+    Job* job = nullptr;
+    std::size_t tokens = 0;  // without drafts
+  };
+
+  std::size_t prefill_tokens(std::size_t streams) const;
+  void choose();
+  void add_drafts();
+  void run();
+  void account(Job& job, double now);
+
+  Runner& runner_;
+  EngineOptions options_;
+  Job::Limit limit_;
+  Counters counters_;
+  PrefixCache cache_;
+  Speculator speculator_;
+  Roster roster_;
+  double prefill_seconds_per_token_ = 0;
+  // Of the pass in progress.
+  std::vector<Slot> slots_;
+  std::vector<PrefillShare> shares_;
+  std::vector<Stream> streams_;
+  std::vector<Span> batch_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,180 @@
+// Verifying drafts in one pass, and the multi-token head.
+#include <cmath>
+
+#include "models/tiny_model.h"
+#include "ops/cpu/isa.h"
+#include "ops/reference/reference_backend.h"
+
+namespace sluice::test {
+namespace {
+
+std::span<const Token> prompt(std::size_t first, std::size_t count) {
+  return std::span(prompt_tokens()).subspan(first, count);
+}
+
+// The recurrent state with its convolution history, and then the rows that the next token will see. They are
+// f32.
+std::vector<float> visible_state(const Model& model, Sequence& sequence) {
+  sequence.reserve(1);
+  const SpanState span = sequence.look_ahead(0, 0);
+  const float* recurrent = span.recurrent.as<float>();
+  std::vector<float> values(recurrent, recurrent + model.state.recurrent_bytes() / sizeof(float));
+  for (const auto& [shape, layers] : {model.state.full(), model.state.sliding()}) {
+    for (std::size_t head = 0; head < layers * shape.kv_heads; ++head) {
+      Attention op;
+      op.shape = shape;
+      for (std::size_t position = shape.first_seen(span.position); position < span.position; ++position) {
+        const float* row = op.float_row(span, head, position);
+        values.insert(values.end(), row, row + shape.row_width());
+      }
+    }
+  }
+  return values;
+}
+
+// One sequence that is given drafts, and its twin, which decodes the accepted ones a token at a time.
+struct Twins {
+  Sequence drafted;
+  Sequence plain;
+  std::size_t offset;  // in the prompt
+  std::vector<Token> fed = {};
+  Logits got = {};
+  Logits wanted = {};
+};
+
+// In each round every number of accepted drafts occurs once in the batch, beside a piece of a prompt.
+void expect_plain_results(TinyModel& tiny, std::size_t drafts, std::size_t rounds, bool compares_state) {
+  std::vector<Twins> all;
+  for (std::size_t i = 0; i <= drafts; ++i) {
+    Twins& twins = all.emplace_back(Twins{tiny.runner.new_sequence(), tiny.runner.new_sequence(), 3 * i});
+    for (Sequence* sequence : {&twins.drafted, &twins.plain})
+      tiny.runner.feed({sequence, prompt(twins.offset, 55 + i)});
+  }
+  Sequence bystander = tiny.runner.new_sequence();
+  for (std::size_t round = 0; round < rounds; ++round) {
+    std::vector<Span> batch = {{&bystander, prompt(0, 5)}};
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      Twins& twins = all[i];
+      const std::size_t accepted = (i + round) % all.size();
+      const std::span<const Token> right = prompt(twins.offset + twins.plain.position(), 1 + accepted);
+      for (const Token& token : right)
+        tiny.runner.feed({&twins.plain, {&token, 1}, 1, collect(twins.wanted)});
+      twins.fed.assign(right.begin(), right.end());
+      twins.fed.resize(1 + drafts, 7);
+      batch.push_back({&twins.drafted, twins.fed, 1 + drafts, collect(twins.got), drafts,
+                       [&twins] { return twins.got.size() < twins.wanted.size(); }});
+    }
+    tiny.runner.forward(batch);
+    for (Twins& twins : all) {
+      ASSERT_EQ(twins.drafted.position(), twins.plain.position());
+      ASSERT_TRUE(twins.got == twins.wanted) << "round " << round;
+      ASSERT_EQ(twins.drafted.bytes(), twins.plain.bytes());
+      if (!compares_state) continue;
+      ASSERT_TRUE(visible_state(*tiny.model, twins.drafted) == visible_state(*tiny.model, twins.plain))
+          << "round " << round;
+    }
+  }
+}
+
+class Replay : public testing::TestWithParam<const char*> {
+ protected:
+  static TinyModel load(std::unique_ptr<Backend> backend) {
+    return {model_path(GetParam()),
+            std::move(backend),
+            300,
+            {.draft_head = GetParam() == std::string("qwen3.5-moe")}};
+  }
+};
+
+TEST_P(Replay, LeavesTheStateOfPlainDecodingForEachNumberAccepted) {
+  for (const std::string& isa : cpu::available_isas()) {
+    TinyModel tiny = load(make_cpu_backend({.threads = 2, .isa = isa, .cache = CacheType::kF32}));
+    expect_plain_results(tiny, 3, 12, true);
+  }
+  TinyModel reference = load(std::make_unique<ReferenceBackend>());
+  expect_plain_results(reference, 2, 3, true);
+}
+
+TEST_P(Replay, GivesThePlainLogitsForTheMostDraftsInARoundedCache) {
+  TinyModel tiny = load(make_cpu_backend({.threads = 2}));
+  expect_plain_results(tiny, kMaxDrafts, 2, false);
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, Replay,
+                         testing::Values("kimi-mlx", "k3", "afmoe", "qwen3-next", "qwen3.5-moe", "llama"));
+
+TEST(Drafts, ANaNInOneThatIsRefusedHarmsNothing) {
+  for (const char* name : {"kimi", "afmoe"}) {
+    const EditedModel edited(name);
+    edited.poison("model.embed_tokens.weight", 9);
+    for (const CacheType cache : {CacheType::kF32, CacheType::kQ16, CacheType::kQ8}) {
+      TinyModel tiny(edited.path(), make_cpu_backend({.threads = 1, .cache = cache}));
+      Sequence sequence = tiny.runner.new_sequence();
+      Logits got;
+      tiny.runner.forward(std::array{Span{&sequence, std::vector<Token>{5, 6, 9, 9}, 4, collect(got), 3,
+                                          [&] { return got.size() < 2; }}});
+      tiny.runner.feed({&sequence, std::vector<Token>{7}, 1, collect(got)});
+      EXPECT_TRUE(got == tiny.logits(std::vector<Token>{5, 6, 7})) << name;
+
+      const std::vector<Token> accepted = {5, 9};
+      const Span span{&sequence, accepted, 2, collect(got), 1, [] { return true; }};
+      EXPECT_TRUE(fails_with([&] { tiny.runner.forward({&span, 1}); }, {"position 4", "not finite"})) << name;
+    }
+  }
+}
+
+// The expected logits are PyTorch's; see tests/data/models/draft_head.py.
+TEST(DraftHead, MatchesTheReferenceOverSeveralGuessesInOneBatch) {
+  constexpr std::array<std::size_t, 5> kLengths = {2, 3, 64, 65, 300};
+  const File file(model_path("qwen3.5-moe-head.logits"));
+  std::vector<float> expected(file.size() / sizeof(float));
+  file.read(0, std::as_writable_bytes(std::span(expected)));
+
+  for (const char* name : {"qwen3.5-moe", "qwen3.5-moe.gguf"}) {
+    TinyModel tiny(model_path(name), make_cpu_backend({.threads = 2, .precision = Precision::kExact}), 50,
+                   {.draft_head = true});
+    std::vector<Sequence> sequences;
+    sequences.reserve(kLengths.size());
+    std::array<std::vector<Token>, kLengths.size()> guesses;
+    std::array<Logits, kLengths.size()> logits;
+    std::vector<HeadGuess> batch;
+    for (std::size_t i = 0; i < kLengths.size(); ++i) {
+      tiny.runner.feed({&sequences.emplace_back(tiny.runner.new_sequence()), prompt(0, kLengths[i] - 1)});
+      batch.push_back({&sequences[i], prompt_tokens()[kLengths[i] - 1], 3, &guesses[i], collect(logits[i])});
+    }
+    tiny.runner.guess(batch);
+
+    std::size_t at = 0;
+    float largest = 0;
+    for (const Logits& rows : logits) {
+      for (const std::vector<float>& row : rows) {
+        for (const float logit : row) largest = std::max(largest, std::abs(logit - expected.at(at++)));
+      }
+    }
+    EXPECT_EQ(at, expected.size());
+    EXPECT_LT(largest, 2e-4) << name;
+  }
+}
+
+TEST(DraftHead, ChangesNoLogitOfTheModel) {
+  TinyModel with(model_path("qwen3.5-moe"), make_cpu_backend({.threads = 2}), 50, {.draft_head = true});
+  Sequence sequence = with.runner.new_sequence();
+  Logits got;
+  std::vector<Token> guesses;
+  with.runner.feed({&sequence, prompt(0, 62), 62, collect(got)});
+  with.runner.guess(std::array{HeadGuess{&sequence, 1, 5, &guesses}});
+  with.runner.feed({&sequence, prompt(62, 8), 8, collect(got)});
+  EXPECT_EQ(guesses.size(), 5U);
+  EXPECT_TRUE(got == TinyModel(model_path("qwen3.5-moe")).logits(prompt(0, 70)));
+}
+
+TEST(DraftHead, IsRefusedWhereTheFilesHaveNone) {
+  for (const char* name : {"qwen3.5", "kimi"}) {
+    Checkpoint checkpoint(ModelPath::locate(model_path(name)));
+    EXPECT_TRUE(
+        fails_with([&] { read_model(checkpoint, {.draft_head = true}); }, {name, "no multi-token head"}));
+  }
+}
+
+}  // namespace
+}  // namespace sluice::test

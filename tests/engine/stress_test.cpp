@@ -1,0 +1,216 @@
+// Random traffic against the promise that nothing changes a logit, and against the reuse that is owed.
+#include <random>
+
+#include "engine/serving_rig.h"
+
+namespace sluice::test {
+namespace {
+
+#ifdef SLUICE_SANITIZED
+constexpr std::size_t kArrivals = 64;
+#else
+constexpr std::size_t kArrivals = 250;
+#endif
+constexpr std::size_t kLongestPrompt = 200;
+constexpr std::size_t kLongestReply = 180;
+
+struct Family {
+  const char* name;
+  const char* model;
+  const char* draft_model;  // or none, for its own head
+};
+
+class Traffic {
+ public:
+  // `slack` is how far reuse may fall short of a snapshot that is owed, or none if nothing is owed.
+  Traffic(ServingRig& rig, unsigned seed, std::optional<std::size_t> slack)
+      : rig_(rig), random_(seed), slack_(slack) {}
+
+  void run(bool restarts) {
+    while (arrivals_ < kArrivals) {
+      if (open_.size() < 10 && chance(open_.size() < 4 ? 50 : 6)) {
+        for (std::size_t crowd = arrivals_ % 16 == 0 ? 6 : 0; crowd > 0; --crowd) arrive(true);
+        arrive(false);
+      }
+      if (!open_.empty() && chance(1)) rig_.scheduler().cancel(open_[below(open_.size())].exchange->id);
+      rig_.scheduler().step();
+      if (restarts && below(1000) < 2) restart();
+      check_ended();
+      if (testing::Test::HasFailure()) return;
+    }
+    rig_.finish();
+    check_ended();
+    EXPECT_TRUE(open_.empty());
+    rig_.scheduler().cache().clear();
+    EXPECT_EQ(rig_.budget().used(), 0U);
+    restart();
+  }
+
+  // Over all lives of the scheduler.
+  Counters total;
+  std::size_t cancelled = 0;
+  std::size_t owed = 0;
+
+ private:
+  struct Open {
+    const Exchange* exchange;
+    std::size_t owed;
+  };
+
+  std::size_t below(std::size_t bound) { return random_() % bound; }
+  bool chance(std::size_t percent) { return below(100) < percent; }
+  Tokens fresh(std::size_t most) { return random_tokens(1 + below(most), static_cast<unsigned>(random_())); }
+
+  // A next turn, a retry or a fork of something recent, which may still be running; or a new prompt.
+  Tokens next_prompt() {
+    if (seen_.empty() || chance(15)) return fresh(chance(20) ? 3 : 150);
+    const Exchange& earlier =
+        *seen_[seen_.size() - 1 - below(std::min<std::size_t>(seen_.size(), chance(80) ? 6 : 60))];
+    Tokens prompt = earlier.request.prompt;
+    if (chance(20)) return prompt;
+    prompt = joined(chance(50) ? earlier.tokens() : first_of(prompt, below(prompt.size() + 1)), fresh(70));
+    if (chance(20)) prompt = joined(prompt, first_of(prompt, below(prompt.size())));  // which invites drafts
+    return prompt.size() <= kLongestPrompt ? prompt : first_of(prompt, 1 + below(kLongestPrompt));
+  }
+
+  // Short prompts with long replies are what outgrows memory.
+  void arrive(bool is_long_winded) {
+    Request request{.prompt = next_prompt(), .max_tokens = 1 + below(chance(10) ? kLongestReply : 12)};
+    if (is_long_winded) request = {.prompt = fresh(63), .max_tokens = kLongestReply};
+    request.sampling = {
+        .repetition_penalty = chance(20) ? 1.2F : 1, .temperature = chance(60) ? 0 : 0.5F, .seed = random_()};
+    if (chance(30)) request.snapshot_at = {below(request.prompt.size() + 5)};
+    if (chance(30)) request.message_ends = {below(100), below(200), below(300)};
+    if (chance(20)) request.stop_tokens = fresh(20);
+    if (chance(5))
+      request.on_token = [left = below(6)](Token, std::span<const float>) mutable { return left-- > 0; };
+    if (chance(5)) std::tie(request.max_tokens, request.when_idle) = std::pair(0, true);
+
+    std::size_t due = 0;
+    for (const Tokens& kept : snapshots_) {
+      if (kept.size() < request.prompt.size() && common_prefix(kept, request.prompt) == kept.size())
+        due = std::max(due, kept.size());
+    }
+    seen_.push_back(&rig_.submit(std::move(request)));
+    open_.push_back({seen_.back(), due});
+    ++arrivals_;
+  }
+
+  void check_ended() {
+    std::erase_if(open_, [&](const Open& open) {
+      if (open.exchange->endings != 0) check(*open.exchange, open.owed);
+      return open.exchange->endings != 0;
+    });
+  }
+
+  void check(const Exchange& exchange, std::size_t due) {
+    const Reply& reply = exchange.reply;
+    EXPECT_TRUE(rig_.is_as_if_alone(exchange));
+    EXPECT_NE(reply.end, Reply::End::kMemoryFull);
+    EXPECT_LE(reply.reuse.tokens, reply.reuse.matched);
+    if (reply.end == Reply::End::kCancelled) ++cancelled;
+    if (reply.tokens.empty()) return;
+    if (slack_) {
+      EXPECT_GE(reply.reuse.tokens + *slack_, due) << "request " << exchange.id;
+      owed += due;
+    }
+    const std::size_t prompt = exchange.request.prompt.size();
+    snapshots_.push_back(first_of(exchange.request.prompt, prompt - 1));
+    snapshots_.push_back(first_of(
+        exchange.tokens(), prompt + reply.tokens.size() - (reply.end == Reply::End::kStopToken ? 0 : 1)));
+  }
+
+  void restart() {
+    const Counters life = rig_.scheduler().counters();
+    for (const auto counter :
+         {&Counters::memory_hits, &Counters::disk_hits, &Counters::reused_tokens, &Counters::preemptions,
+          &Counters::accepted_drafts, &Counters::rejected_drafts, &Counters::passes})
+      total.*counter += life.*counter;
+    total.cache.evictions += life.cache.evictions;
+    total.cache.disk.evictions += life.cache.disk.evictions;
+    rig_.restart();
+  }
+
+  ServingRig& rig_;
+  std::mt19937 random_;
+  std::optional<std::size_t> slack_;
+  std::size_t arrivals_ = 0;
+  std::vector<const Exchange*> seen_;
+  std::vector<Open> open_;
+  std::vector<Tokens> snapshots_;  // that finished requests must have left
+};
+
+class Stress : public testing::TestWithParam<Family> {
+ protected:
+  static ServingRig::Setup setup(std::size_t chunk, bool is_tight, const DraftOptions& drafts) {
+    return {model_path(GetParam().model),
+            chunk,
+            is_tight ? 3U : 0U,
+            2 * kPageTokens,
+            {.sequences = 6, .snapshot_interval = 100, .drafts = drafts}};
+  }
+
+  // Setting GTEST_RANDOM_SEED tries other traffic.
+  static Counters run(const ServingRig::Setup& setup, std::optional<std::size_t> slack) {
+    ServingRig rig(setup);
+    Traffic traffic(rig, static_cast<unsigned>(GTEST_FLAG_GET(random_seed) + setup.chunk), slack);
+    traffic.run(setup.options.disk.has_value());
+    const Counters& total = traffic.total;
+    EXPECT_GT(traffic.cancelled, 0U);
+    EXPECT_GT(total.memory_hits, 0U);
+    EXPECT_GT(total.rejected_drafts, 0U);
+    EXPECT_EQ(traffic.owed > 0, slack.has_value());
+    fmt::print(
+        "passes {} reused {} memory_hits {} disk_hits {} cancelled {} evictions {} preemptions {} accepted "
+        "{} rejected {}\n",
+        total.passes, total.reused_tokens, total.memory_hits, total.disk_hits, traffic.cancelled,
+        total.cache.evictions, total.preemptions, total.accepted_drafts, total.rejected_drafts);
+    return total;
+  }
+
+  const TempDir folder;
+};
+
+// The model drafts for itself, so that only sampling refuses a draft.
+TEST_P(Stress, WithRoomForAllEverySnapshotIsReused) {
+  ServingRig::Setup roomy = setup(70, false, {.length = 4});
+  roomy.draft_model = roomy.model;
+  const Counters total = run(roomy, 0);
+  EXPECT_EQ(total.cache.evictions, 0U);
+  EXPECT_GT(total.accepted_drafts, kArrivals);
+}
+
+// The disk skips a snapshot that is nearly as deep as another, and is not read for nearly as little as memory
+// has.
+TEST_P(Stress, UnderPressureAndRestartsTheDiskKeepsEverySnapshot) {
+  ServingRig::Setup tight = setup(48, true, {DraftOptions::Source::kContext});
+  tight.options.disk = {folder.path(), ""};
+  const Counters total = run(tight, 2 * kLeastGain);
+  EXPECT_GT(total.cache.evictions, 0U);
+  EXPECT_GT(total.preemptions, 0U);
+  EXPECT_GT(total.disk_hits, 0U);
+}
+
+TEST_P(Stress, WithTooLittleOfEverythingResultsStayTheSame) {
+  ServingRig::Setup starved = setup(13, true, {DraftOptions::Source::kHead, nullptr, 3});
+  if (GetParam().draft_model != nullptr) {
+    starved.options.drafts = {.length = 3};
+    starved.draft_model = model_path(GetParam().draft_model);
+  }
+  starved.options.disk = {folder.path(), "", 2'000'000};
+  const Counters total = run(starved, std::nullopt);
+  EXPECT_GT(total.preemptions, 0U);
+  EXPECT_GT(total.cache.disk.evictions, 0U);
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, Stress,
+                         testing::Values(Family{"KimiLinear", "kimi-mlx", "kimi"},
+                                         Family{"KimiK3", "k3-mlx", "k3"},
+                                         Family{"Afmoe", "afmoe-mlx", "afmoe"},
+                                         Family{"Qwen3Next", "qwen3-next", "qwen3-next.gguf"},
+                                         Family{"Qwen35", "qwen3.5-moe", nullptr},
+                                         Family{"Llama", "llama", "llama.gguf"}),
+                         [](const auto& each) { return each.param.name; });
+
+}  // namespace
+}  // namespace sluice::test
