@@ -29,16 +29,16 @@ void read_lines(const std::byte* data, std::size_t bytes) {
 
 }  // namespace
 
-double measure_read_rate(std::size_t thread_count) {
+double measure_read_rate(std::size_t thread_count, std::uint64_t memory) {
   ThreadPool pool(thread_count);
   const std::size_t threads = pool.size();
   constexpr std::size_t kFarBeyondCaches = std::size_t{2} << 30;
   constexpr int kRuns = 5;
-  const std::size_t share =
-      round_up(std::min<std::size_t>(kFarBeyondCaches, usable_memory_bytes() / 4) / threads, kLine);
-  const Pages memory(share * threads, Pages::Size::kHuge);
+  const std::size_t share = round_up(
+      std::min<std::size_t>(kFarBeyondCaches, std::min(memory, usable_memory_bytes()) / 4) / threads, kLine);
+  const Pages pages(share * threads, Pages::Size::kHuge);
   pool.run(threads, [&](std::size_t task, std::size_t /*thread*/) {
-    std::memset(memory.data() + task * share, 1, share);
+    std::memset(pages.data() + task * share, 1, share);
   });
 
   double best = 0;
@@ -46,8 +46,8 @@ double measure_read_rate(std::size_t thread_count) {
     for (int run = 0; run < kRuns; ++run) {
       const Stopwatch stopwatch;
       pool.run(threads,
-               [&](std::size_t task, std::size_t /*thread*/) { read(memory.data() + task * share, share); });
-      best = std::max(best, static_cast<double>(memory.size()) / stopwatch.seconds());
+               [&](std::size_t task, std::size_t /*thread*/) { read(pages.data() + task * share, share); });
+      best = std::max(best, static_cast<double>(pages.size()) / stopwatch.seconds());
     }
   }
   return best;

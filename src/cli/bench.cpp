@@ -198,7 +198,9 @@ void bench(const BenchOptions& options) {
     fail("--batch {} exceeds --chunk {}", options.batch, options.model.chunk);
   OrderedJson report = measure_model(options);
   // After the model has been freed, so that this adds nothing to the peak of a large one.
-  report["read_gb_per_s"] = measure_read_rate(options.model.cpu.threads) / 1e9;
+  report["read_gb_per_s"] =
+      measure_read_rate(options.model.cpu.threads, options.model.memory.value_or(usable_memory_bytes())) /
+      1e9;
   report["multiply_adds_per_s"] = measure_multiply_rate(options.model.cpu);
   print(options.json ? report.dump(2) + "\n" : as_text(report));
 }

@@ -25,13 +25,17 @@ std::optional<Path> usual_cache_folder() {
   return std::nullopt;
 }
 
-std::optional<DiskOptions> disk_options(const ServingOptions& options, const OpenModel& open) {
+std::string identity_of(const OpenModel& open) {
+  return fmt::format("{}\nrecipe {}", open.checkpoint.fingerprint(),
+                     open.recipe ? std::to_string(open.recipe->file_type()) : "none");
+}
+
+std::optional<DiskOptions> disk_options(const ServingOptions& options, const OpenModel& open,
+                                        const std::optional<OpenModel>& draft) {
   if (options.cache_size == 0) return std::nullopt;
   const std::optional<Path> folder = options.cache_dir ? Path(*options.cache_dir) : usual_cache_folder();
   if (!folder) return std::nullopt;
-  const std::string recipe = open.recipe ? std::to_string(open.recipe->file_type()) : "none";
-  return DiskOptions{*folder, fmt::format("{}\nrecipe {}", open.checkpoint.fingerprint(), recipe),
-                     options.cache_size};
+  return DiskOptions{*folder, identity_of(open), options.cache_size, draft ? identity_of(*draft) : ""};
 }
 
 }  // namespace
@@ -71,7 +75,7 @@ Engine& Serving::start(std::size_t sequences) {
   if (draft_) plan.add(*draft_->model, *draft_->backend, draft_->chunk);
   const MemoryBudget budget(plan.state_bytes(open_.memory));
 
-  EngineOptions options{.sequences = sequences, .disk = disk_options(options_, open_)};
+  EngineOptions options{.sequences = sequences, .disk = disk_options(options_, open_, draft_)};
   runner_.emplace(open_.load(budget, draft_rows));
   options.drafts = {source, draft_ ? &draft_runner_.emplace(draft_->load(budget)) : nullptr,
                     options_.draft_tokens};

@@ -14,9 +14,11 @@ struct DiskOptions {
   static constexpr std::uint64_t kDefaultLimit = std::uint64_t{10} << 30;
 
   Path folder;
-  // Names the weights and how they were loaded. The engine adds what it knows itself.
+  // Must name the files of weights and how they were loaded: the same model in another layout may have the
+  // same logits, and yet other state. The engine adds what it knows itself.
   std::string identity;
   std::uint64_t limit = kDefaultLimit;
+  std::string draft_identity = {};  // the same for a draft model
 };
 
 struct DraftOptions {

@@ -137,6 +137,8 @@ void Roster::reserve(Job& job, std::size_t count) {
   while (job.has_state() && !cache_.make_room([&] { return job.state().main.growth(count); })) {
     if (drop_draft_state()) continue;
     while (!(*youngest)->has_state()) ++youngest;
+    if (*youngest == running_.front())
+      break;  // something else holds the budget, so reserving will fail aloud
     suspend(**youngest);
     ++counters_.preemptions;
   }

@@ -41,7 +41,7 @@ Scheduler::Scheduler(Runner& runner, const EngineOptions& options)
     : runner_(runner),
       options_(completed(options)),
       limit_(longest_sequence(runner)),
-      cache_(runner, options.disk),
+      cache_(runner, options),
       speculator_(options.drafts, runner, cache_, options_.clock),
       roster_(runner, cache_, std::min(options.sequences, runner.chunk()), counters_) {}
 
@@ -94,8 +94,9 @@ void Scheduler::step() {
 
 std::size_t Scheduler::prefill_tokens(std::size_t streams) const {
   const std::size_t room = runner_.chunk() - streams;
+  // A stream, or a prompt that is about to become one; or whoever may arrive while the engine is idle.
   const auto must_not_wait = [](const auto& job) {
-    return job->is_for_idle_time() || !job->reply().tokens.empty();
+    return job->unseen() <= kLeastPrefill || job->is_for_idle_time();
   };
   if (std::ranges::none_of(roster_.running(), must_not_wait)) return room;
   const double in_time =

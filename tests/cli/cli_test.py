@@ -13,6 +13,7 @@ import signal
 import statistics
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -164,6 +165,16 @@ class Chat(Case):
         self.send("/clear\r", r"\n> ")
         self.assertEqual(self.send("Héllo\r", report)[1], first[1])
         self.leave(b"\x04")
+
+    def test_a_reply_that_tokenizes_differently_as_history_is_prefilled_while_idle(self):
+        self.start(KIMI, "-n", "60", "--ignore-eos")
+        report = r"\[prompt: (\d+) tokens(?: after (\d+) reused)?.*\]\s+> "
+        sampled = int(self.send("Hello\r", report)[1]) + 60
+        # Each byte of the reply that was not UTF-8 comes back as three.
+        snapshots, deadline = self.folder / "caches/sluice/snapshots", time.monotonic() + PATIENCE
+        while not any(int(path.suffixes[0][1:]) > sampled for path in snapshots.glob("*.snapshot")):
+            self.assertLess(time.monotonic(), deadline)
+        self.assertEqual(int(self.send("More\r", report)[1]), len("<user\nMore><assistant\n"))
 
     def test_ctrl_c_stops_the_reply_or_drops_the_line_and_the_chat_goes_on(self):
         model = self.copy_of_kimi()

@@ -116,6 +116,14 @@ TEST(Scheduling, ALongPromptStallsNeitherAStreamNorAShortPrompt) {
   for (const Exchange* each : {&stream, &lengthy, &brief}) EXPECT_TRUE(rig.is_as_if_alone(*each));
 }
 
+TEST(Scheduling, AShortPromptGetsShortPassesBesideALongOne) {
+  ServingRig rig({.chunk = 512});
+  rig.submit(stem(2000));
+  const Exchange& brief = rig.submit(random_tokens(20, 3), 1);
+  while (brief.endings == 0) rig.scheduler().step();
+  EXPECT_LT(rig.scheduler().counters().prefilled_tokens, 100U);
+}
+
 TEST(Scheduling, AnExpectedPromptRunsOnlyWhenIdleAndIsThenReused) {
   ServingRig rig({});
   const Exchange& expected = rig.submit({.prompt = stem(200), .max_tokens = 0, .when_idle = true});
@@ -187,6 +195,12 @@ TEST(Memory, WhatCanNeverFitIsRefusedAndAReplyStopsWhereItIsFull) {
   EXPECT_TRUE(rig.is_as_if_alone(exchange));
 }
 
+TEST(Memory, ARequestFailsAndDoesNotHangIfSomethingElseHoldsTheBudget) {
+  ServingRig rig({.room_for = 1, .of_tokens = 128});
+  const SharedBuffer taken = rig.budget().allocate(*make_cpu_backend({.threads = 1}), rig.budget().limit());
+  EXPECT_NE(rig.answer(stem(10)).reply.error.find("the memory limit"), std::string::npos);
+}
+
 TEST(Memory, RepliesThatOutgrowItArePreemptedAndResumed) {
   ServingRig rig({.room_for = 3, .of_tokens = 128});
   std::vector<const Exchange*> all;
@@ -253,14 +267,18 @@ TEST(Speculation, EachSourceHasDraftsAcceptedAndRefusedWithoutChangingAReply) {
 }
 
 // A draft model that is the model itself is always right, unless its state has gone wrong.
-TEST(Speculation, ADraftModelsStateFollowsTheRequestThroughTheCache) {
-  ServingRig rig({.options = {.drafts = {.length = 4}}, .draft_model = model_path("kimi-mlx")});
-  Tokens history = stem(350);
-  for (unsigned turn = 0; turn < 3; ++turn) {
+TEST(Speculation, ADraftModelsStateFollowsTheRequestThroughMemoryAndDisk) {
+  const TempDir folder;
+  ServingRig rig({.options = {.disk = {{folder.path(), "main"}}, .drafts = {.length = 4}},
+                  .draft_model = model_path("kimi-mlx")});
+  Tokens history = stem(900);  // too long to catch up with unnoticed
+  for (unsigned turn = 0; turn < 4; ++turn) {
+    if (turn == 2) rig.restart();
     const Exchange& next = rig.answer({.prompt = joined(history, random_tokens(9, turn)),
                                        .max_tokens = 21,
                                        .sampling = {.temperature = 0}});
-    EXPECT_EQ(std::pair(next.reply.accepted_drafts, next.reply.rejected_drafts), std::pair(16UL, 0UL));
+    EXPECT_EQ(std::pair(next.reply.accepted_drafts, next.reply.rejected_drafts), std::pair(16UL, 0UL))
+        << turn;
     history = next.tokens();
   }
 }

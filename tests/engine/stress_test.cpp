@@ -26,15 +26,22 @@ class Traffic {
   Traffic(ServingRig& rig, unsigned seed, std::optional<std::size_t> slack)
       : rig_(rig), random_(seed), slack_(slack) {}
 
-  void run(bool restarts) {
-    while (arrivals_ < kArrivals) {
+  // `is_hard` adds restarts, and crowds whose replies outgrow memory until one has been pre-empted.
+  void run(bool is_hard) {
+    const auto is_covered = [&] {
+      const Counters sum = totals();
+      return cancelled > 0 && sum.rejected_drafts > 0 && sum.memory_hits > 0 &&
+             (!is_hard || (sum.preemptions > 0 && sum.disk_hits > 0));
+    };
+    while (arrivals_ < kArrivals || !is_covered()) {
+      ASSERT_LT(arrivals_, 2000U) << "some kind of event never happens";
       if (open_.size() < 10 && chance(open_.size() < 4 ? 50 : 6)) {
-        for (std::size_t crowd = arrivals_ % 16 == 0 ? 6 : 0; crowd > 0; --crowd) arrive(true);
+        for (std::size_t crowd = is_hard && arrivals_ % 24 == 0 ? 4 : 0; crowd > 0; --crowd) arrive(true);
         arrive(false);
       }
-      if (!open_.empty() && chance(1)) rig_.scheduler().cancel(open_[below(open_.size())].exchange->id);
+      if (!open_.empty() && below(1000) < 5) rig_.scheduler().cancel(open_[below(open_.size())].exchange->id);
       rig_.scheduler().step();
-      if (restarts && below(1000) < 2) restart();
+      if (is_hard && below(1000) < 1) restart();
       check_ended();
       if (testing::Test::HasFailure()) return;
     }
@@ -46,8 +53,8 @@ class Traffic {
     restart();
   }
 
-  // Over all lives of the scheduler.
-  Counters total;
+  Counters total;  // over the scheduler's past lives
+  std::size_t restarts = 0;
   std::size_t cancelled = 0;
   std::size_t owed = 0;
 
@@ -120,15 +127,21 @@ class Traffic {
         exchange.tokens(), prompt + reply.tokens.size() - (reply.end == Reply::End::kStopToken ? 0 : 1)));
   }
 
-  void restart() {
-    const Counters life = rig_.scheduler().counters();
+  Counters totals() const {
+    Counters sum = rig_.scheduler().counters();
     for (const auto counter :
          {&Counters::memory_hits, &Counters::disk_hits, &Counters::reused_tokens, &Counters::preemptions,
           &Counters::accepted_drafts, &Counters::rejected_drafts, &Counters::passes})
-      total.*counter += life.*counter;
-    total.cache.evictions += life.cache.evictions;
-    total.cache.disk.evictions += life.cache.disk.evictions;
+      sum.*counter += total.*counter;
+    sum.cache.evictions += total.cache.evictions;
+    sum.cache.disk.evictions += total.cache.disk.evictions;
+    return sum;
+  }
+
+  void restart() {
+    total = totals();
     rig_.restart();
+    ++restarts;
   }
 
   ServingRig& rig_;
@@ -156,15 +169,13 @@ class Stress : public testing::TestWithParam<Family> {
     Traffic traffic(rig, static_cast<unsigned>(GTEST_FLAG_GET(random_seed) + setup.chunk), slack);
     traffic.run(setup.options.disk.has_value());
     const Counters& total = traffic.total;
-    EXPECT_GT(traffic.cancelled, 0U);
-    EXPECT_GT(total.memory_hits, 0U);
-    EXPECT_GT(total.rejected_drafts, 0U);
     EXPECT_EQ(traffic.owed > 0, slack.has_value());
     fmt::print(
-        "passes {} reused {} memory_hits {} disk_hits {} cancelled {} evictions {} preemptions {} accepted "
-        "{} rejected {}\n",
-        total.passes, total.reused_tokens, total.memory_hits, total.disk_hits, traffic.cancelled,
-        total.cache.evictions, total.preemptions, total.accepted_drafts, total.rejected_drafts);
+        "passes {} restarts {} reused {} memory_hits {} disk_hits {} cancelled {} evictions {} "
+        "preemptions {} accepted {} rejected {}\n",
+        total.passes, traffic.restarts, total.reused_tokens, total.memory_hits, total.disk_hits,
+        traffic.cancelled, total.cache.evictions, total.preemptions, total.accepted_drafts,
+        total.rejected_drafts);
     return total;
   }
 
@@ -184,11 +195,8 @@ TEST_P(Stress, WithRoomForAllEverySnapshotIsReused) {
 // has.
 TEST_P(Stress, UnderPressureAndRestartsTheDiskKeepsEverySnapshot) {
   ServingRig::Setup tight = setup(48, true, {DraftOptions::Source::kContext});
-  tight.options.disk = {folder.path(), ""};
-  const Counters total = run(tight, 2 * kLeastGain);
-  EXPECT_GT(total.cache.evictions, 0U);
-  EXPECT_GT(total.preemptions, 0U);
-  EXPECT_GT(total.disk_hits, 0U);
+  tight.options.disk = {folder.path(), GetParam().model};
+  EXPECT_GT(run(tight, 2 * kLeastGain).cache.evictions, 0U);
 }
 
 TEST_P(Stress, WithTooLittleOfEverythingResultsStayTheSame) {
@@ -197,10 +205,8 @@ TEST_P(Stress, WithTooLittleOfEverythingResultsStayTheSame) {
     starved.options.drafts = {.length = 3};
     starved.draft_model = model_path(GetParam().draft_model);
   }
-  starved.options.disk = {folder.path(), "", 2'000'000};
-  const Counters total = run(starved, std::nullopt);
-  EXPECT_GT(total.preemptions, 0U);
-  EXPECT_GT(total.cache.disk.evictions, 0U);
+  starved.options.disk = {folder.path(), GetParam().model, 1'000'000};
+  EXPECT_GT(run(starved, std::nullopt).cache.disk.evictions, 0U);
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, Stress,

@@ -80,6 +80,25 @@ TEST(Chat, TheNextTurnStartsWithTheReplyAsTheTemplateRewritesIt) {
   EXPECT_EQ(common_prefix(start, model.chat_prompt(messages).ids), start.size());
 }
 
+TEST(Chat, TheNextTurnStartsWithAWholeCallInEitherKimiFormat) {
+  const TextModel k3 = load_folder(
+      {{"tiktoken.model", data_file("tiktoken.model")},
+       {"tokenizer_config.json",
+        added_tokens({{800, "<|end_of_msg|>"}, {801, "<|open|>"}, {802, "<|close|>"}, {803, "<|sep|>"}})},
+       {"generation_config.json", R"({"eos_token_id": 800})"}});
+  const std::string call =
+      R"({"messages": [{"role": "user", "content": "Go"}, {"role": "assistant", "reasoning_content": "hm",
+      "tool_calls": [{"id": "x", "function": {"name": "tide", "arguments": "{\"at\": 1}"}}]})";
+  for (const TextModel& model : {kimi_without_template(), k3}) {
+    const Ids start = next_turn_start(model, call + "]}");
+    const Ids next =
+        chat(model, call + R"(, {"role": "tool", "tool_call_id": "x", "content": "high"}]})").ids;
+    ASSERT_EQ(common_prefix(start, next), start.size());
+    EXPECT_NE(spelling(model, start).find("tide"), std::string::npos);
+    EXPECT_EQ(std::ranges::count(start, 800), std::ranges::count(next, 800) - 1);
+  }
+}
+
 TEST(Chat, BoundariesNeedNoControlTokensAndSurviveATemplateThatRefuses) {
   const std::vector<Message> messages = {{"user", "the sea"}, {"assistant", "the sky"}};
   const TextModel plain = with_template("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");

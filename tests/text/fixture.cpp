@@ -72,6 +72,10 @@ TextModel load_gguf(std::string_view pre, std::string_view patch) {
   return TextModel::from_gguf(Config(std::move(metadata), "toy.gguf"), std::nullopt);
 }
 
+Ids next_turn_start(const TextModel& model, std::string_view request) {
+  return model.next_turn_start(parse_ordered_json(request, "request"));
+}
+
 Prompt chat(const TextModel& model, std::string_view request) {
   return model.chat_prompt(parse_ordered_json(request, "request"));
 }

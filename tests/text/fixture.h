@@ -41,6 +41,7 @@ TextModel load_folder(Files files);
 TextModel load_gguf(std::string_view pre, std::string_view patch = "{}");
 
 Prompt chat(const TextModel& model, std::string_view request);
+Ids next_turn_start(const TextModel& model, std::string_view request);
 
 inline std::string repeated(std::string_view text, std::size_t count) {
   std::string result;

@@ -40,12 +40,8 @@ void mark_used(std::span<const Piece> pieces) {
 
 }  // namespace
 
-DiskTier::DiskTier(const DiskOptions& options, Backend& backend, const StateLayout& layout)
-    : folder_(options.folder, options.limit),
-      identity_(options.identity),
-      backend_(backend),
-      has_pages_(layout.full().layers != 0),
-      writer_([this] { serve(); }) {}
+DiskTier::DiskTier(const Path& folder, std::uint64_t limit)
+    : folder_(folder, limit), writer_([this] { serve(); }) {}
 
 DiskTier::~DiskTier() {
   {
@@ -56,10 +52,11 @@ DiskTier::~DiskTier() {
   writer_.join();
 }
 
-DiskTier::Match DiskTier::match(std::span<const Token> tokens, std::size_t limit) const {
-  const PrefixKeys keys(identity_, tokens);
+DiskTier::Match DiskTier::match(const StateKind& kind, std::span<const Token> tokens,
+                                std::size_t limit) const {
+  const PrefixKeys keys(kind.identity, tokens);
   Match match;
-  if (has_pages_) {
+  if (kind.has_pages) {
     while (match.length + kPageTokens <= tokens.size() &&
            is_there(folder_.page_path(keys.of_page(match.length / kPageTokens))))
       match.length += kPageTokens;
@@ -73,16 +70,17 @@ DiskTier::Match DiskTier::match(std::span<const Token> tokens, std::size_t limit
   return match;
 }
 
-bool DiskTier::restore(std::span<const Token> tokens, const Sequence& sequence, std::size_t shared) {
+bool DiskTier::restore(const StateKind& kind, std::span<const Token> tokens, const Sequence& sequence,
+                       std::size_t shared) {
   const Sequence::Parts parts = sequence.parts();
-  const std::vector<Piece> pieces = pieces_of(folder_, PrefixKeys(identity_, tokens), tokens.size(), parts);
-  for (const Piece& piece : std::span(pieces).subspan(has_pages_ ? shared / kPageTokens : 0)) {
+  const std::vector<Piece> pieces =
+      pieces_of(folder_, PrefixKeys(kind.identity, tokens), tokens.size(), parts);
+  for (const Piece& piece : std::span(pieces).subspan(kind.has_pages ? shared / kPageTokens : 0)) {
     try {
-      read_state_file(piece.path, piece.key, piece.parts, backend_);
+      read_state_file(piece.path, piece.key, piece.parts, *kind.backend);
     } catch (const Error& error) {
-      std::error_code ignored;
-      if (std::filesystem::remove(piece.path, ignored))
-        complain(error.what());  // or it has just been evicted
+      // If it is gone already, it has merely been evicted.
+      if (std::error_code ignored; std::filesystem::remove(piece.path, ignored)) complain(error.what());
       return false;
     }
     count(&DiskCounters::bytes_read, state_file_bytes(piece.parts));
@@ -90,8 +88,8 @@ bool DiskTier::restore(std::span<const Token> tokens, const Sequence& sequence, 
   return true;
 }
 
-std::uint64_t DiskTier::save(std::span<const Token> tokens, Sequence sequence) {
-  Write job{{tokens.begin(), tokens.end()}, std::move(sequence)};
+std::uint64_t DiskTier::save(const StateKind& kind, std::span<const Token> tokens, Sequence sequence) {
+  Write job{kind, {tokens.begin(), tokens.end()}, std::move(sequence)};
   const std::lock_guard lock(mutex_);
   writes_.push_back(std::move(job));
   changed_.notify_all();
@@ -134,7 +132,9 @@ void DiskTier::complain(std::string_view reason) {
 void DiskTier::serve() {
   std::unique_lock lock(mutex_);
   const auto has_work = [&] { return ended_ < collected_ + writes_.size(); };
-  while (changed_.wait(lock, [&] { return stopping_ || has_work(); }), has_work()) {
+  while (true) {
+    changed_.wait(lock, [&] { return stopping_ || has_work(); });
+    if (!has_work()) return;
     const Write& job = writes_[ended_ - collected_];
     lock.unlock();
     try {
@@ -149,7 +149,7 @@ void DiskTier::serve() {
 }
 
 void DiskTier::write(const Write& job) {
-  const PrefixKeys keys(identity_, job.tokens);
+  const PrefixKeys keys(job.kind.identity, job.tokens);
   const Sequence::Parts parts = job.sequence.parts();
   std::vector<Piece> pieces = pieces_of(folder_, keys, job.tokens.size(), parts);
   // A stored snapshot that is nearly as deep stands in for this one.
@@ -183,7 +183,7 @@ void DiskTier::write(const Write& job) {
   if (!trimmed.has_room)
     fail("{} tokens need more room than --cache-size or the disk allows", job.tokens.size());
   for (const Piece* piece : missing) {
-    write_state_file(piece->path, piece->key, piece->parts, backend_);
+    write_state_file(piece->path, piece->key, piece->parts, *job.kind.backend);
     count(&DiskCounters::bytes_written, state_file_bytes(piece->parts));
     count(&DiskCounters::bytes, StateFolder::footprint(state_file_bytes(piece->parts)));
   }

@@ -8,16 +8,22 @@
 #include "engine/cache/state.h"
 #include "engine/cache/state_folder.h"
 #include "engine/counters.h"
-#include "engine/options.h"
 
 namespace sluice {
+
+// One model, as far as its saved state goes.
+struct StateKind {
+  std::string identity;  // of all that the state's bits depend on
+  Backend* backend = nullptr;
+  bool has_pages = false;  // of full attention
+};
 
 // Snapshots on disk. It reads on the caller's thread, and writes on its own. A file or a disk that fails
 // costs a warning and a recomputation, and never throws.
 class DiskTier {
  public:
   // Throws if the folder cannot be used.
-  DiskTier(const DiskOptions& options, Backend& backend, const StateLayout& layout);
+  DiskTier(const Path& folder, std::uint64_t limit);
   // Finishes the writes.
   ~DiskTier();
 
@@ -25,14 +31,15 @@ class DiskTier {
     std::size_t length = 0;    // a start of the tokens that is known to be stored; exact to within a page
     std::size_t position = 0;  // of the deepest snapshot up to the limit, or 0
   };
-  Match match(std::span<const Token> tokens, std::size_t limit) const;
+  Match match(const StateKind& kind, std::span<const Token> tokens, std::size_t limit) const;
 
   // Fills a sequence that is laid out for all the tokens, except for the pages of the first `shared`.
-  bool restore(std::span<const Token> tokens, const Sequence& sequence, std::size_t shared);
+  bool restore(const StateKind& kind, std::span<const Token> tokens, const Sequence& sequence,
+               std::size_t shared);
 
   // Queues a write, and returns its number. What is already stored is only marked as used. The sequence keeps
   // its memory until a later collect() has seen the write end.
-  std::uint64_t save(std::span<const Token> tokens, Sequence sequence);
+  std::uint64_t save(const StateKind& kind, std::span<const Token> tokens, Sequence sequence);
   // Returns the number of the last write that has ended.
   std::uint64_t collect();
   // Waits for one more write to end, and collects it. False if there is none.
@@ -42,6 +49,7 @@ class DiskTier {
 
  private:
   struct Write {
+    StateKind kind;
     std::vector<Token> tokens;
     Sequence sequence;
   };
@@ -52,9 +60,6 @@ class DiskTier {
   void complain(std::string_view reason);
 
   StateFolder folder_;
-  std::string identity_;
-  Backend& backend_;
-  bool has_pages_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

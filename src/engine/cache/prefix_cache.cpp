@@ -10,7 +10,7 @@ constexpr std::size_t kMostSnapshots = 1024;
 
 // Two tokens' logits also tell apart what no setting names, such as builds whose kernels or libraries round
 // differently.
-std::string full_identity(Runner& runner, std::string identity) {
+StateKind kind_of(Runner& runner, std::string identity) {
   identity += fmt::format("\n{}\ndraft head {}\n", runner.backend().arithmetic(),
                           runner.model().draft_head != nullptr);
   Sequence sequence = runner.new_sequence();
@@ -19,7 +19,7 @@ std::string full_identity(Runner& runner, std::string identity) {
                  logits = logits.first(std::min<std::size_t>(logits.size(), 256));
                  identity.append(reinterpret_cast<const char*>(logits.data()), logits.size_bytes());
                }});
-  return identity;
+  return {identity, &runner.backend(), runner.model().state.full().layers != 0};
 }
 
 bool can_rewind(const State& state) {
@@ -33,12 +33,27 @@ void rewind(State& state, std::size_t position) {
 
 }  // namespace
 
-PrefixCache::PrefixCache(Runner& runner, const std::optional<DiskOptions>& disk) : runner_(runner) {
-  if (!disk || disk->limit == 0) return;
+struct PrefixCache::Shelf {
+  Runner* runner;
+  StateKind kind;
+};
+
+struct PrefixCache::Disk {
+  Disk(Runner& runner, Runner* draft_runner, const DiskOptions& options)
+      : main{&runner, kind_of(runner, options.identity)}, tier(options.folder, options.limit) {
+    if (draft_runner != nullptr)
+      draft = {draft_runner, kind_of(*draft_runner, "draft\n" + options.draft_identity)};
+  }
+
+  Shelf main;
+  std::optional<Shelf> draft;
+  DiskTier tier;
+};
+
+PrefixCache::PrefixCache(Runner& runner, const EngineOptions& options) : runner_(runner) {
+  if (!options.disk || options.disk->limit == 0) return;
   try {
-    disk_ = std::make_unique<DiskTier>(
-        DiskOptions{disk->folder, full_identity(runner, disk->identity), disk->limit}, runner.backend(),
-        runner.model().state);
+    disk_ = std::make_unique<Disk>(runner, options.drafts.model, *options.disk);
   } catch (const NonFiniteLogits&) {
     // Such a model's state is not worth keeping, and its requests will say what is wrong.
   } catch (const Error& error) {
@@ -58,7 +73,7 @@ std::pair<PrefixTree::Node*, std::size_t> PrefixCache::find(const PrefixTree::Ma
 
 std::size_t PrefixCache::reach(std::span<const Token> tokens, std::size_t limit) const {
   return std::max(find(tree_.match(tokens, limit), limit).second,
-                  disk_ ? disk_->match(tokens, limit).position : 0);
+                  disk_ ? disk_->tier.match(disk_->main.kind, tokens, limit).position : 0);
 }
 
 const Sequence* PrefixCache::peek(std::span<const Token> tokens, std::size_t limit) const {
@@ -84,21 +99,32 @@ PrefixCache::Resumed PrefixCache::resume(std::span<const Token> tokens, std::siz
 }
 
 void PrefixCache::restore(std::span<const Token> tokens, std::size_t limit, Resumed& resumed) {
-  const Sequence& known = resumed.state.main;
-  while (true) {
-    const DiskTier::Match match = disk_->match(tokens, limit);
-    resumed.reuse.matched = std::max(resumed.reuse.matched, match.length);
-    if (match.position < known.position() + kLeastGain) return;
+  auto& [state, reuse] = resumed;
+  reuse.matched = std::max(reuse.matched, deepen(disk_->main, tokens, limit, state.main));
+  if (state.main.position() == reuse.tokens) return;
+  reuse = {state.main.position(), Tier::kDisk, reuse.matched};
+  if (const std::optional<Shelf>& shelf = disk_->draft) {
+    if (!state.draft) state.draft = shelf->runner->new_sequence();
+    deepen(*shelf, tokens, reuse.tokens, *state.draft);
+  }
+  remember(tokens, state, Prospect::kLikely);
+}
 
-    Sequence sequence = runner_.new_sequence();
-    const std::size_t shared = known.position() / kPageTokens *
-                               MemoryBudget::cost(runner_.model().state.full().page_bytes(runner_.backend()));
-    if (!make_room([&] { return sequence.cost_at(match.position, 0) - shared; })) return;
-    sequence.lay_out(match.position, known, known.position());
-    if (disk_->restore(tokens.first(match.position), sequence, known.position())) {
-      resumed.state.main = std::move(sequence);
-      resumed.reuse = {match.position, Tier::kDisk, resumed.reuse.matched};
-      return remember(tokens, resumed.state, Prospect::kLikely);
+std::size_t PrefixCache::deepen(const Shelf& shelf, std::span<const Token> tokens, std::size_t limit,
+                                Sequence& sequence) {
+  const std::size_t page_cost =
+      MemoryBudget::cost(shelf.runner->model().state.full().page_bytes(shelf.runner->backend()));
+  const std::size_t known = sequence.position();
+  while (true) {
+    const DiskTier::Match match = disk_->tier.match(shelf.kind, tokens, limit);
+    if (match.position < known + kLeastGain) return match.length;
+    if (!make_room([&] { return sequence.cost_at(match.position, 0) - known / kPageTokens * page_cost; }))
+      return match.length;
+    Sequence deeper = shelf.runner->new_sequence();
+    deeper.lay_out(match.position, sequence, known);
+    if (disk_->tier.restore(shelf.kind, tokens.first(match.position), deeper, known)) {
+      sequence = std::move(deeper);
+      return match.length;
     }
     limit = match.position - 1;
   }
@@ -121,8 +147,14 @@ void PrefixCache::use(Node& node, std::span<const Token> tokens, Prospect prospe
   Snapshot& snapshot = *node.snapshot;
   snapshot.prospect = std::max(snapshot.prospect, prospect);
   snapshot.last_use = requests_;
-  if (disk_ && node.depth >= kLeastGain && snapshot.write <= written_)
-    snapshot.write = disk_->save(tokens.first(node.depth), snapshot.state.main.fork());
+  if (!disk_ || snapshot.write > written_) return;
+  const auto save = [&](const Shelf& shelf, const Sequence& sequence) {
+    if (sequence.position() >= kLeastGain)
+      snapshot.write = disk_->tier.save(shelf.kind, tokens.first(sequence.position()), sequence.fork());
+  };
+  save(disk_->main, snapshot.state.main);
+  const std::optional<Shelf>& shelf = disk_->draft;
+  if (const std::optional<Sequence>& draft = snapshot.state.draft; shelf && draft) save(*shelf, *draft);
 }
 
 // The tokens that it can be expected to save, for each byte. What it shares with a running sequence is only
@@ -151,16 +183,17 @@ bool PrefixCache::evict_one() {
 bool PrefixCache::make_room(const std::function<std::size_t()>& need) {
   while (!runner_.budget().has_room(need())) {
     collect();
-    if (!runner_.budget().has_room(need()) && !evict_one() && !(disk_ && disk_->await_one())) return false;
+    if (!runner_.budget().has_room(need()) && !evict_one() && !(disk_ && disk_->tier.await_one()))
+      return false;
   }
   return true;
 }
 
 void PrefixCache::collect(bool wait) {
   if (!disk_) return;
-  while (wait && disk_->await_one()) {
+  while (wait && disk_->tier.await_one()) {
   }
-  written_ = disk_->collect();
+  written_ = disk_->tier.collect();
 }
 
 void PrefixCache::clear() {
@@ -173,6 +206,6 @@ CacheCounters PrefixCache::counters() const {
           disk_counters()};
 }
 
-DiskCounters PrefixCache::disk_counters() const { return disk_ ? disk_->counters() : DiskCounters(); }
+DiskCounters PrefixCache::disk_counters() const { return disk_ ? disk_->tier.counters() : DiskCounters(); }
 
 }  // namespace sluice

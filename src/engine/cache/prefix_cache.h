@@ -8,13 +8,11 @@
 
 namespace sluice {
 
-class DiskTier;
-
 // Snapshots in memory and on disk. They take whatever the running sequences leave of the runner's budget.
 class PrefixCache {
  public:
   // A folder that cannot be used costs a warning.
-  PrefixCache(Runner& runner, const std::optional<DiskOptions>& disk);
+  PrefixCache(Runner& runner, const EngineOptions& options);
   ~PrefixCache();
 
   // Each `limit` is the most tokens that may be reused.
@@ -47,17 +45,23 @@ class PrefixCache {
 
  private:
   using Node = PrefixTree::Node;
+  struct Shelf;
+  struct Disk;
 
   // The snapshot to start from, or null, and the position that it is good for.
   static std::pair<Node*, std::size_t> find(const PrefixTree::Match& match, std::size_t limit);
   void restore(std::span<const Token> tokens, std::size_t limit, Resumed& resumed);
+  // Replaces a sequence, which has seen a start of the tokens, by a deeper one from disk if there is one.
+  // Returns how many of the tokens the disk knows.
+  std::size_t deepen(const Shelf& shelf, std::span<const Token> tokens, std::size_t limit,
+                     Sequence& sequence);
   void use(Node& node, std::span<const Token> tokens, Prospect prospect);
   double worth(const Node& node) const;
   bool evict_one();
 
   Runner& runner_;
   PrefixTree tree_;
-  std::unique_ptr<DiskTier> disk_;
+  std::unique_ptr<Disk> disk_;
   std::uint64_t requests_ = 0;
   std::uint64_t written_ = 0;
   std::uint64_t evictions_ = 0;

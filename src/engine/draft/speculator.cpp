@@ -67,6 +67,7 @@ void Speculator::guess_at_a_price(std::span<Stream> streams) {
   if (guesses == 0) return;
   // A try after a rest includes catching up, so it can only show that guessing has become cheaper.
   const double each = (clock_() - start) / static_cast<double>(guesses);
+  if (guess_seconds_ == 0) guess_seconds_ = each;
   if (drafts > 0 || each < guess_seconds_) guess_seconds_ += (each - guess_seconds_) / 4;
 }
 
