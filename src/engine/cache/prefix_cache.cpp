@@ -90,6 +90,8 @@ PrefixCache::Resumed PrefixCache::resume(std::span<const Token> tokens, std::siz
     node->snapshot->last_use = requests_;
     if (position < node->depth) {
       rewind(resumed.state, position);
+      // Only what is in memory can be cut back, so the disk needs a snapshot of this fork.
+      if (disk_ && position >= kLeastGain) remember(tokens, resumed.state, Prospect::kLikely);
     } else {
       use(*node, tokens, Prospect::kLikely);
     }
@@ -102,7 +104,8 @@ void PrefixCache::restore(std::span<const Token> tokens, std::size_t limit, Resu
   auto& [state, reuse] = resumed;
   reuse.matched = std::max(reuse.matched, deepen(disk_->main, tokens, limit, state.main));
   if (state.main.position() == reuse.tokens) return;
-  reuse = {state.main.position(), Tier::kDisk, reuse.matched};
+  reuse = {state.main.position(), state.main.position() == 0 ? Tier::kNone : Tier::kDisk, reuse.matched};
+  if (state.draft && state.draft->position() > reuse.tokens) state.draft.reset();
   if (const std::optional<Shelf>& shelf = disk_->draft) {
     if (!state.draft) state.draft = shelf->runner->new_sequence();
     deepen(*shelf, tokens, reuse.tokens, *state.draft);
@@ -118,8 +121,12 @@ std::size_t PrefixCache::deepen(const Shelf& shelf, std::span<const Token> token
   while (true) {
     const DiskTier::Match match = disk_->tier.match(shelf.kind, tokens, limit);
     if (match.position < known + kLeastGain) return match.length;
-    if (!make_room([&] { return sequence.cost_at(match.position, 0) - known / kPageTokens * page_cost; }))
-      return match.length;
+    if (!make_room([&] { return sequence.cost_at(match.position, 0) - known / kPageTokens * page_cost; })) {
+      if (known == 0) return match.length;
+      // The deeper state may fit in place of this one, though not beside it.
+      sequence = shelf.runner->new_sequence();
+      return deepen(shelf, tokens, limit, sequence);
+    }
     Sequence deeper = shelf.runner->new_sequence();
     deeper.lay_out(match.position, sequence, known);
     if (disk_->tier.restore(shelf.kind, tokens.first(match.position), deeper, known)) {
