@@ -52,6 +52,7 @@ add_subdirectory(src/state)
 add_subdirectory(src/layers)
 add_subdirectory(src/models)
 add_subdirectory(src/engine)
+add_subdirectory(src/server)
 add_subdirectory(src/cli)
 
 if(SLUICE_TESTS)

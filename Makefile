@@ -7,7 +7,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 BUILD := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 
-.PHONY: all run test lint format clean configure
+.PHONY: all run test test-clients lint format clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -19,6 +19,12 @@ run: all
 test: configure
 	cmake --build --preset $(PRESET) --parallel $(JOBS)
 	ctest --preset $(PRESET) --parallel $(JOBS) --no-tests=error
+
+test-clients: configure
+	@scripts/install-packages.sh clients
+	cmake --build --preset $(PRESET) --parallel $(JOBS) --target sluice scripted_server
+	venv=$$(scripts/python-env.sh tests/clients/requirements.txt) && SLUICE=$(CURDIR)/$(BUILD)/sluice \
+	  PYTHONPATH=tests/server "$$venv/bin/python" -B -m unittest discover --start-directory tests/clients --pattern '*_test.py'
 
 lint: configure
 	@scripts/lint.sh check $(BUILD)

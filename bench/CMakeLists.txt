@@ -6,3 +6,6 @@ target_link_libraries(kernel_bench PRIVATE sluice_runner benchmark::benchmark)
 
 add_executable(serving_bench serving_bench.cpp)
 target_link_libraries(serving_bench PRIVATE sluice_loading)
+
+add_executable(mask_bench mask_bench.cpp)
+target_link_libraries(mask_bench PRIVATE sluice_output)

@@ -16,18 +16,9 @@ on_them() { xargs -0 --no-run-if-empty "$@"; }
 
 cpp_sources() { sources '*.h' '*.cpp' '*.c' '*.cu' '*.cuh'; }
 
-# There is one environment for each set of pins, so clones share it and a new pin takes effect.
 install_tools() {
   scripts/install-packages.sh lint
-  local python=/usr/bin/python3 key
-  if [[ ! -x $python ]]; then python=python3; fi
-  key=$({ "$python" --version && cat scripts/lint-requirements.txt; } | cksum | cut -d ' ' -f 1)
-  venv=${XDG_CACHE_HOME:-$HOME/.cache}/sluice/lint-venv-$key
-  if [[ ! -e $venv/complete ]]; then
-    "$python" -m venv --clear "$venv"
-    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement scripts/lint-requirements.txt
-    touch "$venv/complete"
-  fi
+  venv=$(scripts/python-env.sh scripts/lint-requirements.txt)
 }
 
 check() {

@@ -57,13 +57,23 @@ Value parse(std::string_view text, std::string_view source) {
     const std::string mended = mend_surrogates(text);
     return Value::parse(mended.empty() ? text : std::string_view(mended));
   } catch (const Json::exception& error) {
-    std::string_view reason = error.what();
-    reason.remove_prefix(reason.find("] ") + 2);  // the library's error code
-    fail("{}: not valid JSON: {}", source, reason.substr(0, 300));
+    refuse_json(source, error);
   }
 }
 
 }  // namespace
+
+void refuse_json(std::string_view source, const std::exception& error) {
+  std::string_view reason = error.what();
+  reason.remove_prefix(reason.find("] ") + 2);  // the library's error code
+  fail("{}: not valid JSON: {}", source, reason.substr(0, 300));
+}
+
+void parse_json(std::string_view text, std::string_view source, nlohmann::json_sax<Json>& reader) {
+  check_depth(text, source);
+  const std::string mended = mend_surrogates(text);
+  Json::sax_parse(mended.empty() ? text : std::string_view(mended), &reader);
+}
 
 Json parse_json(std::string_view text, std::string_view source) { return parse<Json>(text, source); }
 

@@ -1,8 +1,14 @@
 #pragma once
 
 // Declarations only: the full <nlohmann/json.hpp> is slow to compile, so few files include it.
+#include <exception>
 #include <nlohmann/json_fwd.hpp>
 #include <string_view>
+
+NLOHMANN_JSON_NAMESPACE_BEGIN
+template <class>
+struct json_sax;  // NOLINT(readability-identifier-naming)
+NLOHMANN_JSON_NAMESPACE_END
 
 namespace sluice {
 
@@ -16,5 +22,8 @@ inline constexpr int kMaxJsonDepth = 128;
 // The escape of a lone surrogate becomes U+FFFD.
 Json parse_json(std::string_view text, std::string_view source);
 OrderedJson parse_ordered_json(std::string_view text, std::string_view source);
+// The same, for a reader that builds a value of its own. Its parse_error() must call refuse_json().
+void parse_json(std::string_view text, std::string_view source, nlohmann::json_sax<Json>& reader);
+[[noreturn]] void refuse_json(std::string_view source, const std::exception& error);
 
 }  // namespace sluice

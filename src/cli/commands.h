@@ -7,7 +7,9 @@
 
 #include "engine/options.h"
 #include "engine/runner.h"
+#include "engine/sampler.h"
 #include "ops/cpu/cpu_backend.h"
+#include "server/options.h"
 
 namespace sluice::cli {
 
@@ -29,18 +31,6 @@ struct ServingOptions {
   std::size_t draft_tokens = 0;     // 0 adapts
 };
 
-// Each replaces the checkpoint's own setting.
-struct SamplingOptions {
-  std::optional<float> temperature;
-  std::optional<std::size_t> top_k;
-  std::optional<float> top_p;
-  std::optional<float> min_p;
-  std::optional<float> repetition_penalty;
-  std::optional<float> presence_penalty;
-  std::optional<float> frequency_penalty;
-  std::optional<std::uint64_t> seed;
-};
-
 struct RunOptions {
   ServingOptions serving;
   SamplingOptions sampling;
@@ -52,6 +42,15 @@ struct RunOptions {
   bool ignore_eos = false;
 };
 void run(const RunOptions& options);
+
+struct ServeOptions {
+  ServingOptions serving;
+  SamplingOptions sampling;  // for requests that do not say
+  server::Options server;
+  std::optional<std::string> name;
+  std::size_t parallel = EngineOptions().sequences;
+};
+void serve(const ServeOptions& options);
 
 struct LogitsOptions {
   ModelOptions model;

@@ -148,7 +148,6 @@ void add_sampling(CLI::App& app, SamplingOptions& options) {
       ->check(CLI::Range(-100.0, 100.0));
   app.add_option("--frequency-penalty", options.frequency_penalty, "The same, for each time they occur")
       ->check(CLI::Range(-100.0, 100.0));
-  add_count(app, "--seed", options.seed, "Makes sampling repeatable; by default random", 0, UINT64_MAX);
 }
 
 // Adds a subcommand, which owns its options and runs `action` on them after parsing.
@@ -171,6 +170,47 @@ void add_run(CLI::App& parent) {
   app.add_flag("--raw", options.raw, "Continue the text, with no chat template")->excludes(system);
   add_count(app, "-n,--max-tokens", options.max_tokens, "The most tokens in a reply", 1);
   app.add_flag("--ignore-eos", options.ignore_eos, "Go on past stop tokens");
+  add_sampling(app, options.sampling);
+  add_count(app, "--seed", options.sampling.seed, "Makes sampling repeatable; by default random", 0,
+            UINT64_MAX);
+}
+
+void add_seconds(CLI::App& app, const char* name, double& seconds, const char* help) {
+  app.add_option(name, seconds, help)
+      ->check(CLI::Range(0.0, 86400.0))
+      ->type_name("SECONDS")
+      ->capture_default_str();
+}
+
+void add_serve(CLI::App& parent) {
+  auto [app, options] =
+      add_command(parent, "serve", "Serve the OpenAI and Anthropic APIs, and a web page", serve);
+  server::Options& http = options.server;
+  add_serving(app, options.serving);
+  app.option_defaults()->group("Server");
+  app.add_option("--host", http.host, "The address to listen on")->capture_default_str();
+  add_count(app, "--port", http.port, "0 takes any that is free", 0, UINT16_MAX);
+  const auto is_key = [](const std::string& key) {
+    return key.empty() ? "an empty key would let everyone in" : "";
+  };
+  app.add_option("--api-key", http.api_key, "What clients must send")
+      ->envname("SLUICE_API_KEY")
+      ->check(is_key)
+      ->type_name("KEY");
+  app.add_option("--allow-origin", http.allowed_origins,
+                 "Let this site's pages use the server; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("URL");
+  app.add_option("--allow-host", http.allowed_hosts, "Answer under this name without a key; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("NAME");
+  app.add_option("--name", options.name, "The model's name in responses");
+  add_count(app, "--parallel", options.parallel, "The most replies that are computed at once", 1, 1024);
+  add_count(app, "--max-queue", http.max_queue, "The most that run and wait together", 1, 65536);
+  add_count(app, "--max-connections", http.max_connections, "The most open connections", 1, 65536);
+  add_size(app, "--max-body", http.max_body, "The largest request, by default 32M");
+  add_seconds(app, "--timeout", http.timeout, "For a peer to send a request, or to take what it is sent");
+  add_seconds(app, "--drain", http.drain, "For replies to end after SIGTERM");
   add_sampling(app, options.sampling);
 }
 
@@ -244,8 +284,8 @@ int parse_and_run(int argc, char** argv) {
   CLI::App app("Sluice runs hybrid-attention mixture-of-experts language models.", "sluice");
   app.set_version_flag("--version", "sluice " SLUICE_VERSION);
   app.require_subcommand(0, 1);
-  for (const auto add :
-       {add_run, add_pull, add_inspect, add_quantize, add_perplexity, add_bench, add_logits, add_tokenize})
+  for (const auto add : {add_run, add_serve, add_pull, add_inspect, add_quantize, add_perplexity, add_bench,
+                         add_logits, add_tokenize})
     add(app);
   try {
     app.parse(argc, argv);

@@ -1,33 +1,14 @@
 #include <unistd.h>
 
-#include <random>
-
 #include "cli/interrupt.h"
 #include "cli/line_editor.h"
 #include "cli/progress_line.h"
 #include "cli/serving.h"
 #include "cli/standard_streams.h"
-#include "text/stream_decoder.h"
+#include "text/output/reply_parser.h"
 
 namespace sluice::cli {
 namespace {
-
-Sampling choose_sampling(const Checkpoint& checkpoint, const SamplingOptions& options) {
-  Sampling sampling = Sampling::advised_by(checkpoint);
-  // Asking for a filter means asking to sample.
-  if (sampling.temperature == 0 && (options.top_k || options.top_p || options.min_p))
-    sampling.temperature = 1;
-  sampling.temperature = options.temperature.value_or(sampling.temperature);
-  sampling.top_k = options.top_k.value_or(sampling.top_k);
-  sampling.top_p = options.top_p.value_or(sampling.top_p);
-  sampling.min_p = options.min_p.value_or(sampling.min_p);
-  sampling.repetition_penalty = options.repetition_penalty.value_or(sampling.repetition_penalty);
-  sampling.presence_penalty = options.presence_penalty.value_or(sampling.presence_penalty);
-  sampling.frequency_penalty = options.frequency_penalty.value_or(sampling.frequency_penalty);
-  sampling.seed = options.seed.value_or(std::random_device()());
-  sampling.check();
-  return sampling;
-}
 
 void report(const Reply& reply, std::size_t prompt_tokens) {
   if (reply.end == Reply::End::kContextFull) warn("the reply was cut off, since the model's context is full");
@@ -44,42 +25,62 @@ void report(const Reply& reply, std::size_t prompt_tokens) {
              drafts == 0 ? "" : fmt::format("; {} of {} drafts accepted", reply.accepted_drafts, drafts));
 }
 
-Request request_for(std::span<const Message> messages, const TextModel& text, Request settings) {
-  settings.prompt = text.chat_prompt(messages).ids;
-  Boundaries boundaries = text.boundaries(messages, settings.prompt);
+struct Question {
+  Request request;
+  std::optional<ReplyStart> start;  // of a chat's reply
+};
+
+Question question_for(std::span<const Message> messages, const TextModel& text, Request settings) {
+  Prompt prompt = text.chat_prompt(messages);
+  Boundaries boundaries = text.boundaries(messages, prompt.ids);
+  settings.prompt = std::move(prompt.ids);
   settings.snapshot_at = {boundaries.preamble, boundaries.history};
   settings.message_ends = std::move(boundaries.message_ends);
-  return settings;
+  return {std::move(settings), prompt.start};
 }
 
-Request raw_request_for(std::string_view said, const TextModel& text, Request settings) {
+Question raw_question_for(std::string_view said, const TextModel& text, Request settings) {
   settings.prompt = text.raw_prompt(said);
-  return settings;
+  return {std::move(settings), std::nullopt};
 }
 
-// Streams the reply to standard output. Returns its text, as far as it came before any Ctrl-C.
-std::string answer(Engine& engine, const TextModel& text, Request request, const InterruptGuard& guard) {
+// Streams the answer to standard output, and any reasoning to standard error. Returns the answer, as far as
+// it came before any Ctrl-C.
+std::string answer(Engine& engine, const TextModel& text, Question question, const InterruptGuard& guard) {
   const bool on_terminal = isatty(STDOUT_FILENO) != 0;
   std::string said;
-  const auto say = [&](const std::string& piece) {
-    said += piece;
-    print(on_terminal ? printable(piece) : piece);
+  bool is_reasoning = false;
+  const auto say = [&](const ReplyParser::Pieces& pieces) {
+    for (const ReplyPiece& piece : pieces) {
+      const bool was_reasoning = std::exchange(is_reasoning, piece.kind == ReplyPiece::Kind::kReasoning);
+      if (was_reasoning != is_reasoning) std::fputs(is_reasoning ? "[reasoning] " : "\n\n", stderr);
+      if (is_reasoning) {
+        std::fputs(printable(piece.text).c_str(), stderr);
+      } else {
+        said += piece.text;
+        print(on_terminal ? printable(piece.text) : piece.text);
+      }
+    }
   };
   ProgressLine line("Reading the prompt", ProgressLine::Unit::kTokens);
-  StreamDecoder decoder(text.tokenizer());
+  const ReplyRules no_rules;
+  ReplyParser parser = question.start
+                           ? ReplyParser(text.tokenizer(), text.call_syntax(), *question.start, no_rules)
+                           : ReplyParser(text.tokenizer());
 
+  Request& request = question.request;
   const std::size_t prompt_tokens = request.prompt.size();
   request.on_prefill = [&](std::size_t done, std::size_t total) {
     line.update(done, total);
     return !guard.interrupted();
   };
   request.on_token = [&](Token token, std::span<const float> /*logits*/) {
-    say(decoder.push(token));
+    say(parser.push(token));
     return !guard.interrupted();
   };
   const Reply reply = engine.generate(std::move(request));
   line.erase();
-  say(decoder.finish());
+  say(parser.finish(reply.end != Reply::End::kStopToken));
   if (!said.ends_with('\n')) print("\n");
   report(reply, prompt_tokens);
   return said;
@@ -96,7 +97,7 @@ void take_turn(const std::string& said, Engine& engine, const TextModel& text, c
   std::vector<Message> extended = messages;
   extended.push_back({"user", said});
   const InterruptGuard guard;
-  const std::string reply = answer(engine, text, request_for(extended, text, settings), guard);
+  const std::string reply = answer(engine, text, question_for(extended, text, settings), guard);
   if (reply.empty() && guard.interrupted()) return;
   extended.push_back({"assistant", reply});
   messages = std::move(extended);
@@ -113,7 +114,7 @@ void chat(const RunOptions& options, Engine& engine, const TextModel& text, cons
     if (*said == "/clear" || said->empty()) continue;
     try {
       if (options.raw) {
-        answer(engine, text, raw_request_for(*said, text, settings), InterruptGuard());
+        answer(engine, text, raw_question_for(*said, text, settings), InterruptGuard());
       } else {
         take_turn(*said, engine, text, settings, messages);
       }
@@ -124,15 +125,15 @@ void chat(const RunOptions& options, Engine& engine, const TextModel& text, cons
 }
 
 // Nothing if the user is to be asked.
-std::optional<Request> single_request(const RunOptions& options, const TextModel& text,
-                                      const Request& settings) {
+std::optional<Question> single_question(const RunOptions& options, const TextModel& text,
+                                        const Request& settings) {
   if (!options.prompt && !options.prompt_file && isatty(STDIN_FILENO) != 0) return std::nullopt;
   const std::string said = options.prompt ? *options.prompt : read_input(options.prompt_file.value_or("-"));
   if (said.empty()) fail("the prompt is empty");
-  if (options.raw) return raw_request_for(said, text, settings);
+  if (options.raw) return raw_question_for(said, text, settings);
   std::vector<Message> messages = opening_messages(options);
   messages.push_back({"user", said});
-  return request_for(messages, text, settings);
+  return question_for(messages, text, settings);
 }
 
 // Returns whether Ctrl-C broke off the one reply.
@@ -146,18 +147,18 @@ bool converse(const RunOptions& options) {
   }
   serving.check_draft_model(text.tokenizer());
   Request settings;
-  settings.sampling = choose_sampling(checkpoint, options.sampling);
+  settings.sampling = options.sampling.applied_to(Sampling::advised_by(checkpoint));
   settings.max_tokens = options.max_tokens.value_or(settings.max_tokens);
   if (!options.ignore_eos) settings.stop_tokens = text.stop_tokens();
-  std::optional<Request> request = single_request(options, text, settings);
+  std::optional<Question> question = single_question(options, text, settings);
 
   Engine& engine = serving.start(1);
-  if (!request) {
+  if (!question) {
     chat(options, engine, text, settings);
     return false;
   }
   const InterruptGuard guard;
-  answer(engine, text, std::move(*request), guard);
+  answer(engine, text, std::move(*question), guard);
   return guard.interrupted();
 }
 

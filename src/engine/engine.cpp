@@ -59,6 +59,8 @@ Counters Engine::counters() const {
   return counters;
 }
 
+std::size_t Engine::longest_prompt() const { return scheduler_->longest_prompt(); }
+
 void Engine::serve() {
   std::unique_lock lock(mutex_);
   while (true) {

@@ -4,9 +4,8 @@
 #include <mutex>
 #include <thread>
 
-#include "engine/counters.h"
 #include "engine/options.h"
-#include "engine/request.h"
+#include "engine/token_source.h"
 
 namespace sluice {
 
@@ -14,24 +13,20 @@ class Scheduler;
 
 // A Scheduler on a thread of its own. Any thread may call it, a request's callbacks too, except for
 // generate(). The runner must outlive it, and is not to be used meanwhile.
-class Engine {
+class Engine final : public TokenSource {
  public:
   explicit Engine(Runner& runner, const EngineOptions& options = {});
   // Cancels what is left, and finishes the writes to disk.
-  ~Engine();
+  ~Engine() override;
 
-  // Throws at once if the request is malformed or can never fit. Otherwise its on_end() will be called.
-  RequestId submit(Request request);
-  // Takes effect before the next pass. A request that has ended is left alone.
-  void cancel(RequestId id);
-  // Prefills, while nothing else runs, tokens that a later prompt is expected to start with. Ignores those
-  // that submit() would refuse.
-  void expect(std::vector<Token> tokens);
+  RequestId submit(Request request) override;
+  void cancel(RequestId id) override;
+  void expect(std::vector<Token> tokens) override;
+  Counters counters() const override;
+  std::size_t longest_prompt() const override;
+
   // Waits for the reply, in place of on_end(). Throws if the request fails.
   Reply generate(Request request);
-
-  // As of the last pass, except that the disk's are current.
-  Counters counters() const;
 
  private:
   void serve();

@@ -73,7 +73,12 @@ void Job::take(std::span<const float> logits) {
     call_back([&] { return request_.on_prefill(total, total); });
     if (has_ended_) return;
   }
-  const Token token = sampler_.next(logits);
+  Token token = 0;
+  call_back([&] {
+    token = sampler_.next(logits, request_.steer);
+    return true;
+  });
+  if (has_ended_) return;
   if (std::ranges::count(request_.stop_tokens, token) != 0) return end(Reply::End::kStopToken);
   tokens_.push_back(token);
   reply_.tokens.push_back(token);

@@ -49,6 +49,8 @@ struct Request {
   std::function<bool(std::size_t done, std::size_t total)> on_prefill = {};
   std::function<bool(Token, std::span<const float> logits)> on_token = {};
   std::function<void(Reply)> on_end = {};  // once, however it ends; it must not throw
+  // Also on that thread, before each token is chosen. It may throw to fail this request.
+  Steering steer = {};
 };
 
 using RequestId = std::uint64_t;

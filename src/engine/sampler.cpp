@@ -5,6 +5,7 @@
 #include <limits>
 #include <numbers>
 #include <numeric>
+#include <random>
 
 #include "base/error.h"
 #include "base/numeric.h"
@@ -133,6 +134,21 @@ void Sampling::check() const {
   require("min_p", min_p, 0, 1);
 }
 
+Sampling SamplingOptions::applied_to(Sampling advised) const {
+  // Asking for a filter means asking to sample.
+  if (advised.temperature == 0 && (top_k || top_p || min_p)) advised.temperature = 1;
+  const Sampling chosen = {repetition_penalty.value_or(advised.repetition_penalty),
+                           presence_penalty.value_or(advised.presence_penalty),
+                           frequency_penalty.value_or(advised.frequency_penalty),
+                           temperature.value_or(advised.temperature),
+                           top_k.value_or(advised.top_k),
+                           top_p.value_or(advised.top_p),
+                           min_p.value_or(advised.min_p),
+                           seed ? *seed : std::random_device()()};
+  chosen.check();
+  return chosen;
+}
+
 Token likeliest(std::span<const float> logits) { return static_cast<Token>(index_of_largest(logits)); }
 
 Sampler::Sampler(const Sampling& settings, std::span<const Token> prompt)
@@ -141,7 +157,7 @@ Sampler::Sampler(const Sampling& settings, std::span<const Token> prompt)
   if (settings_.repetition_penalty != 1) prompt_.assign(prompt.begin(), prompt.end());
 }
 
-Token Sampler::next(std::span<const float> logits) {
+Token Sampler::next(std::span<const float> logits, const Steering& steer) {
   if (counts_.size() != logits.size()) {
     counts_.resize(logits.size());
     seen_.reserve(logits.size());
@@ -151,6 +167,7 @@ Token Sampler::next(std::span<const float> logits) {
   }
   scores_.assign(logits.begin(), logits.end());
   penalise();
+  if (steer) steer(scores_);
   const Token token = settings_.temperature == 0 ? likeliest(scores_) : draw();
   remember(token, 1);
   ++position_;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -29,6 +31,24 @@ struct Sampling {
   void check() const;
 };
 
+// Each replaces one of the advised settings.
+struct SamplingOptions {
+  std::optional<float> temperature;
+  std::optional<std::size_t> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+  std::optional<std::uint64_t> seed;
+
+  // Without a seed it draws one. Throws if a setting is outside its range.
+  Sampling applied_to(Sampling advised) const;
+};
+
+// Changes the logits after the penalties. Minus infinity rules a token out; one at least must stay.
+using Steering = std::function<void(std::span<float> logits)>;
+
 // The lowest id among the highest of finite logits.
 Token likeliest(std::span<const float> logits);
 
@@ -42,7 +62,7 @@ class Sampler {
   static constexpr std::size_t kBytesPerToken = 28;
 
   // Chooses the next token from finite logits, and counts it as part of the reply.
-  Token next(std::span<const float> logits);
+  Token next(std::span<const float> logits, const Steering& steer = {});
 
  private:
   struct Candidate {

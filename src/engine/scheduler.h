@@ -20,6 +20,7 @@ class Scheduler {
 
   // Throws if the request is malformed or can never fit. Any thread may ask.
   void check(const Request& request) const;
+  std::size_t longest_prompt() const { return limit_.tokens; }
   // The ids must rise.
   void submit(RequestId id, Request request);
   // It ends before the next pass, and keeps its progress in the cache.

@@ -28,21 +28,13 @@ std::size_t settled(std::size_t parting, std::span<const std::size_t> ends) {
   return parting - std::min<std::size_t>(parting, 1);  // the last token may merge with what follows
 }
 
-void append(Conversation& conversation, std::string_view role, std::string_view content) {
-  jinja::Mapping message;
-  message.set("role", Value::string(role, Origin::kRequest));
-  message.set("content", Value::string(content, Origin::kRequest));
-  conversation.given_contents.push_back(*message.find("content"));
-  conversation.messages.push_back(std::move(message));
-}
-
 // With what a client sends next: a result for each call of the last message, or else a user's message.
 Conversation continued(Conversation conversation, std::string_view content) {
   const Value* found = conversation.messages.back().find("tool_calls");
   const jinja::List calls = found != nullptr ? found->as_list() : jinja::List();
-  if (calls.empty()) append(conversation, "user", content);
+  if (calls.empty()) append_message(conversation, "user", content);
   for (const Value& call : calls) {
-    append(conversation, "tool", content);
+    append_message(conversation, "tool", content);
     if (const Value id = call.member("id"); id.is_string())
       conversation.messages.back().set("tool_call_id", id);
   }
@@ -50,33 +42,87 @@ Conversation continued(Conversation conversation, std::string_view content) {
   return conversation;
 }
 
+// A place in a conversation: after so many parts of a message's content.
+struct Place {
+  std::size_t message;
+  std::size_t parts;
+};
+
+std::vector<Place> hinted_places(const Conversation& conversation) {
+  constexpr std::size_t kMostMarked = 2;
+  const std::vector<jinja::Mapping>& messages = conversation.messages;
+  const auto parts_of = [&](std::size_t index) {
+    const Value& content = conversation.given_contents[index];
+    return content.is_list() ? std::span(content.as_list()) : std::span<const Value>();
+  };
+  std::vector<Place> places;
+  for (std::size_t i = 1; is_system(messages[0]) && i < parts_of(0).size() && places.size() < kMostMarked;
+       ++i) {
+    if (!parts_of(0)[i - 1].member("cache_control").is_absent()) places.push_back({0, i});
+  }
+  // Counters come as final system messages, and reminders as the last part of the user's.
+  std::size_t end = messages.size();
+  while (end > 0 && is_system(messages[end - 1])) --end;
+  if (end == 0) return places;
+  if (end < messages.size()) places.push_back({end, 0});
+  if (const std::size_t parts = parts_of(end - 1).size();
+      parts > 1 && messages[end - 1].find("role")->as_string() == "user")
+    places.push_back({end - 1, parts - 1});
+  return places;
+}
+
+// The same up to there, and then different.
+Conversation parted_at(Conversation conversation, Place place) {
+  conversation.messages.resize(place.message + (place.parts == 0 ? 0 : 1));
+  conversation.given_contents.resize(conversation.messages.size());
+  if (place.parts == 0) return conversation;
+  Value& content = conversation.given_contents.back();
+  jinja::List parts = content.as_list();
+  parts.resize(place.parts);
+  parts.push_back(object_value({{"text", text_value("\x01")}}));
+  std::string text;
+  for (const Value& part : parts) text += part.member("text").as_string();
+  content = Value::list(std::move(parts));
+  conversation.messages.back().set("content", text_value(text));
+  if (is_system(conversation.messages.back())) append_message(conversation, "user", "\x01");
+  return conversation;
+}
+
 }  // namespace
 
 std::vector<Token> TextModel::try_encode(Conversation conversation) const {
   try {
-    return encode(std::move(conversation)).ids;
+    return chat_prompt(std::move(conversation)).ids;
   } catch (const Error&) {
     return {};
   }
 }
 
-Boundaries TextModel::find_boundaries(Conversation conversation, std::span<const Token> ids) const {
+Boundaries TextModel::boundaries(Conversation conversation, std::span<const Token> ids) const {
   Boundaries found{.message_ends = message_ends(ids, stop_tokens_)};
+  const auto parting = [&](Conversation variation) {
+    return settled(common_prefix(ids, try_encode(std::move(variation))), found.message_ends);
+  };
   conversation.add_generation_prompt = false;
-  found.history = settled(common_prefix(ids, try_encode(conversation)), found.message_ends);
+  conversation.begun_reply.clear();
+  found.history = parting(conversation);
+  for (const Place& place : hinted_places(conversation))
+    found.hints.push_back(parting(parted_at(conversation, place)));
 
-  const auto first_turn = std::ranges::find_if(conversation.messages, [](const jinja::Mapping& message) {
-    const auto& role = message.find("role")->as_string();
-    return role != "system" && role != "developer";
-  });
+  const auto first_turn = std::ranges::find_if_not(conversation.messages, is_system);
   conversation.messages.erase(first_turn, conversation.messages.end());
   conversation.given_contents.resize(conversation.messages.size());
-  append(conversation, "user", "\x01");
-  found.preamble = settled(common_prefix(ids, try_encode(std::move(conversation))), found.message_ends);
+  append_message(conversation, "user", "\x01");
+  found.preamble = parting(std::move(conversation));
   return found;
 }
 
-std::vector<Token> TextModel::find_next_turn_start(const Conversation& conversation) const {
+std::vector<Token> TextModel::next_turn_start(Conversation conversation) const {
+  if (const std::string reply = std::exchange(conversation.begun_reply, {}); !reply.empty()) {
+    append_message(conversation, "assistant", reply);
+    if (!conversation.begun_reasoning.empty())
+      conversation.messages.back().set("reasoning_content", text_value(conversation.begun_reasoning));
+  }
   std::vector<Token> ids = try_encode(continued(conversation, "a"));
   const std::size_t parting = common_prefix(ids, try_encode(continued(conversation, "1")));
   ids.resize(settled(parting, message_ends(ids, stop_tokens_)));
@@ -84,19 +130,19 @@ std::vector<Token> TextModel::find_next_turn_start(const Conversation& conversat
 }
 
 Boundaries TextModel::boundaries(const OrderedJson& request, std::span<const Token> ids) const {
-  return find_boundaries(read_conversation(request), ids);
+  return boundaries(read_conversation(request), ids);
 }
 
 Boundaries TextModel::boundaries(std::span<const Message> messages, std::span<const Token> ids) const {
-  return find_boundaries(read_conversation(messages, true), ids);
+  return boundaries(read_conversation(messages, true), ids);
 }
 
 std::vector<Token> TextModel::next_turn_start(const OrderedJson& request) const {
-  return find_next_turn_start(read_conversation(request));
+  return next_turn_start(read_conversation(request));
 }
 
 std::vector<Token> TextModel::next_turn_start(std::span<const Message> messages) const {
-  return find_next_turn_start(read_conversation(messages, true));
+  return next_turn_start(read_conversation(messages, true));
 }
 
 }  // namespace sluice

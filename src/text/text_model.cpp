@@ -86,17 +86,23 @@ TextModel::TextModel(TokenizerSpec spec, const TextSettings& settings,
   }
 }
 
-Prompt TextModel::encode(Conversation conversation) const {
-  if (writes_xtml_) return kimi_k3::encode(conversation, tokenizer_);
-  if (!chat_format_) throw Error(chat_error_);
-  const TracedText text = chat_format_->render(std::move(conversation));
-  return {text.str(), tokenizer_.encode(text)};
+CallSyntax TextModel::call_syntax() const {
+  if (writes_xtml_) return CallSyntax::kKimiElements;
+  return chat_format_ ? chat_format_->call_syntax() : CallSyntax::kUnknown;
 }
 
-Prompt TextModel::chat_prompt(const OrderedJson& request) const { return encode(read_conversation(request)); }
+Prompt TextModel::chat_prompt(Conversation conversation) const {
+  if (writes_xtml_) return kimi_k3::encode(conversation, tokenizer_);
+  if (!chat_format_) throw Error(chat_error_);
+  return chat_format_->encode(std::move(conversation), tokenizer_);
+}
+
+Prompt TextModel::chat_prompt(const OrderedJson& request) const {
+  return chat_prompt(read_conversation(request));
+}
 
 Prompt TextModel::chat_prompt(std::span<const Message> messages, bool add_generation_prompt) const {
-  return encode(read_conversation(messages, add_generation_prompt));
+  return chat_prompt(read_conversation(messages, add_generation_prompt));
 }
 
 std::vector<Token> TextModel::raw_prompt(std::string_view text) const {

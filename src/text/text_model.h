@@ -10,13 +10,13 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "checkpoint/config.h"
+#include "text/chat/conversation.h"
 #include "text/message.h"
 #include "text/tokenizer.h"
 
 namespace sluice {
 
 class ChatFormat;
-struct Conversation;
 struct TextSettings;
 
 // A checkpoint's text side: tokenizer, chat format and stop tokens. Immutable and cheap to copy.
@@ -33,19 +33,24 @@ class TextModel {
   // True for a broken template too, so that chat_prompt() gets to say what is wrong with it.
   bool has_chat_template() const { return has_chat_template_; }
 
+  CallSyntax call_syntax() const;
+
   // `request` is a chat-completions body. The generation prompt is added unless its
   // "add_generation_prompt" is false. Control strings in the request stay plain text.
   Prompt chat_prompt(const OrderedJson& request) const;
   Prompt chat_prompt(std::span<const Message> messages, bool add_generation_prompt = true) const;
+  Prompt chat_prompt(Conversation conversation) const;
 
   // `ids` are those of chat_prompt(). A boundary that the template gives no way to find is 0.
   Boundaries boundaries(const OrderedJson& request, std::span<const Token> ids) const;
   Boundaries boundaries(std::span<const Message> messages, std::span<const Token> ids) const;
+  Boundaries boundaries(Conversation conversation, std::span<const Token> ids) const;
 
   // For a conversation that ends with a reply: the ids that the next turn's prompt will start with, up to the
   // reply's end. A template may write a reply differently once it is history. Empty if the template refuses.
   std::vector<Token> next_turn_start(const OrderedJson& request) const;
   std::vector<Token> next_turn_start(std::span<const Message> messages) const;
+  std::vector<Token> next_turn_start(Conversation conversation) const;
 
   // Recognises control strings, and starts with one BOS if the model wants it.
   std::vector<Token> raw_prompt(std::string_view text) const;
@@ -55,11 +60,8 @@ class TextModel {
 
  private:
   TextModel(TokenizerSpec spec, const TextSettings& settings, const std::optional<Path>& chat_template);
-  Prompt encode(Conversation conversation) const;
   // Empty if the template refuses.
   std::vector<Token> try_encode(Conversation conversation) const;
-  Boundaries find_boundaries(Conversation conversation, std::span<const Token> ids) const;
-  std::vector<Token> find_next_turn_start(const Conversation& conversation) const;
 
   std::optional<Token> leading_token_;
   Tokenizer tokenizer_;

@@ -1,3 +1,7 @@
+add_library(test_text STATIC fixture.cpp)
+target_link_libraries(test_text PUBLIC test_support sluice_text)
+
 sluice_tests(text
-  SOURCES chat_test.cpp fixture.cpp jinja_test.cpp k3_test.cpp loading_test.cpp tokenizer_test.cpp
-  USES sluice_text)
+  SOURCES agents_test.cpp chat_test.cpp jinja_test.cpp k3_test.cpp loading_test.cpp tokenizer_test.cpp
+  USES test_text)
+sluice_tests(output SOURCES grammar_test.cpp parser_test.cpp USES test_text sluice_output)

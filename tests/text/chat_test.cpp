@@ -191,9 +191,8 @@ TEST(Chat, ArgumentsTakeTheFormThatTheTemplateExpects) {
   EXPECT_EQ(chat(listing, request).text, "z=1.0;a=True;");
   EXPECT_EQ(chat(listing, one_call(R"(" ")")).text, "");
   EXPECT_EQ(chat(listing, one_call("null")).text, "");
-  EXPECT_TRUE(fails_with([&] { chat(listing, one_call(R"("{")")); },
-                         {"messages[0].tool_calls[0].function.arguments", "not valid JSON"}));
-  EXPECT_TRUE(fails_with([&] { chat(listing, one_call(R"("[1]")")); }, {"must hold a JSON object"}));
+  EXPECT_EQ(chat(listing, one_call(R"("{")")).text, "arguments={;");
+  EXPECT_EQ(chat(listing, one_call(R"("[1]")")).text, "arguments=[1];");
 }
 
 TEST(Chat, BadRequestsNameTheField) {

@@ -1,7 +1,9 @@
 #include "text/chat/chat_format.h"
 
 #include "base/error.h"
+#include "text/chat/effort.h"
 #include "text/chat/kimi_linear.h"
+#include "text/chat/stand_ins.h"
 #include "text/unicode.h"
 
 namespace sluice {
@@ -23,25 +25,32 @@ Value with_entry(const Value& mapping, std::string_view key, Value value) {
   return Value::mapping(std::move(changed));
 }
 
-void parse_call_arguments(Mapping& message, std::size_t index) {
+void parse_call_arguments(Mapping& message) {
   const Value* given = message.find("tool_calls");
   if (given == nullptr) return;
   List calls = given->as_list();
-  for (std::size_t i = 0; i < calls.size(); ++i) {
-    const Value function = calls[i].member("function");
-    const Value arguments = function.member("arguments");
-    if (!arguments.is_string()) continue;
-    const std::string field = fmt::format("messages[{}].tool_calls[{}].function.arguments", index, i);
-    calls[i] = with_entry(calls[i], "function",
-                          with_entry(function, "arguments", parse_arguments(arguments.as_string(), field)));
+  for (Value& call : calls) {
+    const Value function = call.member("function");
+    if (const Value arguments = function.member("arguments"); arguments.is_string())
+      call = with_entry(call, "function",
+                        with_entry(function, "arguments", parse_arguments(arguments.as_string())));
   }
   message.set("tool_calls", Value::list(std::move(calls)));
 }
 
-Mapping mapping_of(std::initializer_list<std::pair<std::string_view, Value>> entries) {
-  Mapping mapping;
-  for (const auto& [key, value] : entries) mapping.set(key, value);
-  return mapping;
+bool mentions(std::string_view source, std::string_view word) {
+  return contains(source, fmt::format("'{}'", word)) || contains(source, fmt::format("\"{}\"", word));
+}
+
+CallSyntax find_call_syntax(std::string_view source) {
+  if (contains(source, "<|tool_calls_section_begin|>")) return CallSyntax::kKimiSections;
+  if (contains(source, "<function=") && contains(source, "<parameter=")) return CallSyntax::kFunctionTags;
+  return contains(source, "<tool_call>") ? CallSyntax::kHermes : CallSyntax::kUnknown;
+}
+
+bool ends_with_marker(const TracedText& text, std::string_view marker) {
+  const std::string_view trimmed = trim_end(text.str(), is_python_space);
+  return trimmed.ends_with(marker) && text.origin(trimmed.size() - 1) == Origin::kTemplate;
 }
 
 }  // namespace
@@ -50,21 +59,66 @@ ChatFormat::ChatFormat(const TemplateSource& source, NamedTokens named_tokens, c
     : template_(source.text, source.name),
       named_tokens_(std::move(named_tokens)),
       is_kimi_linear_(kimi_linear::has_chat_markers(tokenizer)),
-      knows_developer_role_(contains(source.text, "'developer'") || contains(source.text, "\"developer\"")) {
+      knows_developer_role_(mentions(source.text, "developer")),
+      may_reason_(contains(source.text, "think>")),
+      has_reasoning_switch_(contains(source.text, "enable_thinking")),
+      knows_tools_(contains(source.text, "tools") || contains(source.text, "tool_calls")),
+      call_syntax_(knows_tools_ ? find_call_syntax(source.text) : CallSyntax::kHermes) {
   for (const auto& [name, spelling] : named_tokens_)
     require_utf8(spelling, fmt::format("the tokenizer's {}", name));
   parses_arguments_ = !takes_arguments_as_text();
+  folds_system_messages_ = !keeps_late_system_messages();
+  efforts_ = find_efforts(source.text);
 }
 
-TracedText ChatFormat::render(Conversation conversation) const {
-  if (is_kimi_linear_) kimi_linear::adapt(conversation);
-  for (std::size_t i = 0; i < conversation.messages.size(); ++i) {
-    Mapping& message = conversation.messages[i];
-    if (!knows_developer_role_ && message.find("role")->as_string() == "developer")
-      message.set("role", own_text("system"));
-    if (parses_arguments_) parse_call_arguments(message, i);
+Prompt ChatFormat::encode(Conversation conversation, const Tokenizer& tokenizer) const {
+  const std::string reasoning = std::move(conversation.begun_reasoning);
+  const std::string reply = std::move(conversation.begun_reply);
+  adapt(conversation);
+  const Value* asked = conversation.template_arguments.find("enable_thinking");
+  const bool may_reason = may_reason_ && (!has_reasoning_switch_ || asked == nullptr || asked->is_truthy());
+  TracedText text = render_unchanged(std::move(conversation));
+  const bool is_open = ends_with_marker(text, "<think>");
+  if (is_open && !reply.empty()) {
+    text.append(reasoning, Origin::kRequest);
+    text.append("\n</think>\n\n", Origin::kTemplate);
   }
-  return render_unchanged(std::move(conversation));
+  text.append(reply, Origin::kRequest);
+  ReplyStart start = ReplyStart::kAnswer;
+  if (reply.empty() && is_open) {
+    start = ReplyStart::kReasoning;
+  } else if (reply.empty() && may_reason && !ends_with_marker(text, "</think>")) {
+    start = ReplyStart::kEither;
+  }
+  return {text.str(), tokenizer.encode(text), start};
+}
+
+void ChatFormat::adapt(Conversation& conversation) const {
+  hoist_tools(conversation);
+  if (!knows_tools_) spell_out_tools(conversation);
+  if (is_kimi_linear_) kimi_linear::adapt(conversation);
+  if (folds_system_messages_) fold_late_system_messages(conversation.messages);
+  for (Mapping& message : conversation.messages) {
+    if (!knows_developer_role_ && is_system(message)) message.set("role", own_text("system"));
+    if (parses_arguments_) parse_call_arguments(message);
+  }
+  pass_effort(conversation);
+}
+
+// What the request gives the template directly wins.
+void ChatFormat::pass_effort(Conversation& conversation) const {
+  const Field options(Value::mapping(conversation.options), "");
+  const auto offer = [&](std::string_view key, Value value) {
+    if (conversation.template_arguments.find(key) == nullptr)
+      conversation.template_arguments.set(key, std::move(value));
+  };
+  const Field own = options["thinking"].find("effort");
+  const Field effort = own.is_absent() ? options["reasoning_effort"] : own;
+  const std::string type(options["thinking"].find("type").string_or_empty());
+  const bool thinks = type != "disabled" && effort.string_or_empty() != "none";
+  if (!type.empty() || !effort.is_absent()) offer("enable_thinking", Value::boolean(thinks));
+  if (thinks && !effort.is_absent() && !efforts_.empty())
+    offer("reasoning_effort", own_text(nearest_effort(effort, efforts_)));
 }
 
 TracedText ChatFormat::render_unchanged(Conversation conversation) const {
@@ -80,16 +134,7 @@ TracedText ChatFormat::render_unchanged(Conversation conversation) const {
   return template_.render(variables);
 }
 
-std::string ChatFormat::render_sample_call(const Value& arguments) const {
-  const Value function = Value::mapping(mapping_of({{"name", own_text("sample")}, {"arguments", arguments}}));
-  // Mistral's templates insist on an id of nine characters.
-  const Value call = Value::mapping(
-      mapping_of({{"id", own_text("123456789")}, {"type", own_text("function")}, {"function", function}}));
-  Conversation sample;
-  sample.messages = {
-      mapping_of({{"role", own_text("user")}, {"content", own_text("Go.")}}),
-      mapping_of(
-          {{"role", own_text("assistant")}, {"content", own_text("")}, {"tool_calls", Value::list({call})}})};
+std::string ChatFormat::try_render(Conversation sample) const {
   try {
     return render_unchanged(std::move(sample)).str();
   } catch (const Error&) {
@@ -97,14 +142,49 @@ std::string ChatFormat::render_sample_call(const Value& arguments) const {
   }
 }
 
+std::string ChatFormat::render_sample_call(const Value& arguments) const {
+  // Mistral's templates insist on an id of nine characters.
+  const Value call = call_value("123456789", "sample", arguments);
+  Conversation sample;
+  sample.messages = {
+      mapping_of({{"role", own_text("user")}, {"content", own_text("Go.")}}),
+      mapping_of(
+          {{"role", own_text("assistant")}, {"content", own_text("")}, {"tool_calls", Value::list({call})}})};
+  return try_render(std::move(sample));
+}
+
 // Clients send arguments as JSON text. Passing it on unchanged keeps the tokens that the model
 // generated, but suits only a template that copies the text and has no other layout for a mapping.
 bool ChatFormat::takes_arguments_as_text() const {
   constexpr std::string_view kJson = R"({"sample_key": 1})";
   if (!contains(render_sample_call(own_text(kJson)), kJson)) return false;
-  const std::string from_mapping = render_sample_call(parse_arguments(kJson, "sample"));
+  const std::string from_mapping = render_sample_call(parse_arguments(kJson));
   return !contains(from_mapping, "sample_key") || contains(from_mapping, "{\"sample_key\"") ||
          contains(from_mapping, "{'sample_key'");
+}
+
+// Templates refuse such a message, drop it, or move it to the front.
+bool ChatFormat::keeps_late_system_messages() const {
+  Conversation sample;
+  append_message(sample, "user", "sample_early");
+  append_message(sample, "system", "sample_late");
+  const std::string text = try_render(std::move(sample));
+  return contains(text, "sample_late") && text.find("sample_late") > text.find("sample_early");
+}
+
+std::vector<std::string_view> ChatFormat::find_efforts(std::string_view source) const {
+  if (!contains(source, "reasoning_effort")) return {};
+  const bool names_none =
+      std::ranges::none_of(kEfforts, [&](std::string_view level) { return mentions(source, level); });
+  std::vector<std::string_view> levels;
+  for (const std::string_view level : kEfforts) {
+    Conversation sample;
+    append_message(sample, "user", "Go.");
+    sample.template_arguments.set("reasoning_effort", own_text(level));
+    if ((names_none || mentions(source, level)) && !try_render(std::move(sample)).empty())
+      levels.push_back(level);
+  }
+  return levels;
 }
 
 }  // namespace sluice

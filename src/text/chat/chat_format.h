@@ -13,19 +13,32 @@ class ChatFormat {
   // Throws if the template is malformed.
   ChatFormat(const TemplateSource& source, NamedTokens named_tokens, const Tokenizer& tokenizer);
 
-  TracedText render(Conversation conversation) const;
+  CallSyntax call_syntax() const { return call_syntax_; }
+  Prompt encode(Conversation conversation, const Tokenizer& tokenizer) const;
 
  private:
+  void adapt(Conversation& conversation) const;
+  void pass_effort(Conversation& conversation) const;
   TracedText render_unchanged(Conversation conversation) const;
+  // Empty if the template refuses.
+  std::string try_render(Conversation sample) const;
   // The text of a sample conversation with one call; empty if the template refuses it.
   std::string render_sample_call(const jinja::Value& arguments) const;
   bool takes_arguments_as_text() const;
+  bool keeps_late_system_messages() const;
+  std::vector<std::string_view> find_efforts(std::string_view source) const;
 
   jinja::Template template_;
   NamedTokens named_tokens_;
   bool is_kimi_linear_;
   bool knows_developer_role_;
+  bool may_reason_;
+  bool has_reasoning_switch_;
+  bool knows_tools_;
+  CallSyntax call_syntax_;
   bool parses_arguments_ = false;
+  bool folds_system_messages_ = false;
+  std::vector<std::string_view> efforts_;  // that it takes as `reasoning_effort`
 };
 
 }  // namespace sluice

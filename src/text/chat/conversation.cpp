@@ -1,7 +1,5 @@
 #include "text/chat/conversation.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
 #include "text/chat/field.h"
 #include "text/unicode.h"
@@ -16,32 +14,6 @@ using jinja::Value;
 Value request_text(std::string_view text, std::string_view field) {
   require_utf8(text, field);
   return Value::string(text, Origin::kRequest);
-}
-
-Value to_value(const OrderedJson& json, std::string_view field, int depth = 0) {
-  if (json.is_structured() && depth == kMaxJsonDepth)
-    fail("{} is nested more than {} deep", field, kMaxJsonDepth);
-  if (json.is_string()) return request_text(json.get_ref<const std::string&>(), field);
-  if (json.is_boolean()) return Value::boolean(json.get<bool>());
-  if (json.is_number_unsigned()) return Value::unsigned_integer(json.get<std::uint64_t>());
-  if (json.is_number_integer()) return Value::integer(json.get<std::int64_t>());
-  if (json.is_number_float()) return Value::number(json.get<double>());
-  if (json.is_array()) {
-    List items;
-    for (const OrderedJson& item : json) items.push_back(to_value(item, field, depth + 1));
-    return Value::list(std::move(items));
-  }
-  if (!json.is_object()) return Value::none();
-  Mapping entries;
-  for (auto entry = json.begin(); entry != json.end(); ++entry) {
-    entries.set(request_text(entry.key(), field), to_value(entry.value(), field, depth + 1));
-  }
-  return Value::mapping(std::move(entries));
-}
-
-Field top_level(const OrderedJson& request, const char* key) {
-  const auto found = request.find(key);
-  return {found == request.end() ? Value() : to_value(*found, fmt::format("'{}'", key)), key};
 }
 
 // Some templates build a marker from the role, as in '<|' + role + '|>', so the standard roles
@@ -93,6 +65,10 @@ Mapping read_message(const Field& given) {
   message.set("role", role_text(given["role"]));
   message.set("content", content_text(given["content"]));
   for (const char* key : {"name", "tool_call_id", "reasoning_content"}) given[key].allow_string();
+  // Some clients send reasoning back under this name.
+  if (const Field other = given["reasoning"];
+      other.value().is_string() && given["reasoning_content"].is_absent())
+    message.set("reasoning_content", other.value());
   List calls;
   for (const Field& call : given["tool_calls"].items()) calls.push_back(read_call(call));
   if (!calls.empty()) message.set("tool_calls", Value::list(std::move(calls)));
@@ -110,24 +86,71 @@ Conversation read_messages(const Field& list) {
   return conversation;
 }
 
+// Many templates take only one. The parts stay apart, since they may mark where to take snapshots.
+void merge_leading_system_messages(Conversation& conversation) {
+  std::vector<Mapping>& messages = conversation.messages;
+  const auto end = std::ranges::find_if_not(messages, [](const Mapping& message) {
+    return is_system(message) && message.find("name") == nullptr && message.find("tools") == nullptr;
+  });
+  const std::ptrdiff_t count = end - messages.begin();
+  if (count < 2) return;
+  const auto part = [](const Value& text) {
+    return object_value({{"type", text_value("text")}, {"text", text}});
+  };
+  List parts;
+  for (std::ptrdiff_t i = 0; i < count; ++i) {
+    const Value& content = conversation.given_contents[i];
+    if (!messages[i].find("content")->is_truthy()) continue;
+    if (!parts.empty()) parts.push_back(part(text_value("\n\n")));
+    for (const Value& each : content.is_list() ? content.as_list() : List{part(content)})
+      parts.push_back(each);
+  }
+  conversation.given_contents[0] = Value::list(std::move(parts));
+  messages[0].set("content", content_text({conversation.given_contents[0], "messages[0].content"}));
+  messages.erase(messages.begin() + 1, end);
+  conversation.given_contents.erase(conversation.given_contents.begin() + 1,
+                                    conversation.given_contents.begin() + count);
+}
+
+void take_begun_reply(Conversation& conversation) {
+  const Mapping& last = conversation.messages.back();
+  if (conversation.messages.size() < 2 || last.find("role")->as_string() != "assistant" ||
+      last.find("tool_calls") != nullptr)
+    return;
+  conversation.begun_reply = last.find("content")->as_string();
+  if (const Value* reasoning = last.find("reasoning_content"); reasoning != nullptr)
+    conversation.begun_reasoning = reasoning->as_string();
+  conversation.messages.pop_back();
+  conversation.given_contents.pop_back();
+}
+
 }  // namespace
 
-Conversation read_conversation(const OrderedJson& request) {
-  if (!request.is_object()) fail("a chat request must be a JSON object");
-  Conversation conversation = read_messages(top_level(request, "messages"));
-  for (const Field& tool : top_level(request, "tools").items()) {
+bool is_system(const Mapping& message) {
+  const std::string_view role = message.find("role")->as_string();
+  return role == "system" || role == "developer";
+}
+
+Conversation read_conversation(const Value& request) {
+  if (!request.is_mapping()) fail("a chat request must be a JSON object");
+  const Field body(request, "");
+  Conversation conversation = read_messages(body["messages"]);
+  for (const Field& tool : body["tools"].items()) {
     tool.require(tool.value().is_mapping(), "an object");
     conversation.tools.push_back(tool.value());
   }
-  if (const Field arguments = top_level(request, "chat_template_kwargs"); !arguments.is_absent()) {
+  if (const Field arguments = body["chat_template_kwargs"]; !arguments.is_absent())
     conversation.template_arguments = arguments.object();
-  }
-  if (const Field flag = top_level(request, "add_generation_prompt"); !flag.is_absent()) {
-    conversation.add_generation_prompt = flag.boolean();
-  }
+  conversation.add_generation_prompt = body["add_generation_prompt"].boolean_or(true);
   for (const char* key : {"tool_choice", "response_format", "thinking", "reasoning_effort"})
-    conversation.options.set(key, top_level(request, key).value());
+    conversation.options.set(key, body[key].value());
+  merge_leading_system_messages(conversation);
+  if (conversation.add_generation_prompt) take_begun_reply(conversation);
   return conversation;
+}
+
+Conversation read_conversation(const OrderedJson& request) {
+  return read_conversation(to_value(request, "the request"));
 }
 
 Conversation read_conversation(std::span<const Message> messages, bool add_generation_prompt) {
@@ -143,16 +166,22 @@ Conversation read_conversation(std::span<const Message> messages, bool add_gener
   return conversation;
 }
 
-Value parse_value(std::string_view text, std::string_view source) {
-  return to_value(parse_ordered_json(text, source), source);
+Value call_value(std::string_view id, std::string_view name, const Value& arguments) {
+  return object_value({{"id", text_value(id)},
+                       {"type", text_value("function")},
+                       {"function", object_value({{"name", text_value(name)}, {"arguments", arguments}})}});
 }
 
-Value parse_arguments(std::string_view text, std::string_view field) {
+void append_message(Conversation& conversation, std::string_view role, std::string_view content) {
+  conversation.messages.push_back(
+      mapping_of({{"role", Value::string(role, Origin::kTemplate)}, {"content", text_value(content)}}));
+  conversation.given_contents.push_back(text_value(content));
+}
+
+Value parse_arguments(std::string_view text) {
   if (trim_start(text, is_python_space).empty()) return Value::mapping({});
-  const std::string source = fmt::format("'{}'", field);
-  Value arguments = parse_value(text, source);
-  if (!arguments.is_mapping()) fail("{} must hold a JSON object, found {}", source, arguments.describe());
-  return arguments;
+  const std::optional<Value> arguments = try_parse_value(text);
+  return arguments && arguments->is_mapping() ? *arguments : object_value({{"arguments", text_value(text)}});
 }
 
 }  // namespace sluice

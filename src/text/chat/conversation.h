@@ -4,8 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/json.h"
-#include "text/jinja/value.h"
+#include "text/chat/json_value.h"
 #include "text/message.h"
 
 namespace sluice {
@@ -22,16 +21,28 @@ struct Conversation {
   jinja::Mapping options;
   jinja::Mapping template_arguments;
   bool add_generation_prompt = true;
+  // What the reply starts with, if the request ended with a message of the assistant's.
+  std::string begun_reasoning;
+  std::string begun_reply;
 };
 
+bool is_system(const jinja::Mapping& message);
+
+// Merges the leading system messages, and takes a final message of the assistant's as the start of the reply.
 // An Error names the field at fault, such as 'messages[2].content'.
+Conversation read_conversation(const jinja::Value& request);
 Conversation read_conversation(const OrderedJson& request);
 Conversation read_conversation(std::span<const Message> messages, bool add_generation_prompt);
 
-// Any JSON text. An Error starts with `source`.
-jinja::Value parse_value(std::string_view text, std::string_view source);
+// An item of `tool_calls`.
+jinja::Value call_value(std::string_view id, std::string_view name, const jinja::Value& arguments);
 
-// A call's arguments as a mapping; blank text is an empty one. `field` is for messages.
-jinja::Value parse_arguments(std::string_view text, std::string_view field);
+// Adds a message that has only these two fields.
+void append_message(Conversation& conversation, std::string_view role, std::string_view content);
+
+// A call's arguments as a mapping. Blank text is an empty one. What is no JSON object, such as a call that
+// was cut off, is kept under "arguments": clients send it again with every turn, so refusing it would end the
+// task.
+jinja::Value parse_arguments(std::string_view text);
 
 }  // namespace sluice

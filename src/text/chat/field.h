@@ -1,31 +1,49 @@
 #pragma once
 
+#include <cmath>
+
 #include "base/error.h"
 #include "text/jinja/value.h"
 
 namespace sluice {
 
-// A value of the request, with the path that a complaint about it gives.
+// A value of the request, with the path that a complaint about it gives. The request's own path is empty.
 class Field {
  public:
   Field(jinja::Value value, std::string path) : value_(std::move(value)), path_(std::move(path)) {}
 
   const jinja::Value& value() const { return value_; }
+  const std::string& path() const { return path_; }
   bool is_absent() const { return value_.is_absent(); }
 
   Field operator[](const char* key) const {
     require(value_.is_mapping(), "an object");
-    return {value_.member(key), fmt::format("{}.{}", path_, key)};
+    return {value_.member(key), path_to(key)};
   }
 
   // The same, but absent if this is.
-  Field find(const char* key) const {
-    return is_absent() ? Field({}, fmt::format("{}.{}", path_, key)) : (*this)[key];
-  }
+  Field find(const char* key) const { return is_absent() ? Field({}, path_to(key)) : (*this)[key]; }
 
   bool boolean() const {
     require(value_.kind() == jinja::Value::Kind::kBoolean, "true or false");
     return value_.is_truthy();
+  }
+
+  bool boolean_or(bool usual) const { return is_absent() ? usual : boolean(); }
+
+  double number(double least, double most) const {
+    require(value_.is_number() && value_.kind() != jinja::Value::Kind::kBoolean, "a number");
+    const double given = value_.as_number();
+    if (given < least || given > most)
+      refuse(fmt::format("must be between {} and {}, but is {}", least, most, given));
+    return given;
+  }
+
+  // As in JSON Schema, 2.0 is whole. What lies above 2^53 counts as that.
+  std::int64_t whole_number(std::int64_t least, double most = HUGE_VAL) const {
+    const double given = number(static_cast<double>(least), most);
+    require(given == std::floor(given), "a whole number");
+    return static_cast<std::int64_t>(std::min(given, 0x1p53));
   }
 
   const jinja::Mapping& object() const {
@@ -61,6 +79,8 @@ class Field {
   [[noreturn]] void refuse(std::string_view complaint) const { fail("'{}' {}", path_, complaint); }
 
  private:
+  std::string path_to(const char* key) const { return path_.empty() ? key : path_ + '.' + key; }
+
   jinja::Value value_;
   std::string path_;
 };

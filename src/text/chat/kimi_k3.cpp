@@ -3,18 +3,19 @@
 #include <algorithm>
 #include <array>
 
-#include "text/chat/field.h"
+#include "text/chat/effort.h"
 #include "text/jinja/print.h"
+#include "text/output/markers.h"
 #include "text/unicode.h"
 
 namespace sluice::kimi_k3 {
 namespace {
 
 using jinja::Value;
+using markers::kClose;
+using markers::kOpen;
+using markers::kSeparator;
 
-constexpr std::string_view kOpen = "<|open|>";
-constexpr std::string_view kClose = "<|close|>";
-constexpr std::string_view kSeparator = "<|sep|>";
 constexpr std::string_view kEnd = "<|end_of_msg|>";
 
 // The model was trained on these notes, so they must stay as they are, byte for byte.
@@ -36,13 +37,9 @@ constexpr std::string_view kRawJsonNote =
     "Your response must be raw JSON data without markdown code blocks (```json) or any additional "
     "formatting.";
 
-std::string json_text(const Value& value, const jinja::JsonStyle& style) {
-  jinja::Budget budget;
-  return jinja::to_json(value, style, budget).str();
-}
-
 std::string fenced_json(const Value& value) {
-  return "```json\n" + json_text(value, {",", ":", {}, true}) + "\n```";
+  jinja::Budget budget;
+  return "```json\n" + jinja::to_json(value, {",", ":", {}, true}, budget).str() + "\n```";
 }
 
 bool is_blank(std::string_view text) { return trim_start(text, is_python_space).empty(); }
@@ -65,12 +62,9 @@ class Writer {
     text(tag);
     for (const auto& [key, value] : attributes) {
       if (key.empty()) continue;
-      std::string escaped;
-      for (const char& c : value)
-        escaped += c == '&' ? "&amp;" : c == '"' ? "&quot;" : std::string_view(&c, 1);
       text(" " + std::string(key));
       text("=\"");
-      text(escaped);
+      text(escaped_attribute(value));
       text("\"");
     }
     control(kSeparator);
@@ -99,6 +93,7 @@ class Writer {
     end_message();
   }
 
+  std::size_t size() const { return prompt_.ids.size(); }
   Prompt take() { return std::move(prompt_); }
 
  private:
@@ -124,15 +119,18 @@ std::string read_effort(const Conversation& conversation) {
   for (const char* key : {"thinking", "enable_thinking"}) {
     if (!arguments[key].is_absent() && !arguments[key].boolean()) return "";
   }
-  for (const Field& effort :
-       {thinking.find("effort"), arguments["thinking_effort"], option(conversation, "reasoning_effort")}) {
+  for (const Field& effort : {thinking.find("effort"), arguments["thinking_effort"]}) {
     const std::string_view level = effort.string_or_empty();
     if (level == "none") return "";
     if (level == "low" || level == "high" || level == "max") return std::string(level);
     if (!level.empty())
       effort.refuse(fmt::format("is '{}', but Kimi K3 knows only low, high and max", level));
   }
-  return "max";
+  // This one is not K3's own, and has more levels.
+  const Field common = option(conversation, "reasoning_effort");
+  if (common.string_or_empty() == "none") return "";
+  constexpr std::array<std::string_view, 3> kKnown = {"low", "high", "max"};
+  return std::string(common.string_or_empty().empty() ? "max" : nearest_effort(common, kKnown));
 }
 
 std::string_view type_name(const Value& value) {
@@ -146,17 +144,15 @@ void write_arguments(const Field& given, Writer& out) {
   Value arguments = given.value();
   if (arguments.is_string()) {
     if (is_blank(given.string())) return;
-    try {
-      arguments = parse_value(given.string(), "");
-    } catch (const Error&) {
-      return out.element("json", {{"type", "object"}}, given.string());
-    }
+    const std::optional<Value> parsed = try_parse_value(given.string());
+    if (!parsed) return out.element("json", {{"type", "object"}}, given.string());
+    arguments = *parsed;
   }
   if (!arguments.is_mapping())
     given.refuse(fmt::format("must hold a JSON object, found {}", arguments.describe()));
   for (const auto& [key, value] : arguments.as_mapping().entries()) {
     out.element("argument", {{"key", key.as_string()}, {"type", type_name(value)}},
-                value.is_string() ? std::string(value.as_string()) : json_text(value, {}));
+                value.is_string() ? std::string(value.as_string()) : spaced_json(value));
   }
 }
 
@@ -284,6 +280,12 @@ void write_closing_notes(const Conversation& conversation, Writer& out) {
 
 }  // namespace
 
+std::string escaped_attribute(std::string_view value) {
+  std::string escaped;
+  for (const char& c : value) escaped += c == '&' ? "&amp;" : c == '"' ? "&quot;" : std::string_view(&c, 1);
+  return escaped;
+}
+
 bool has_chat_markers(const Tokenizer& tokenizer) {
   return std::ranges::all_of(std::array{kOpen, kClose, kSeparator, kEnd}, [&](std::string_view marker) {
     return tokenizer.find_control(marker).has_value();
@@ -300,8 +302,16 @@ Prompt encode(const Conversation& conversation, const Tokenizer& tokenizer) {
   if (!conversation.add_generation_prompt) return out.take();
   write_closing_notes(conversation, out);
   out.open("message", {{"role", "assistant"}});
-  out.open(effort.empty() ? "response" : "think");
-  return out.take();
+  const bool is_begun = !conversation.begun_reply.empty();
+  if (is_begun && !effort.empty()) out.element("think", {}, conversation.begun_reasoning);
+  const bool thinks = !effort.empty() && !is_begun;
+  const std::size_t counted = out.size();
+  out.open(thinks ? "think" : "response");
+  out.text(conversation.begun_reply);
+  Prompt prompt = out.take();
+  prompt.start = thinks ? ReplyStart::kReasoning : ReplyStart::kAnswer;
+  if (!is_begun) prompt.opening = prompt.ids.size() - counted;
+  return prompt;
 }
 
 }  // namespace sluice::kimi_k3

@@ -7,6 +7,8 @@
 // flat string could not carry those boundaries.
 namespace sluice::kimi_k3 {
 
+std::string escaped_attribute(std::string_view value);
+
 bool has_chat_markers(const Tokenizer& tokenizer);
 
 Prompt encode(const Conversation& conversation, const Tokenizer& tokenizer);

@@ -1,0 +1,20 @@
+find_package(Boost 1.81 CONFIG REQUIRED)
+
+set(page_files "")
+foreach(name index.html page.css page.js markdown.js)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${name})
+  file(READ page/${name} contents)
+  string(REPLACE index.html "" path "/${name}")
+  string(REGEX REPLACE ".*\\." "" type ${name})
+  string(REPLACE js javascript type ${type})
+  string(APPEND page_files "      {\"${path}\", \"text/${type}; charset=utf-8\", R\"page(${contents})page\"},\n")
+endforeach()
+configure_file(page.cpp.in page.cpp @ONLY)
+
+sluice_library(server
+  SOURCES access.cpp generation.cpp http.cpp lane.cpp metrics.cpp plan.cpp responder.cpp server.cpp task.cpp
+          transcript.cpp ${CMAKE_CURRENT_BINARY_DIR}/page.cpp
+          dialects/common.cpp dialects/completions.cpp dialects/messages.cpp dialects/response_writer.cpp
+          dialects/responses.cpp
+  USES sluice_engine sluice_output
+  PRIVATE Boost::headers)

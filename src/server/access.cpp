@@ -1,0 +1,75 @@
+#include "server/access.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+
+#include "server/refusal.h"
+
+namespace sluice::server {
+namespace {
+
+std::string lower_case(std::string_view text) {
+  std::string lower;
+  for (const unsigned char letter : text) lower += static_cast<char>(std::tolower(letter));
+  return lower;
+}
+
+bool is_listed(std::string_view name, const std::vector<std::string>& allowed) {
+  return std::ranges::any_of(allowed, [&](const std::string& each) {
+    return each == "*" || lower_case(each) == name || lower_case(each) == std::string(name) + '/';
+  });
+}
+
+// Whoever controls a name can point it here. Nobody controls an address, or localhost.
+bool is_trusted_host(const std::string& host, const Options& options) {
+  const bool is_v6 = host.starts_with('[');
+  const std::string name = is_v6 ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
+  in6_addr address{};
+  return inet_pton(is_v6 ? AF_INET6 : AF_INET, name.c_str(), &address) == 1 || name == "localhost" ||
+         name == lower_case(options.host) || is_listed(name, options.allowed_hosts);
+}
+
+// In a time that does not tell how much of it was right.
+bool is_key(std::string_view given, std::string_view key) {
+  unsigned difference = given.size() == key.size() ? 0 : 1;
+  for (std::size_t i = 0; i < given.size(); ++i)
+    difference |= static_cast<unsigned char>(given[i] ^ key[i % key.size()]);
+  return difference == 0;
+}
+
+}  // namespace
+
+void check_origin(Exchange& exchange, const Options& options) {
+  const std::string host = lower_case(exchange.header("Host").value_or("localhost"));
+  // No page knows the key.
+  if (options.api_key.empty() && !is_trusted_host(host, options))
+    throw Refusal(403, "host_not_allowed",
+                  fmt::format("the host '{}' is not allowed; see --allow-host", host));
+  const std::optional<std::string_view> given = exchange.header("Origin");
+  if (!given) return;
+  const std::string origin = lower_case(*given);
+  if (origin == "http://" + host || origin == "https://" + host) return;
+  if (!is_listed(origin, options.allowed_origins))
+    throw Refusal(403, "origin_not_allowed",
+                  fmt::format("the origin '{}' is not allowed; see --allow-origin", origin));
+  exchange.add_header("Access-Control-Allow-Origin", *given);
+  exchange.add_header("Vary", "Origin");
+  if (exchange.method() != "OPTIONS") return;
+  exchange.add_header("Access-Control-Allow-Methods", "GET, POST");
+  exchange.add_header("Access-Control-Allow-Headers",
+                      exchange.header("Access-Control-Request-Headers").value_or(""));
+  exchange.add_header("Access-Control-Max-Age", "600");
+}
+
+void check_key(const Exchange& exchange, const Options& options) {
+  if (options.api_key.empty() || is_key(exchange.header("X-Api-Key").value_or(""), options.api_key)) return;
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string_view credentials = exchange.header("Authorization").value_or("");
+  if (lower_case(credentials).starts_with(kScheme) &&
+      is_key(credentials.substr(kScheme.size()), options.api_key))
+    return;
+  throw Refusal(401, "invalid_api_key", "the API key is missing or wrong");
+}
+
+}  // namespace sluice::server

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+
+#include "server/json_text.h"
+#include "server/refusal.h"
+#include "server/task.h"
+#include "text/chat/field.h"
+
+namespace sluice::server {
+
+// Writes the response to one request, whole or as server-sent events.
+class Writer {
+ public:
+  virtual ~Writer() = default;
+
+  virtual JsonText whole(const Outcome& outcome) = 0;
+
+  // These return events. A choice's blocks come one after the other, and a token's score comes before its
+  // text.
+  virtual std::string begin(std::size_t prompt_tokens) = 0;
+  virtual std::string heartbeat(const Prefill& prefill) = 0;
+  virtual void note_score(std::size_t /*choice*/, const Score& /*score*/) {}
+  virtual std::string open(std::size_t choice, const Block& block) = 0;
+  virtual std::string grow(std::size_t choice, const Block& block, std::string_view more) = 0;
+  virtual std::string close(std::size_t choice, const Block& block) = 0;
+  virtual std::string end(const Outcome& outcome) = 0;
+  virtual std::string abort(const Refusal& refusal) = 0;
+
+  // Whether a client that asked for a stream expects this refusal within one.
+  virtual bool streams(const Refusal& /*refusal*/) const { return false; }
+};
+
+struct Call {
+  Task task;
+  std::unique_ptr<Writer> writer;
+};
+
+// Fields that a dialect does not know are ignored. An Error names the field at fault.
+Call read_chat_completion(const Field& body, const ServedModel& model);
+Call read_completion(const Field& body, const ServedModel& model);
+Call read_response(const Field& body, const ServedModel& model);
+Call read_message(const Field& body, const ServedModel& model);
+
+JsonText openai_error(const Refusal& refusal);
+JsonText anthropic_error(const Refusal& refusal);
+
+}  // namespace sluice::server

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "server/plan.h"
+#include "text/output/reply_parser.h"
+#include "text/output/stop_strings.h"
+
+namespace sluice::server {
+
+// One choice of a plan, on the engine's thread: it steers the sampler, and turns tokens into pieces. That is
+// done there so that a reply ends on the same token however slow its client is.
+class Lane {
+ public:
+  using Pieces = ReplyParser::Pieces;
+
+  Lane(const Plan& plan, const grammar::TokenIndex& index);
+
+  void steer(std::span<float> logits);
+  Pieces take(Token token);
+  Pieces finish(Reply::End end);
+
+  // By a stop string, or by a call if one is enough.
+  bool has_ended() const { return stops_.found() || has_enough_calls_; }
+  const std::optional<std::string>& stop_string() const { return stops_.found(); }
+  std::size_t reasoning_tokens() const { return reasoning_tokens_; }
+
+ private:
+  Pieces screen(Pieces pieces);
+
+  const Plan& plan_;
+  std::optional<grammar::TokenFilter> filter_;
+  ReplyParser parser_;
+  StopStrings stops_;
+  bool has_enough_calls_ = false;
+  std::size_t tokens_ = 0;
+  std::size_t reasoning_tokens_ = 0;
+};
+
+// Under the model's own distribution, before any setting of the sampler.
+Score score_of(Token token, std::span<const float> logits, std::size_t rivals);
+
+}  // namespace sluice::server

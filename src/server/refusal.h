@@ -1,0 +1,38 @@
+#pragma once
+
+#include "base/error.h"
+
+namespace sluice::server {
+
+// Why a request gets no answer. Any other Error counts as the request's fault, with status 400.
+class Refusal : public Error {
+ public:
+  static constexpr std::string_view kTooLong = "context_length_exceeded";
+
+  // `code` is a literal, as OpenAI's clients know them. Unlike the message, it may be logged.
+  Refusal(unsigned status, std::string_view code, const std::string& message)
+      : Error(message), status_(status), code_(code) {}
+
+  static Refusal overloaded(const std::string& message) { return {503, "server_overloaded", message}; }
+  // For the exception that is being handled.
+  static Refusal current() {
+    try {
+      throw;
+    } catch (const Refusal& refusal) {
+      return refusal;
+    } catch (const Error& error) {
+      return {400, "invalid_request", error.what()};
+    } catch (const std::exception& error) {
+      return {500, "server_error", error.what()};
+    }
+  }
+
+  unsigned status() const { return status_; }
+  std::string_view code() const { return code_; }
+
+ private:
+  unsigned status_;
+  std::string_view code_;
+};
+
+}  // namespace sluice::server

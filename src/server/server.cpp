@@ -1,0 +1,195 @@
+#include "server/server.h"
+
+#include <fmt/chrono.h>
+
+#include <thread>
+
+#include "base/system.h"
+#include "server/access.h"
+#include "server/dialects/common.h"
+#include "server/page.h"
+
+namespace sluice::server {
+namespace {
+
+Field read_json(Exchange& exchange) {
+  const jinja::Value body = parse_value(exchange.read_body(), "the body");
+  if (!body.is_mapping()) fail("the body must be a JSON object");
+  return {body, ""};
+}
+
+Report send_json(Exchange& exchange, const JsonText& body) {
+  exchange.respond(200, "application/json", body.str());
+  return {};
+}
+
+Report refuse(Exchange& exchange, const Refusal& refusal) {
+  if (refusal.status() == 503) exchange.add_header("Retry-After", "1");
+  const bool is_anthropic = exchange.path().starts_with("/v1/messages");
+  exchange.respond(refusal.status(), "application/json",
+                   (is_anthropic ? anthropic_error : openai_error)(refusal).str());
+  return {refusal.status(), std::string(refusal.code())};
+}
+
+}  // namespace
+
+struct Server::Route {
+  std::string_view path;
+  std::string_view method;
+  Report (Server::*answer)(Exchange&);
+  bool needs_key = true;
+  bool is_polled = false;  // and so logged only if it fails
+};
+
+const Server::Route* Server::find_route(std::string_view path) {
+  static constexpr std::array<Route, 11> kRoutes = {{
+      {"/v1/chat/completions", "POST", &Server::generate<read_chat_completion>},
+      {"/v1/completions", "POST", &Server::generate<read_completion>},
+      {"/v1/responses", "POST", &Server::generate<read_response>},
+      {"/v1/messages", "POST", &Server::generate<read_message>},
+      {"/v1/messages/count_tokens", "POST", &Server::count_tokens},
+      {"/tokenize", "POST", &Server::tokenize},
+      {"/detokenize", "POST", &Server::detokenize},
+      {"/v1/models", "GET", &Server::list_models},
+      {"/metrics", "GET", &Server::metrics, true, true},
+      {"/health", "GET", &Server::health, false, true},
+      {"/", "GET", &Server::page, false},
+  }};
+  if (find_page_file(path) != nullptr) path = "/";
+  if (path.starts_with("/v1/models/")) path = "/v1/models";
+  const auto found = std::ranges::find(kRoutes, path, &Route::path);
+  return found == kRoutes.end() ? nullptr : &*found;
+}
+
+Server::Server(Options options, ServedModel model)
+    : options_(std::move(options)),
+      model_(std::move(model)),
+      responder_(options_, model_, metrics_),
+      started_(unix_time()),
+      http_(options_, [this](Exchange& exchange) { handle(exchange); }) {}
+
+void Server::drain(const std::function<bool()>& is_urgent) {
+  http_.close();
+  for (const Stopwatch waited; http_.connections() != 0 && waited.seconds() < options_.drain && !is_urgent();)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+}
+
+void Server::handle(Exchange& exchange) {
+  const Stopwatch stopwatch;
+  const Route* route = find_route(exchange.path());
+  exchange.add_header("Cache-Control", "no-store");
+  exchange.add_header("X-Content-Type-Options", "nosniff");
+  Report report;
+  try {
+    report = dispatch(route, exchange);
+  } catch (const std::exception&) {
+    report = refuse(exchange, Refusal::current());
+  }
+  // An unknown path could hold anything.
+  const std::string_view name = route != nullptr ? route->path : "other";
+  metrics_.count_request(name, report.status);
+  if (route != nullptr && route->is_polled && report.status == 200) return;
+  const std::string line =
+      fmt::format("{:%FT%TZ} {} {} {:.2f}s{}{}\n", fmt::gmtime(unix_time()), name, report.status,
+                  stopwatch.seconds(), report.details.empty() ? "" : " ", report.details);
+  std::fputs(line.c_str(), stderr);
+}
+
+Report Server::dispatch(const Route* route, Exchange& exchange) {
+  exchange.check();
+  check_origin(exchange, options_);
+  if (route == nullptr) throw Refusal(404, "not_found", fmt::format("there is no route {}", exchange.path()));
+  if (exchange.method() != route->method) {
+    exchange.add_header("Allow", route->method);
+    if (exchange.method() != "OPTIONS")
+      throw Refusal(405, "method_not_allowed", fmt::format("{} takes {}", route->path, route->method));
+    exchange.respond(204, "", "");
+    return {204};
+  }
+  if (route->needs_key) check_key(exchange, options_);
+  return (this->*route->answer)(exchange);
+}
+
+TokenSource& Server::source() const {
+  if (source_ == nullptr) throw Refusal(503, "loading", "the model is still loading");
+  return *source_;
+}
+
+template <Call (*read)(const Field&, const ServedModel&)>
+Report Server::generate(Exchange& exchange) {
+  TokenSource& engine = source();
+  Call call = read(read_json(exchange), model_);
+  return responder_.respond(std::move(call), engine, exchange);
+}
+
+Report Server::count_tokens(Exchange& exchange) {
+  const Plan plan(read_message(read_json(exchange), model_).task, model_);
+  return send_json(exchange, object({{"input_tokens", plan.prompt_tokens()}}));
+}
+
+Report Server::tokenize(Exchange& exchange) {
+  const Field body = read_json(exchange);
+  std::vector<Token> ids;
+  if (!body["messages"].is_absent()) {
+    ids = model_.text.chat_prompt(read_conversation(body.value())).ids;
+  } else if (!body["prompt"].is_absent()) {
+    ids = model_.text.raw_prompt(body["prompt"].string());
+  } else {
+    ids = model_.text.tokenizer().encode(body["content"].string(), ControlStrings::kPlainText);
+  }
+  return send_json(exchange, object({{"tokens", JsonText::array(ids)}, {"count", ids.size()}}));
+}
+
+Report Server::detokenize(Exchange& exchange) {
+  const Tokenizer& tokenizer = model_.text.tokenizer();
+  std::string text;
+  for (const Token token :
+       read_tokens(read_json(exchange)["tokens"], std::max(model_.vocabulary, tokenizer.size()))) {
+    text += tokenizer.bytes(token);
+    if (text.size() > options_.max_body) fail("'tokens' spell more than {} bytes", options_.max_body);
+  }
+  return send_json(exchange, object({{"content", text}}));
+}
+
+// One entry serves OpenAI's clients, Anthropic's and Codex.
+Report Server::list_models(Exchange& exchange) {
+  const std::size_t context = source().longest_prompt();
+  const JsonText entry = object({{"id", model_.name},
+                                 {"object", "model"},
+                                 {"created", started_},
+                                 {"owned_by", "sluice"},
+                                 {"max_model_len", context},
+                                 {"type", "model"},
+                                 {"display_name", model_.name},
+                                 {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(started_))},
+                                 {"slug", model_.name},
+                                 {"context_window", context}});
+  if (exchange.path() != "/v1/models") return send_json(exchange, entry);
+  const JsonText list = JsonText::array({entry});
+  return send_json(exchange,
+                   object({{"object", "list"}, {"data", list}, {"has_more", false}, {"models", list}}));
+}
+
+Report Server::health(Exchange& exchange) {
+  source();
+  return send_json(exchange, object({{"status", "ok"}}));
+}
+
+Report Server::metrics(Exchange& exchange) {
+  const Counters counters = source().counters();
+  exchange.respond(200, "text/plain; version=0.0.4; charset=utf-8",
+                   metrics_.exposition(counters, {http_.connections(), options_.max_queue}));
+  return {};
+}
+
+Report Server::page(Exchange& exchange) {
+  const PageFile& file = *find_page_file(exchange.path());
+  exchange.add_header(
+      "Content-Security-Policy",
+      "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+      "base-uri 'none'; form-action 'none'; frame-ancestors 'none'");
+  exchange.respond(200, file.type, file.contents);
+  return {};
+}
+
+}  // namespace sluice::server

@@ -1,0 +1,14 @@
+#include "server/task.h"
+
+#include <fmt/core.h>
+
+#include <random>
+
+namespace sluice::server {
+
+std::string new_id(std::string_view prefix) {
+  thread_local std::random_device random;
+  return fmt::format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+}
+
+}  // namespace sluice::server

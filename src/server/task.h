@@ -1,0 +1,101 @@
+// The one request that every dialect is read into, and the one outcome that each is written from.
+#pragma once
+
+#include "engine/request.h"
+#include "text/jinja/value.h"
+#include "text/text_model.h"
+
+namespace sluice::server {
+
+struct ServedModel {
+  std::string name;
+  TextModel text;
+  Sampling sampling;  // for requests that do not say
+  std::size_t vocabulary = 0;
+};
+
+struct Task {
+  jinja::Value chat = {};  // a chat-completions body, of which only the text side is read
+  std::vector<std::vector<Token>> prompts = {};  // or else these, which may be none
+  std::size_t choices = 1;                       // for each prompt
+  std::size_t max_tokens = SIZE_MAX;
+  SamplingOptions sampling = {};
+  std::vector<std::pair<Token, float>> logit_bias = {};
+  std::vector<std::string> stop = {};
+  bool ignore_eos = false;
+  std::optional<std::size_t> logprobs = {};  // the number of rivals to report
+
+  bool stream = false;
+  bool reports_progress = false;
+  std::string_view call_id_prefix = "call_";
+  bool keeps_native_call_ids = false;
+  bool sends_arguments_as_object = false;  // when the client sends a call back
+};
+
+struct Block {
+  enum class Kind { kReasoning, kText, kCall };
+
+  Kind kind;
+  std::string text = {};  // of a call, its arguments
+  std::string name = {};
+  std::string id = {};
+  bool is_cut = false;  // a call that the model did not finish
+};
+
+struct Logprob {
+  Token token;
+  double value;
+};
+
+struct Score {
+  Logprob chosen;
+  std::vector<Logprob> rivals;  // the likeliest first
+};
+
+struct Choice {
+  enum class Finish { kStop, kStopString, kCalls, kLength, kContextFull };
+
+  std::vector<Block> blocks;  // without any that is cut
+  std::vector<Score> scores;
+  Finish finish = Finish::kStop;
+  std::string stop_string;
+
+  bool is_cut() const { return finish == Finish::kLength || finish == Finish::kContextFull; }
+  std::string joined(Block::Kind kind) const {
+    std::string text;
+    for (const Block& block : blocks) text += block.kind == kind ? block.text : "";
+    return text;
+  }
+};
+
+// A prompt counts once, however many choices it has.
+struct Usage {
+  std::size_t prompt = 0;
+  std::size_t cached = 0;
+  std::size_t generated = 0;
+  std::size_t reasoning = 0;
+  std::size_t accepted_drafts = 0;
+  std::size_t rejected_drafts = 0;
+};
+
+struct Outcome {
+  std::vector<Choice> choices;
+  Usage usage;
+  Reply first;  // for its times and its reuse
+};
+
+struct Prefill {
+  std::size_t done = 0;
+  std::size_t total = 0;  // without what was reused; 0 while the request waits
+
+  bool operator==(const Prefill& other) const = default;
+};
+
+inline const char* name_of(Tier tier) {
+  return tier == Tier::kNone ? "none" : tier == Tier::kDisk ? "disk" : "memory";
+}
+
+// Unguessable, and unique across restarts.
+std::string new_id(std::string_view prefix);
+
+}  // namespace sluice::server

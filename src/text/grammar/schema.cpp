@@ -1,0 +1,345 @@
+#include "text/grammar/schema.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <set>
+
+#include "text/jinja/operators.h"
+
+namespace sluice::grammar {
+namespace {
+
+using jinja::List;
+using jinja::Mapping;
+using jinja::Value;
+
+constexpr std::size_t kMostParts = 128;
+constexpr std::size_t kMostAlternatives = 1024;
+
+constexpr std::array kSupported = {"type",
+                                   "enum",
+                                   "const",
+                                   "anyOf",
+                                   "oneOf",
+                                   "allOf",
+                                   "$ref",
+                                   "properties",
+                                   "required",
+                                   "additionalProperties",
+                                   "items",
+                                   "prefixItems",
+                                   "minItems",
+                                   "maxItems",
+                                   "minLength",
+                                   "maxLength",
+                                   "pattern",
+                                   "format",
+                                   "minimum",
+                                   "maximum",
+                                   "exclusiveMinimum",
+                                   "exclusiveMaximum"};
+constexpr std::array kWithoutEffect = {
+    "$schema",  "$id",         "$comment",      "$defs",           "definitions",
+    "title",    "description", "default",       "examples",        "deprecated",
+    "readOnly", "writeOnly",   "discriminator", "contentEncoding", "contentMediaType"};
+
+void check_keyword(std::string_view keyword, const Value& value) {
+  if (std::ranges::count(kSupported, keyword) != 0 || std::ranges::count(kWithoutEffect, keyword) != 0 ||
+      keyword.starts_with("x-"))
+    return;
+  if (keyword == "uniqueItems" && !value.is_truthy()) return;
+  if (const Value type = value.member("type"); keyword == "propertyNames" && type.is_string() &&
+                                               type.as_string() == "string" && value.as_mapping().size() == 1)
+    return;
+  fail("uses the keyword '{}', which is not supported", keyword);
+}
+
+Types named_type(const Field& name, bool is_strict) {
+  constexpr std::array<std::pair<std::string_view, Types>, 7> kNames = {{{"null", kNull},
+                                                                         {"boolean", kBoolean},
+                                                                         {"integer", kInteger},
+                                                                         {"number", kInteger | kFraction},
+                                                                         {"string", kString},
+                                                                         {"array", kArray},
+                                                                         {"object", kObject}}};
+  for (const auto& [known, types] : kNames) {
+    if (name.string() == known) return types;
+  }
+  if (is_strict) fail("has the unknown 'type' '{}'", name.string());
+  return kAnyType;
+}
+
+// Undoes the escapes of a URL, and then those of a JSON pointer.
+std::string unescaped(std::string_view segment) {
+  std::string decoded;
+  for (std::size_t i = 0; i < segment.size(); ++i) {
+    unsigned byte = 0;
+    const char* digits = segment.data() + i + 1;
+    const bool is_escape = segment[i] == '%' && i + 2 < segment.size() &&
+                           std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    decoded += is_escape ? static_cast<char>(byte) : segment[i];
+    if (is_escape) i += 2;
+  }
+  for (std::size_t at = 0; (at = decoded.find('~', at)) != std::string::npos; ++at)
+    decoded.replace(at, 2, decoded[at + 1] == '1' ? "/" : "~");
+  return decoded;
+}
+
+std::string_view id_of(const Mapping& keywords) {
+  const Value* id = keywords.find("$id");
+  return id != nullptr && id->is_string() ? id->as_string() : "";
+}
+
+bool starts_document(const Mapping& keywords) {
+  return !id_of(keywords).empty() && id_of(keywords)[0] != '#';
+}
+
+const Value* step_into(const Value& value, const std::string& name) {
+  if (value.is_mapping()) return value.as_mapping().find(name);
+  std::size_t index = SIZE_MAX;
+  std::from_chars(name.data(), name.data() + name.size(), index);
+  return value.is_list() && index < value.as_list().size() ? &value.as_list()[index] : nullptr;
+}
+
+// As JSON compares, for which true is not 1.
+bool holds(const List& values, const Value& wanted) {
+  jinja::Budget budget;
+  return std::ranges::any_of(values, [&](const Value& each) {
+    return type_of(each) == type_of(wanted) && jinja::compare("==", each, wanted, budget);
+  });
+}
+
+}  // namespace
+
+Types type_of(const Value& value) {
+  if (value.kind() == Value::Kind::kBoolean) return kBoolean;
+  if (value.is_number()) return value.as_number() == std::floor(value.as_number()) ? kInteger : kFraction;
+  return value.is_string() ? kString : value.is_list() ? kArray : value.is_mapping() ? kObject : kNull;
+}
+
+struct Schema::Document {
+  Document(Value whole, bool strict) : root(std::move(whole)), is_strict(strict) { index(root); }
+
+  void index(const Value& value) {
+    if (value.is_list()) {
+      for (const Value& item : value.as_list()) index(item);
+    }
+    if (!value.is_mapping()) return;
+    const Mapping& keywords = value.as_mapping();
+    if (!id_of(keywords).empty()) by_id.emplace(id_of(keywords), &value);
+    if (starts_document(keywords) || &value == &root) bases.emplace(&keywords, &value);
+    for (const auto& entry : keywords.entries()) index(entry.second);
+  }
+
+  Value root;
+  bool is_strict;
+  std::map<std::string_view, const Value*> by_id;
+  std::map<const Mapping*, const Value*> bases;
+};
+
+Schema::Schema(const Value& document, bool is_strict)
+    : document_(std::make_shared<Document>(document, is_strict)) {
+  add(document_->root, document.is_mapping() ? &document.as_mapping() : nullptr);
+}
+
+bool Schema::is_strict() const { return document_->is_strict; }
+
+std::vector<const void*> Schema::key() const {
+  if (is_false_) return {nullptr};
+  std::vector<const void*> key;
+  for (const Part& part : parts_) key.push_back(part.keywords);
+  for (const Fork& fork : forks_) key.push_back(fork.branches);
+  std::ranges::sort(key);
+  // A part may be shared by documents that differ in strictness.
+  if (!key.empty() && is_strict()) key.push_back(nullptr);
+  return key;
+}
+
+void Schema::add(const Value& schema, const Mapping* base) {
+  if (schema.kind() == Value::Kind::kBoolean) {
+    is_false_ = is_false_ || !schema.is_truthy();
+    return;
+  }
+  if (!schema.is_mapping()) fail("has {} where a schema must be", schema.describe());
+  const Mapping& keywords = schema.as_mapping();
+  if (std::ranges::count(parts_, &keywords, &Part::keywords) != 0) return;
+  if (parts_.size() == kMostParts)
+    fail("combines more than {} schemas through '$ref' and 'allOf'", kMostParts);
+  if (starts_document(keywords)) base = &keywords;
+  parts_.push_back({&keywords, base});
+  if (is_strict()) {
+    for (const auto& [keyword, value] : keywords.entries()) check_keyword(keyword.as_string(), value);
+  }
+  const Field given(schema, "");
+  if (!given["$ref"].is_absent()) add_reference(given["$ref"].string(), base);
+  for (const Field& each : given["allOf"].items()) add(each.value(), base);
+  for (const std::string_view keyword : {"anyOf", "oneOf"}) {
+    if (!given[keyword.data()].items().empty())
+      forks_.push_back({&keywords.find(keyword)->as_list(), base, keyword == "oneOf"});
+  }
+}
+
+void Schema::add_reference(std::string_view reference, const Mapping* base) {
+  const auto by_id = [&](std::string_view id) {
+    const auto found = document_->by_id.find(id);
+    return found == document_->by_id.end() ? nullptr : found->second;
+  };
+  if (const Value* named = by_id(reference); named != nullptr && reference != "#") return add(*named, base);
+  const std::size_t hash = std::min(reference.find('#'), reference.size());
+  const Value* target = hash == 0 ? document_->bases.at(base) : by_id(reference.substr(0, hash));
+  std::string_view pointer = reference.substr(std::min(hash + 1, reference.size()));
+  while (target != nullptr && pointer.starts_with('/')) {
+    if (target->is_mapping() && starts_document(target->as_mapping())) base = &target->as_mapping();
+    const std::size_t end = std::min(pointer.find('/', 1), pointer.size());
+    target = step_into(*target, unescaped(pointer.substr(1, end - 1)));
+    pointer.remove_prefix(end);
+  }
+  if (target == nullptr || !pointer.empty())
+    fail("has the '$ref' '{}', which leads to no part of it", reference);
+  add(*target, base);
+}
+
+std::vector<Schema> Schema::alternatives() const {
+  std::vector<Schema> found;
+  expand(found, 0);
+  std::erase_if(found, [](const Schema& each) { return each.types() == 0; });
+  return found;
+}
+
+void Schema::expand(std::vector<Schema>& found, int depth) const {
+  if (found.size() == kMostAlternatives || depth > static_cast<int>(kMostParts))
+    fail("has more than {} ways through 'anyOf' and 'oneOf'", kMostAlternatives);
+  if (forks_.empty()) return found.push_back(*this);
+  const Fork fork = forks_.back();
+  const std::size_t first = found.size();
+  for (const Value& branch : *fork.branches) {
+    Schema narrowed = *this;
+    narrowed.forks_.pop_back();
+    narrowed.add(branch, fork.base);
+    const std::size_t earlier = found.size();
+    narrowed.expand(found, depth + 1);
+    if (!fork.is_exclusive || !is_strict()) continue;
+    for (std::size_t i = first; i < earlier; ++i) {
+      for (std::size_t j = earlier; j < found.size(); ++j) {
+        if (!found[i].excludes(found[j], true))
+          fail(
+              "uses 'oneOf' with branches that differ neither in type nor in a constant, which is not "
+              "supported");
+      }
+    }
+  }
+}
+
+// Errs towards false.
+bool Schema::excludes(const Schema& other, bool looks_inside) const {
+  const Types shared = types() & other.types();
+  const std::optional<List> mine = listed_values();
+  const std::optional<List> theirs = other.listed_values();
+  if (shared == 0 || (mine && theirs &&
+                      std::ranges::none_of(*mine, [&](const Value& value) { return holds(*theirs, value); })))
+    return true;
+  return shared == kObject && looks_inside &&
+         std::ranges::any_of(required_names(), [&](const std::string& name) {
+           return property(name).excludes(other.property(name), false);
+         });
+}
+
+Types Schema::possible_types() const {
+  Types possible = 0;
+  for (const Schema& each : alternatives()) possible |= each.types();
+  return possible;
+}
+
+Types Schema::types() const {
+  Types allowed = is_false_ ? 0U : kAnyType;
+  for (const Field& given : all("type")) {
+    Types named = 0;
+    for (const Field& name : given.value().is_list() ? given.items() : std::vector{given})
+      named |= named_type(name, is_strict());
+    allowed &= named;
+  }
+  if (const std::optional<List> values = listed_values()) {
+    Types listed = 0;
+    for (const Value& value : *values) listed |= type_of(value);
+    allowed &= listed;
+  }
+  return allowed;
+}
+
+std::vector<Field> Schema::all(const char* keyword) const {
+  std::vector<Field> values;
+  for (const Part& part : parts_) {
+    const Value* value = part.keywords->find(keyword);
+    if (value != nullptr && (!value->is_absent() || std::string_view(keyword) == "const"))
+      values.emplace_back(*value, keyword);
+  }
+  return values;
+}
+
+std::optional<List> Schema::listed_values() const {
+  std::optional<List> values;
+  const auto narrow = [&](const List& allowed) {
+    if (values) {
+      std::erase_if(*values, [&](const Value& value) { return !holds(allowed, value); });
+    } else {
+      values = allowed;
+    }
+  };
+  for (const Field& constant : all("const")) narrow({constant.value()});
+  for (const Field& list : all("enum")) {
+    list.require(list.value().is_list(), "a list");
+    narrow(list.value().as_list());
+  }
+  return values;
+}
+
+std::vector<std::string> Schema::required_names() const {
+  std::vector<std::string> names;
+  for (const Field& list : all("required")) {
+    for (const Field& name : list.items()) names.emplace_back(name.string());
+  }
+  return names;
+}
+
+std::vector<std::string> Schema::property_names() const {
+  std::vector<std::string> names;
+  std::set<std::string, std::less<>> seen;
+  const auto note = [&](std::string_view name) {
+    if (seen.emplace(name).second) names.emplace_back(name);
+  };
+  for (const Field& properties : all("properties")) {
+    for (const auto& entry : properties.object().entries()) note(entry.first.as_string());
+  }
+  for (const std::string& name : required_names()) note(name);
+  return names;
+}
+
+Schema Schema::property(std::optional<std::string_view> name) const {
+  Schema inner(document_);
+  for (const auto& [keywords, base] : parts_) {
+    const Value* properties = keywords->find("properties");
+    const Value* own = name && properties != nullptr && properties->is_mapping()
+                           ? properties->as_mapping().find(*name)
+                           : nullptr;
+    if (own == nullptr) own = keywords->find("additionalProperties");
+    if (own != nullptr && !own->is_absent()) inner.add(*own, base);
+  }
+  return inner;
+}
+
+Schema Schema::item(std::size_t index) const {
+  Schema inner(document_);
+  for (const auto& [keywords, base] : parts_) {
+    const Value* prefix = keywords->find("prefixItems");
+    const Value* own = prefix != nullptr && prefix->is_list() && index < prefix->as_list().size()
+                           ? &prefix->as_list()[index]
+                           : keywords->find("items");
+    if (own != nullptr && own->is_list())
+      fail("has a list for 'items', which is not supported; use 'prefixItems'");
+    if (own != nullptr && !own->is_absent()) inner.add(*own, base);
+  }
+  return inner;
+}
+
+}  // namespace sluice::grammar

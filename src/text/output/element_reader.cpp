@@ -1,0 +1,112 @@
+// Kimi K3's elements. Any tag also closes what cannot contain it, so a skipped closing tag does no harm.
+#include "text/chat/json_value.h"
+#include "text/output/markers.h"
+#include "text/output/readers.h"
+
+namespace sluice {
+namespace {
+
+using Kind = ReplyPiece::Kind;
+
+std::string attribute(std::string_view tag, const std::string& key) {
+  const std::string opening = ' ' + key + "=\"";
+  const std::size_t start = tag.find(opening);
+  if (start == std::string_view::npos) return "";
+  tag.remove_prefix(start + opening.size());
+  std::string value(tag.substr(0, tag.find('"')));
+  for (const auto& [entity, character] :
+       {std::pair<std::string_view, const char*>{"&quot;", "\""}, {"&amp;", "&"}}) {
+    for (std::size_t at = 0; (at = value.find(entity, at)) != std::string::npos; ++at)
+      value.replace(at, entity.size(), character);
+  }
+  return value;
+}
+
+class ElementReader final : public ReplyReader {
+ public:
+  ElementReader(const Tokenizer& tokenizer, ReplyStart start)
+      : open_(marked(markers::kOpen, tokenizer)),
+        close_(marked(markers::kClose, tokenizer)),
+        separator_(marked(markers::kSeparator, tokenizer)),
+        place_(start == ReplyStart::kReasoning ? Place::kReasoning : Place::kAnswer) {}
+
+  void read() override {
+    while (true) {
+      const auto [text, marker] = in.read_until({open_, close_, separator_});
+      if (tag_start_.empty()) {
+        write(text);
+      } else {
+        tag_ += text;
+      }
+      if (marker.empty()) break;
+      if (marker == separator_ && !tag_start_.empty()) handle(tag_, tag_start_ == open_);
+      tag_start_ = marker == separator_ ? "" : marker;
+      tag_.clear();
+    }
+    if (in.is_closed() && !in.is_cut()) end_call();
+  }
+
+ private:
+  enum class Place { kReasoning, kAnswer, kBetween, kString, kValue, kJson };
+
+  void write(std::string_view text) {
+    if (place_ == Place::kReasoning) out.write(Kind::kReasoning, text);
+    if (place_ == Place::kAnswer) out.write(Kind::kText, text);
+    if (place_ == Place::kJson) out.write(Kind::kArguments, text);
+    if (place_ == Place::kString) out.write_string(text);
+    if (place_ == Place::kValue) value_ += text;
+  }
+
+  void handle(std::string_view tag, bool opens) {
+    const std::string_view name = tag.substr(0, tag.find(' '));
+    end_argument();
+    if (name == "argument" || name == "json") {
+      if (opens && is_in_call_) begin_argument(tag, name == "json");
+      return;
+    }
+    end_call();
+    if (name == "call" && opens) {
+      out.begin_call(attribute(tag, "tool"));
+      is_in_call_ = true;
+    }
+    const bool is_among_calls = name == "call" || (name == "tools" && opens);
+    place_ = is_among_calls ? Place::kBetween : name == "think" && opens ? Place::kReasoning : Place::kAnswer;
+  }
+
+  void begin_argument(std::string_view tag, bool is_whole) {
+    place_ = is_whole ? Place::kJson : attribute(tag, "type") == "string" ? Place::kString : Place::kValue;
+    if (!is_whole) out.begin_argument(attribute(tag, "key"));
+    if (place_ == Place::kString) out.begin_string();
+  }
+
+  void end_argument() {
+    if (place_ == Place::kString) out.end_string();
+    if (place_ == Place::kValue)
+      out.write(Kind::kArguments,
+                try_parse_value(value_) ? std::string(without_spaces(value_)) : json_string(value_));
+    value_.clear();
+    if (is_in_call_) place_ = Place::kBetween;
+  }
+
+  void end_call() {
+    end_argument();
+    if (std::exchange(is_in_call_, false)) out.end_call();
+  }
+
+  std::string open_;
+  std::string close_;
+  std::string separator_;
+  Place place_;
+  std::string_view tag_start_;  // the marker, while within a tag
+  std::string tag_;
+  bool is_in_call_ = false;
+  std::string value_;
+};
+
+}  // namespace
+
+std::unique_ptr<ReplyReader> make_element_reader(const Tokenizer& tokenizer, ReplyStart start) {
+  return std::make_unique<ElementReader>(tokenizer, start);
+}
+
+}  // namespace sluice

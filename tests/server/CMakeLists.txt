@@ -1,0 +1,6 @@
+add_executable(scripted_server scripted_server.cpp)
+target_link_libraries(scripted_server PRIVATE sluice_serve)
+
+python_tests(Server api_test.py Completions Chat Responses Messages)
+python_tests(Server agents_test.py Replays)
+python_tests(Server operation_test.py Access Limits Stopping Load)

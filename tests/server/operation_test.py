@@ -1,0 +1,294 @@
+"""The server's guards, limits and endings, and its behaviour under load."""
+
+import collections
+import contextlib
+import http.client
+import json
+import random
+import signal
+import subprocess
+import sys
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+
+from rig import CHAT, HELLO, PATIENCE, SANITIZED, SLUICE, ServerCase, events_of, gather_chat, wait_for
+
+SHORT = {"messages": HELLO, "max_tokens": 2}
+ENDLESS = {"prompt": "a", "max_tokens": 4000, "ignore_eos": True, "n": 16}
+
+
+def status_of(peer):
+    with peer, contextlib.closing(http.client.HTTPResponse(peer)) as response:
+        response.begin()
+        return response.status
+
+
+class Access(ServerCase):
+    def test_a_web_page_cannot_drive_it(self):
+        server = self.serve("--allow-origin", "https://editor.test", "--allow-host", "box.test")
+        for headers, status in (
+            ({"Host": "localhost:1"}, 200),
+            ({"Host": "[::1]:1"}, 200),
+            ({"Host": "Box.test"}, 200),
+            ({"Origin": server.url}, 200),
+            ({"Host": "rebound.test", "Origin": "http://rebound.test"}, 403),
+            ({"Host": "localhost.rebound.test"}, 403),
+            ({"Origin": "http://other.test"}, 403),
+            ({"Origin": "http://127.0.0.1:1"}, 403),
+            ({"Origin": "null"}, 403),
+        ):
+            found, _, given = server.fetch(CHAT, SHORT, headers)
+            self.assertEqual((found, given["Access-Control-Allow-Origin"]), (status, None), headers)
+        asking = {"Origin": "https://editor.test", "Access-Control-Request-Headers": "authorization"}
+        status, _, given = server.fetch(CHAT, None, asking, "OPTIONS")
+        self.assertEqual(
+            (status, given["Access-Control-Allow-Origin"], given["Access-Control-Allow-Headers"]),
+            (204, *asking.values()),
+        )
+
+    def test_the_key_guards_all_but_health_and_the_page(self):
+        server = self.serve("--api-key", "open")
+        for headers, status in (
+            ({}, 401),
+            ({"Authorization": "Bearer openopen"}, 401),
+            ({"Authorization": "bearer open"}, 200),
+            ({"x-api-key": "open"}, 200),
+        ):
+            for path, body in ((CHAT, SHORT), ("/metrics", None), ("/v1/models", None)):
+                self.assertEqual(server.fetch(path, body, headers)[0], status)
+        self.assertEqual(
+            [server.fetch(path)[0] for path in ("/health", "/", "/page.js", "/other")], [200, 200, 200, 404]
+        )
+        self.assertEqual(server.call("/v1/messages", SHORT, 401)["error"]["type"], "authentication_error")
+
+    def test_the_log_has_a_line_for_each_request_and_no_text_of_it(self):
+        server = self.serve()
+        server.call(CHAT, {**SHORT, "messages": [{"role": "user", "content": "secret"}]})
+        server.call(CHAT, b'{"secret', 400)
+        server.call("/secret", None, 404)
+        wait_for(lambda: server.log().count("\n") == 4)
+        self.assertRegex(
+            server.log(), r"Z /v1/chat/completions 200 [\d.]+s prompt=24 cached=0 tier=none .*generated=2 "
+        )
+        self.assertNotRegex(server.log(), "secret|warning")
+        metrics = server.metrics()
+        self.assertEqual(metrics['requests_total{route="/v1/chat/completions",status="400"}'], 1)
+        self.assertEqual(
+            (metrics['first_token_seconds_bucket{le="+Inf"}'], metrics["next_token_seconds_count"]), (1, 1)
+        )
+
+    def test_a_port_that_is_taken_is_an_error(self):
+        server = self.serve()
+        done = subprocess.run(
+            [SLUICE, "serve", server.folder / "tiny", "--port", str(server.port)],
+            capture_output=True,
+            timeout=PATIENCE,
+        )
+        self.assertEqual(done.returncode, 1)
+        self.assertIn(f"cannot listen on 127.0.0.1 port {server.port}", done.stderr.decode())
+
+
+class Limits(ServerCase):
+    def answer(self, server, request):
+        peer = server.connect()
+        peer.sendall(request)
+        return status_of(peer)
+
+    def test_bodies_and_headers(self):
+        server = self.serve("--max-body", "100K")
+        chunked = b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+        self.assertEqual(self.answer(server, chunked + b'6\r\n{"cont\r\n9\r\nent":"a"}\r\n0\r\n\r\n'), 200)
+        self.assertEqual(self.answer(server, chunked + (b"8000\r\n" + b" " * 0x8000 + b"\r\n") * 4), 413)
+        self.assertEqual(
+            self.answer(server, b"POST /tokenize HTTP/1.1\r\nContent-Length: 999999999999\r\n\r\n"), 413
+        )
+        self.assertEqual(self.answer(server, b"GET / HTTP/1.1\r\nA: " + b"a" * 40000 + b"\r\n\r\n"), 431)
+        self.assertEqual(self.answer(server, b"\x16\x03\x01 not HTTP\r\n\r\n"), 400)
+        self.assertEqual(server.fetch(CHAT, b" " * 500_000)[0], 413)
+        self.assertEqual(server.fetch(CHAT)[0], 405)
+        for body, words in (
+            (b"[" * 1000, "nested"),
+            (b'{"a": "\xff"}', "not valid JSON"),
+            (b"[]", "object"),
+            (b"", "not valid JSON"),
+        ):
+            self.assertIn(words, server.call(CHAT, body, 400)["error"]["message"])
+
+    def test_a_million_tokens_reach_the_check_of_their_length(self):
+        error = self.serve().call("/v1/completions", {"prompt": [200] * 1_048_576}, 400)["error"]
+        self.assertIn("prompt is too long: 1048576 tokens", error["message"])
+
+    def test_one_connection_serves_many_requests(self):
+        server = self.serve()
+        with contextlib.closing(server.send("/", method="HEAD")) as connection:
+            self.assertEqual(connection.getresponse().read(), b"")
+            peer = connection.sock
+            for stream in (True, False):
+                connection.request(
+                    "POST", CHAT, json.dumps({**SHORT, "stream": stream}), {"Expect": "100-continue"}
+                )
+                self.assertIn(b"usage", connection.getresponse().read())
+            self.assertIs(connection.sock, peer)
+
+    def test_slow_peers_are_dropped(self):
+        server = self.serve("--timeout", 0.3)
+        for start in (b"GET /health HT", b"POST /tokenize HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"):
+            self.assertEqual(self.answer(server, start), 408)
+        with server.connect() as silent:
+            self.assertEqual(silent.recv(1), b"")
+
+    def test_too_many_connections_are_told_so(self):
+        server = self.serve("--max-connections", 2)
+        with server.connect(), server.connect():
+            status, _, headers = server.fetch("/health")
+            self.assertEqual((status, headers["Retry-After"]), (503, "1"))
+        wait_for(lambda: server.fetch("/health")[0] == 200)
+
+    def test_a_full_queue_refuses_and_a_disconnect_frees_it(self):
+        server = self.serve("--max-queue", 16, "--parallel", 1)
+        for stream in (True, False):
+            before = server.metrics()["generated_tokens_total"]
+            with contextlib.closing(server.send("/v1/completions", {**ENDLESS, "stream": stream})):
+                wait_for(lambda: server.metrics()["requests_running"])
+                self.assertEqual(server.call("/v1/messages", SHORT, 503)["error"]["type"], "overloaded_error")
+            wait_for(lambda: server.fetch(CHAT, SHORT)[0] == 200)
+            server.await_idle()
+            self.assertLess(server.metrics()["generated_tokens_total"] - before, 16 * 4000)
+        wait_for(lambda: server.log().count("/v1/completions 499") == 2)
+
+
+class Stopping(ServerCase):
+    def refuses_connections(self, server):
+        try:
+            server.connect().close()
+        except ConnectionError:
+            return True
+        return False
+
+    def test_a_signal_lets_replies_end(self):
+        server = self.scripted()
+        server.hold()
+        server.script("All of it.")
+        with (
+            contextlib.closing(server.send(CHAT, {"messages": HELLO, "stream": True})) as connection,
+            server.connect(),
+        ):
+            response = connection.getresponse()
+            server.process.terminate()
+            wait_for(lambda: self.refuses_connections(server))
+            server.release()
+            self.assertEqual(gather_chat(list(events_of(response)))[0]["content"], "All of it.")
+            self.assertEqual(server.process.wait(PATIENCE), 0)
+
+    def test_a_second_signal_cuts_them_off_and_the_cache_is_saved(self):
+        folder = self.new_folder()
+        flags = ("--cache-dir", folder / "cache", "--parallel", 1)
+        server = self.serve(*flags, folder=folder)
+        prompt = {"prompt": list(range(200))}
+        with contextlib.closing(
+            server.send("/v1/completions", {**ENDLESS, **prompt, "stream": True})
+        ) as connection:
+            events = events_of(connection.getresponse())
+            next(event for event in events if event["choices"][0]["text"])
+            server.process.terminate()
+            server.process.send_signal(signal.SIGINT)
+            self.assertIn("shutting down", list(events)[-1]["error"]["message"])
+        self.assertEqual(server.process.wait(PATIENCE), 0)
+        reply = self.serve(*flags, folder=folder).call("/v1/completions", prompt)
+        self.assertEqual(
+            (reply["usage"]["prompt_tokens_details"]["cached_tokens"], reply["timings"]["cache_tier"]),
+            (199, "disk"),
+        )
+
+
+class Load(ServerCase):
+    CLIENTS = 64
+    REQUESTS = 400 if SANITIZED else 5000
+    ODD_VALUES = (None, True, -1, 1e300, "", "x", [], [[]], [None], {}, {"type": "x"}, [{"role": "user"}])
+
+    def new_request(self, chance):
+        """A path and a greedy body. Prompts share their starts, so that reuse and eviction are in play."""
+        text = "".join(chance.choice(["alpha " * 4, "beta " * 9]) for _ in range(chance.randint(1, 4)))
+        body = {"temperature": 0, "max_tokens": chance.randint(1, 12)}
+        messages = [{"role": "user", "content": text}]
+        path, more = chance.choice(
+            [
+                ("/v1/completions", {"prompt": text, "logprobs": 1}),
+                (CHAT, {"messages": messages, "logprobs": True}),
+                (CHAT, {"messages": messages, "response_format": {"type": "json_object"}}),
+                ("/v1/messages", {"messages": messages}),
+                ("/v1/responses", {"input": messages, "max_output_tokens": body["max_tokens"]}),
+            ]
+        )
+        return path, {**body, **more, "stream": chance.random() < 0.5}
+
+    def spoiled(self, body, chance):
+        if chance.random() < 0.5:
+            data = bytearray(json.dumps(body).encode())
+            data[chance.randrange(len(data))] = chance.choice(b'\x00\xff"{[,')
+            return bytes(data[: chance.randint(len(data) - 3, len(data))])
+        key = chance.choice(
+            [*(key for key in body if not key.startswith("max_")), "tools", "stop", "tool_choice", "thinking"]
+        )
+        return {**body, key: chance.choice(self.ODD_VALUES)}
+
+    def essence(self, body, data):
+        """The text and log-probabilities, however they were divided."""
+        found = collections.defaultdict(list)
+
+        def visit(value, key):
+            if isinstance(value, dict | list):
+                for inner, item in (
+                    value.items() if isinstance(value, dict) else ((key, item) for item in value)
+                ):
+                    visit(item, inner)
+            elif key in ("text", "content", "delta") and value:
+                found[key].extend(value)
+            elif key in ("logprob", "token_logprobs", "completion_tokens", "output_tokens", "message"):
+                found[key].append(value)
+
+        visit(list(events_of(data.split(b"\n"))) if body["stream"] else json.loads(data), None)
+        return found
+
+    def test_many_unruly_clients_get_what_they_would_alone(self):
+        chance = random.Random(6)
+        requests = [self.new_request(chance) for _ in range(self.REQUESTS // 20)]
+        lonely = self.serve("--speculate", "off", "--parallel", 1)
+        alone = [self.essence(body, lonely.fetch(path, body)[1]) for path, body in requests]
+        self.assertGreater(len({str(each) for each in alone}), len(alone) // 2)
+        server = self.serve("--max-queue", 48, *([] if SANITIZED else ["--memory", "80M"]))
+
+        def client(seed):
+            chance = random.Random(seed)
+            index = chance.randrange(len(requests))
+            path, body = requests[index]
+            fate = chance.choices(["whole", "malformed", "disconnected"], [70, 15, 15])[0]
+            if fate == "disconnected":
+                with contextlib.closing(server.send(path, body)) as connection:
+                    if chance.random() < 0.5:
+                        connection.sock.recv(chance.randint(1, 400))
+                return fate
+            status, data, _ = server.fetch(path, self.spoiled(body, chance) if fate == "malformed" else body)
+            if status == 503 and b"--max-queue" in data:
+                return "overloaded"
+            self.assertIn(status, (200, 400) if fate == "malformed" else (200,), data)
+            if fate == "whole":
+                self.assertEqual(self.essence(body, data), alone[index])
+            return fate
+
+        tally, resident = collections.Counter(), []
+        with ThreadPoolExecutor(self.CLIENTS) as pool:
+            for first in range(0, self.REQUESTS, self.REQUESTS // 5):
+                tally.update(pool.map(client, range(first, first + self.REQUESTS // 5)))
+                server.await_idle()
+                resident.append(round(server.metrics()["resident_bytes"] / 1e6, 1))
+        print(dict(tally), "MB:", resident, file=sys.stderr)
+        self.assertGreater(tally["whole"], self.REQUESTS // 10)
+        self.assertNotRegex(server.log(), r" 50[0-24-9] ")
+        wait_for(lambda: server.metrics()["connections"] == 1)
+        if not SANITIZED:  # whose allocators hold on to what is freed
+            self.assertLess(resident[-1], resident[1] * 1.1)
+
+
+if __name__ == "__main__":
+    unittest.main()

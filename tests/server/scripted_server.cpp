@@ -1,0 +1,85 @@
+// `sluice serve` with replies that a test dictates. The real engine runs, so reuse and speculation are real.
+//
+// Usage: scripted_server MODEL FOLDER [API_KEY]. Each request takes the first file of FOLDER/replies, if
+// there is one, and leaves its prompt in FOLDER/prompt. While FOLDER/hold exists, a prefill that has begun
+// does not go on.
+#include <cmath>
+#include <fstream>
+#include <set>
+#include <thread>
+
+#include "cli/serve.h"
+
+namespace sluice::test {
+namespace {
+
+class ScriptedSource final : public TokenSource {
+ public:
+  ScriptedSource(Engine& engine, TextModel text, Path folder)
+      : engine_(engine), text_(std::move(text)), folder_(std::move(folder)) {}
+
+  RequestId submit(Request request) override {
+    const std::lock_guard lock(mutex_);
+    std::string prompt;
+    for (const Token token : request.prompt) prompt += text_.tokenizer().bytes(token);
+    std::ofstream(folder_ / "prompt", std::ios::binary) << prompt;
+    const std::set<Path> replies(std::filesystem::directory_iterator(folder_ / "replies"), {});
+    if (!replies.empty()) {
+      dictate(read_text_file(*replies.begin()), request);
+      std::filesystem::remove(*replies.begin());
+    }
+    request.on_prefill = [report = request.on_prefill, hold = folder_ / "hold"](std::size_t done,
+                                                                                std::size_t total) {
+      const bool goes_on = !report || report(done, total);
+      while (done > 0 && exists(hold)) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      return goes_on;
+    };
+    return engine_.submit(std::move(request));
+  }
+
+  void cancel(RequestId id) override { engine_.cancel(id); }
+  void expect(std::vector<Token> tokens) override { engine_.expect(std::move(tokens)); }
+  Counters counters() const override { return engine_.counters(); }
+  std::size_t longest_prompt() const override { return engine_.longest_prompt(); }
+
+ private:
+  void dictate(const std::string& reply, Request& request) const {
+    std::vector<Token> tokens = text_.tokenizer().encode(reply, ControlStrings::kRecognised);
+    tokens.push_back(text_.stop_tokens().front());
+    request.steer = [steer = request.steer, tokens, next = std::size_t{0}](std::span<float> logits) mutable {
+      steer(logits);
+      float& logit = logits[tokens.at(next++)];
+      if (std::isinf(logit)) fail("the grammar rules out token {} of the script", next - 1);
+      logit = 1e30F;
+    };
+  }
+
+  Engine& engine_;
+  TextModel text_;
+  Path folder_;
+  std::mutex mutex_;
+};
+
+}  // namespace
+}  // namespace sluice::test
+
+int main(int argc, char** argv) {
+  using namespace sluice;
+  try {
+    if (argc < 3) fail("usage: scripted_server MODEL FOLDER [API_KEY]");
+    cli::ServeOptions options;
+    options.serving.model.model = argv[1];
+    options.serving.model.cpu.threads = 1;
+    options.serving.cache_size = 0;
+    options.server.port = 0;
+    options.server.heartbeat = 0.1;
+    if (argc > 3) options.server.api_key = argv[3];
+    std::optional<test::ScriptedSource> source;
+    cli::serve_through(options, [&](Engine& engine, const TextModel& text) -> TokenSource& {
+      return source.emplace(engine, text, argv[2]);
+    });
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}

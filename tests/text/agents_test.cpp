@@ -1,0 +1,104 @@
+// The shapes of conversation that coding agents send, and that templates were not written for.
+#include "support/support.h"
+#include "text/chat/conversation.h"
+#include "text/fixture.h"
+
+namespace sluice::test {
+namespace {
+
+constexpr std::string_view kTurns = "{% for m in messages %}[{{ m.role }}:{{ m.content }}]{% endfor %}";
+
+TextModel model_of(std::string_view source, std::string_view more = "") {
+  return load_folder(
+      {{"tokenizer.json", tokenizer_json()}, {"chat_template.jinja", std::string(source) += more}});
+}
+
+Conversation conversation_of(std::initializer_list<Message> messages, std::string_view more = "") {
+  std::string list;
+  for (const auto& [role, content] : messages)
+    list += fmt::format(R"({}{{"role": "{}", "content": {}}})", list.empty() ? "" : ",", role,
+                        content[0] == '[' ? content : json_string(content));
+  return read_conversation(parse_value(fmt::format(R"({{{}"messages": [{}]}})", more, list), "request"));
+}
+
+TEST(Agents, LeadingSystemMessagesMergeAndLateOnesStayWhereTheyStand) {
+  const Conversation conversation = conversation_of({{"system", "a"},
+                                                     {"developer", "b"},
+                                                     {"user", "c"},
+                                                     {"system", "d"},
+                                                     {"assistant", "e"},
+                                                     {"developer", "f"}});
+  EXPECT_EQ(model_of(kTurns).chat_prompt(conversation).text,
+            "[system:a\n\nb][user:c][system:d][assistant:e][system:f]");
+  const std::string folded =
+      "[system:a\n\nb][user:c\n\n<system>\nd\n</system>][assistant:e][user:<system>\nf\n</system>]";
+  for (const char* source :
+       {"{% for m in messages[1:] if m.role == 'system' %}{{ raise_exception('late') }}{% endfor %}",
+        "{% set messages = messages[:1] + messages[1:] | rejectattr('role', 'eq', 'system') | list %}",
+        "{% set messages = messages | selectattr('role', 'eq', 'system') | list + messages | "
+        "rejectattr('role', 'eq', 'system') | list %}"})
+    EXPECT_EQ(model_of(source, kTurns).chat_prompt(conversation).text, folded);
+}
+
+TEST(Agents, AFinalMessageOfTheAssistantIsContinued) {
+  const TextModel model = model_of(kTurns, "<think>");
+  const Prompt empty = model.chat_prompt(conversation_of({{"user", "a"}, {"assistant", ""}}));
+  EXPECT_EQ(std::pair(empty.text, empty.start),
+            std::pair(std::string("[user:a]<think>"), ReplyStart::kReasoning));
+  const Prompt begun = model.chat_prompt(conversation_of({{"user", "a"}, {"assistant", "<think>"}}));
+  EXPECT_EQ(begun.text, "[user:a]<think>\n</think>\n\n<think>");
+  EXPECT_EQ(std::pair(std::ranges::count(begun.ids, kThink), begun.start),
+            std::pair(1L, ReplyStart::kAnswer));
+}
+
+TEST(Agents, EffortsMapToTheNearestThatTheTemplateKnows) {
+  const TextModel model = model_of(
+      "{{ raise_exception('no') if reasoning_effort and reasoning_effort not in ['low', 'medium', 'xhigh'] }}"
+      "{{ reasoning_effort }} {{ enable_thinking }}");
+  const auto passed = [&](std::string_view effort) {
+    return model
+        .chat_prompt(conversation_of({{"user", "a"}}, fmt::format(R"("reasoning_effort": "{}", )", effort)))
+        .text;
+  };
+  for (const auto& [asked, expected] : {std::pair{"minimal", "low True"},
+                                        {"medium", "medium True"},
+                                        {"high", "xhigh True"},
+                                        {"max", "xhigh True"},
+                                        {"none", " False"}})
+    EXPECT_EQ(passed(asked), expected);
+  EXPECT_TRUE(fails_with([&] { passed("vast"); }, {"'reasoning_effort' is 'vast'"}));
+}
+
+TEST(Agents, ATemplateWithoutToolsIsToldOfThemInItsMessages) {
+  const TextModel model = model_of(kTurns);
+  const std::string text = chat(model, R"({"tools": [{"function": {"name": "f"}}], "messages": [
+      {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{\"a\":1}"}}]},
+      {"role": "tool", "content": "b"}, {"role": "tool", "content": "c"}]})")
+                               .text;
+  EXPECT_EQ(model.call_syntax(), CallSyntax::kHermes);
+  EXPECT_NE(text.find("<tools>\n{\"function\": {\"name\": \"f\"}}\n</tools>"), std::string::npos);
+  EXPECT_EQ(text.substr(text.find("[assistant")),
+            "[assistant:<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\":1}}\n</tool_call>]"
+            "[user:<tool_response>\nb\n</tool_response>\n<tool_response>\nc\n</tool_response>]");
+}
+
+TEST(Agents, SnapshotsAreHintedBeforeWhatClientsChange) {
+  const TextModel model = model_of(kTurns);
+  const Conversation conversation = conversation_of(
+      {{"system",
+        R"([{"type": "text", "text": "1 2", "cache_control": {}}, {"type": "text", "text": "today"}])"},
+       {"user", R"([{"type": "text", "text": "3 4"}, {"type": "text", "text": "reminder"}])"},
+       {"system", "counter"}});
+  const Prompt prompt = model.chat_prompt(conversation);
+  std::vector<std::string> kept;
+  for (const std::size_t hint : model.boundaries(conversation, prompt.ids).hints) {
+    kept.emplace_back();
+    for (const Token token : std::span(prompt.ids).first(hint)) kept.back() += model.tokenizer().bytes(token);
+  }
+  // Each stops a token short, since that one could merge with what follows.
+  EXPECT_EQ(kept, (std::vector<std::string>{"[system:1 ", "[system:1 2today][user:3 4reminder",
+                                            "[system:1 2today][user:3 "}));
+}
+
+}  // namespace
+}  // namespace sluice::test
