@@ -42,6 +42,13 @@ function(sluice_library name)
   target_link_libraries(sluice_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+# For a folder whose code takes far longer to compile under a sanitizer than to run.
+macro(sluice_unoptimised_if_sanitized)
+  if(SLUICE_SANITIZE)
+    add_compile_options(-O0)
+  endif()
+endmacro()
+
 add_subdirectory(src/base)
 add_subdirectory(src/checkpoint)
 add_subdirectory(src/hub)

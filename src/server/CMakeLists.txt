@@ -1,3 +1,4 @@
+sluice_unoptimised_if_sanitized()
 find_package(Boost 1.81 CONFIG REQUIRED)
 
 set(page_files "")
@@ -14,7 +15,7 @@ configure_file(page.cpp.in page.cpp @ONLY)
 sluice_library(server
   SOURCES access.cpp generation.cpp http.cpp lane.cpp metrics.cpp plan.cpp responder.cpp server.cpp task.cpp
           transcript.cpp ${CMAKE_CURRENT_BINARY_DIR}/page.cpp
-          dialects/common.cpp dialects/completions.cpp dialects/messages.cpp dialects/response_writer.cpp
-          dialects/responses.cpp
+          dialects/common.cpp dialects/completions.cpp dialects/messages.cpp dialects/models.cpp
+          dialects/response_writer.cpp dialects/responses.cpp
   USES sluice_engine sluice_output
   PRIVATE Boost::headers)

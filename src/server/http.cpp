@@ -179,7 +179,8 @@ class BeastExchange final : public Exchange {
   void add_header(std::string_view name, std::string_view value) override { response_.set(name, value); }
 
   void respond(unsigned status, std::string_view type, std::string_view body) override {
-    if (!type.empty()) response_.content_length(body.size());
+    is_broken_ = is_broken_ || is_streaming_;  // all that is left is to hang up
+    if (!type.empty() && !is_broken_) response_.content_length(body.size());
     write_header(status, type);
     if (!is_head()) write(asio::buffer(body));
   }

@@ -151,23 +151,9 @@ Report Server::detokenize(Exchange& exchange) {
   return send_json(exchange, object({{"content", text}}));
 }
 
-// One entry serves OpenAI's clients, Anthropic's and Codex.
 Report Server::list_models(Exchange& exchange) {
-  const std::size_t context = source().longest_prompt();
-  const JsonText entry = object({{"id", model_.name},
-                                 {"object", "model"},
-                                 {"created", started_},
-                                 {"owned_by", "sluice"},
-                                 {"max_model_len", context},
-                                 {"type", "model"},
-                                 {"display_name", model_.name},
-                                 {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(started_))},
-                                 {"slug", model_.name},
-                                 {"context_window", context}});
-  if (exchange.path() != "/v1/models") return send_json(exchange, entry);
-  const JsonText list = JsonText::array({entry});
-  return send_json(exchange,
-                   object({{"object", "list"}, {"data", list}, {"has_more", false}, {"models", list}}));
+  const auto describe = exchange.path() == "/v1/models" ? model_list : model_entry;
+  return send_json(exchange, describe(model_, source().longest_prompt(), started_));
 }
 
 Report Server::health(Exchange& exchange) {

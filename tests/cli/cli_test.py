@@ -90,6 +90,13 @@ class Logits(Case):
 
 
 class Run(Case):
+    def test_reasoning_goes_to_standard_error(self):
+        template = self.folder / "thinking.jinja"
+        template.write_text("{{ messages[0].content }}<think>")
+        done = self.call("run", KIMI, "-p", "Hi", "-n", 20, "--ignore-eos", "--chat-template", template)
+        self.assertEqual((done.returncode, done.stdout), (0, b"\n"))
+        self.assertRegex(done.stderr, rb"^\[reasoning\] \S")
+
     def answer(self, *flags, text=""):
         return self.output("run", KIMI, "-n", 24, "--ignore-eos", *flags, text=text)
 

@@ -9,7 +9,7 @@ from formats import FORMATS
 from rig import PATIENCE, ServerCase
 
 CONFIG = """
-model = "{model}"
+model = "tiny"
 model_provider = "sluice"
 check_for_update_on_startup = false
 web_search = "disabled"
@@ -32,11 +32,11 @@ PATCH = '*** Begin Patch\n*** Add File: made.txt\n+if a < b: "é"\n*** End Patch
 
 @unittest.skipUnless(shutil.which("codex"), "codex is not installed")
 class Codex(ServerCase):
-    def turn(self, server, model):
+    def turn(self, server, settings=""):
         home, work = server.folder / "home", server.folder / "work"
         for folder in (home, work):
             folder.mkdir()
-        (home / "config.toml").write_text(CONFIG.format(url=server.url, model=model))
+        (home / "config.toml").write_text(settings + CONFIG.format(url=server.url))
         (work / "note.txt").write_text("the word is heron")
         done = subprocess.run(
             ["codex", "exec", "--skip-git-repo-check", "--sandbox", "workspace-write", "Do it."],
@@ -58,7 +58,7 @@ class Codex(ServerCase):
             server.script(
                 wire_format.reply("Looking.", [call], "A plan."), wire_format.reply("All done.", (), "Seen.")
             )
-            self.turn(server, "tiny")
+            self.turn(server)
             self.assertIn("the word is heron", server.prompt())
             self.assertEqual("A plan." in server.prompt(), wire_format.reasons)
             self.assertEqual(server.metrics()['cache_lookups_total{tier="memory"}'], 1)
@@ -66,6 +66,8 @@ class Codex(ServerCase):
     def test_a_turn_applies_a_patch_with_the_custom_tool(self):
         server = self.scripted(FORMATS[0], context=65536)
         server.script(FORMATS[0].reply("", [("apply_patch", {"input": PATCH})]), "All done.")
-        # Codex offers that tool only to models that it knows.
-        self.assertEqual((self.turn(server, "gpt-5.1-codex") / "made.txt").read_text(), 'if a < b: "é"\n')
+        catalog = server.folder / "models.json"
+        catalog.write_bytes(server.fetch("/v1/models")[1])
+        work = self.turn(server, f"model_catalog_json = '{catalog}'")
+        self.assertEqual((work / "made.txt").read_text(), 'if a < b: "é"\n')
         self.assertIn("It must follow this lark grammar", server.prompt())

@@ -1,3 +1,5 @@
+sluice_unoptimised_if_sanitized()
+
 add_executable(scripted_server scripted_server.cpp)
 target_link_libraries(scripted_server PRIVATE sluice_serve)
 

@@ -77,6 +77,17 @@ class Access(ServerCase):
             (metrics['first_token_seconds_bucket{le="+Inf"}'], metrics["next_token_seconds_count"]), (1, 1)
         )
 
+    def test_exposure_without_a_key_is_warned_of(self):
+        # So little memory ends the program before it serves anything.
+        command = [SLUICE, "serve", self.new_folder() / "tiny", "--port", "0", "--memory", "1M"]
+        for flags, is_warned in (
+            ([], False),
+            (["--host", "0.0.0.0"], True),
+            (["--host", "0.0.0.0", "--api-key", "a"], False),
+        ):
+            done = subprocess.run([*command, *flags], capture_output=True, timeout=PATIENCE)
+            self.assertEqual((done.returncode, b"set --api-key" in done.stderr), (1, is_warned))
+
     def test_a_port_that_is_taken_is_an_error(self):
         server = self.serve()
         done = subprocess.run(
@@ -136,6 +147,11 @@ class Limits(ServerCase):
             self.assertEqual(self.answer(server, start), 408)
         with server.connect() as silent:
             self.assertEqual(silent.recv(1), b"")
+
+    def test_a_peer_that_stops_reading_is_dropped(self):
+        server = self.serve("--timeout", 0.3)
+        with contextlib.closing(server.send("/v1/completions", {**ENDLESS, "logprobs": 20, "stream": True})):
+            wait_for(lambda: "/v1/completions 499" in server.log())
 
     def test_too_many_connections_are_told_so(self):
         server = self.serve("--max-connections", 2)

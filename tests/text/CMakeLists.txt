@@ -1,3 +1,5 @@
+sluice_unoptimised_if_sanitized()
+
 add_library(test_text STATIC fixture.cpp)
 target_link_libraries(test_text PUBLIC test_support sluice_text)
 

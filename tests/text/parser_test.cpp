@@ -145,6 +145,7 @@ TEST_F(Parsing, HermesForgivesWhatModelsGetWrong) {
                             R"(<tool_call>{"name": "f", "arguments": {"s": "a\nb"}}})",
                             "<tool_call>{\"name\": \"f\", \"arguments\": {\"s\": \"a\nb\"}}"})
     EXPECT_EQ(hermes(reply), expected) << reply;
+  EXPECT_EQ(hermes(R"(<tool_call>{"name": ""})"), "C:unknown|A:{}|E:");
   EXPECT_EQ(hermes(R"(<tool_call>{"name": "f"}</tool_call> Done.)"), "C:f|A:{}|E:|T:Done.");
 }
 

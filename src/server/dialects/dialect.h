@@ -42,6 +42,10 @@ Call read_completion(const Field& body, const ServedModel& model);
 Call read_response(const Field& body, const ServedModel& model);
 Call read_message(const Field& body, const ServedModel& model);
 
+// For OpenAI's clients and Anthropic's alike. The list has Codex's form too.
+JsonText model_entry(const ServedModel& model, std::size_t context, std::int64_t created);
+JsonText model_list(const ServedModel& model, std::size_t context, std::int64_t created);
+
 JsonText openai_error(const Refusal& refusal);
 JsonText anthropic_error(const Refusal& refusal);
 

@@ -12,7 +12,8 @@ void PieceWriter::write(Kind kind, std::string_view text) {
 }
 
 void PieceWriter::begin_call(std::string_view name, std::string_view id) {
-  pieces_.push_back({Kind::kCall, std::string(name), std::string(id)});
+  // A call without a name could not be sent back.
+  pieces_.push_back({Kind::kCall, std::string(name.empty() ? "unknown" : name), std::string(id)});
   ++calls_;
   has_arguments_ = has_open_object_ = false;
 }
