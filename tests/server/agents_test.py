@@ -4,12 +4,16 @@ import json
 import random
 import sys
 import unittest
-from os.path import commonprefix
+from itertools import takewhile
 
 from formats import FORMATS
 from rig import CHAT, SANITIZED, WRITE_SCHEMA, WRITE_TOOL, ServerCase, gather_chat
 
 TURNS = 3 if SANITIZED else 6
+
+
+def shared_length(first, second):
+    return sum(takewhile(bool, map(int.__eq__, first, second)))
 
 
 class Agent:
@@ -98,7 +102,7 @@ class Replays(ServerCase):
             reused = agent.step()
             prompt = server.call("/tokenize", {"prompt": server.prompt()})["tokens"]
             if earlier:
-                unchanged = max(len(commonprefix([prompt, each])) for each in earlier)
+                unchanged = max(shared_length(prompt, each) for each in earlier)
                 self.assertGreater(unchanged, len(agent.system) + 300)
                 shares.append(reused / unchanged)
             earlier.append(prompt)

@@ -402,7 +402,8 @@ class Messages(ServerCase):
                 "<|im_system|>system<|im_middle|>Late.",
                 "<|im_assistant|>assistant<|im_middle|>"
                 + KIMI_SECTIONS.reply("", [("write", {"path": "a"})]),
-                "<|im_system|>tool<|im_middle|>## Return of functions.write:0\nThe tool write is available.\n\n"
+                "<|im_system|>tool<|im_middle|>## Return of functions.write:0\n"
+                "The tool write is available.\n\n"
                 "[image left out: this model reads only text]",
                 "<|im_user|>user<|im_middle|>And?",
                 "<|im_assistant|>assistant<|im_middle|>",

@@ -18,13 +18,13 @@ TAGGED_CALL = """{{ '' if loop.first and not m.content else '\\n\\n' if loop.fir
 {% endfor %}</function>
 </tool_call>"""
 
-# As Qwen3.5's, the reasoning one refuses late system messages, and drops reasoning before the user's last turn.
+# As Qwen3.5's, the reasoning one refuses late system messages, and drops the reasoning of past turns.
 CHAT_ML = """{% set seen = namespace(user=0) %}
 {% for m in messages if m.role == 'user' %}{% set seen.user = loop.index %}{% endfor %}
 {% if tools %}<|im_start|>tools
 {{ tools | tojson }}<|im_end|>{% endif %}
 {% for m in messages %}
-{% if REASONS and m.role == 'system' and not loop.first %}{{ raise_exception('a late system message') }}{% endif %}
+{% if REASONS and m.role == 'system' and not loop.first %}{{ raise_exception('late') }}{% endif %}
 {% if m.role == 'user' %}{% set seen.user = seen.user - 1 %}{% endif %}
 <|im_start|>{{ m.role }}
 {% if REASONS and m.role == 'assistant' and seen.user == 0 %}<think>
@@ -32,7 +32,8 @@ CHAT_ML = """{% set seen = namespace(user=0) %}
 </think>
 
 {% endif %}
-{{ m.content }}{% for c in m.tool_calls %}{% set a = c.function.arguments %}CALL{% endfor %}<|im_end|>{% endfor %}
+{{ m.content }}{% for c in m.tool_calls %}
+{% set a = c.function.arguments %}CALL{% endfor %}<|im_end|>{% endfor %}
 {% if add_generation_prompt %}<|im_start|>assistant
 {% if REASONS %}<think>
 {% if enable_thinking is false %}{{ '\\n' }}</think>
@@ -85,10 +86,13 @@ class FunctionTags(Format):
 
     def reply(self, text="", calls=(), reasoning=None, first=0):
         def parameter(key, value):
-            return f"<parameter={key}>\n{spaced(value) if isinstance(value, dict | list) else value}\n</parameter>\n"
+            body = spaced(value) if isinstance(value, dict | list) else value
+            return f"<parameter={key}>\n{body}\n</parameter>\n"
 
         written = [
-            f"<tool_call>\n<function={name}>\n{''.join(map(parameter, given, given.values()))}</function>\n</tool_call>"
+            f"<tool_call>\n<function={name}>\n"
+            + "".join(map(parameter, given, given.values()))
+            + "</function>\n</tool_call>"
             for name, given in calls
         ]
         opening = "" if reasoning is None else f"{reasoning}\n</think>\n\n"
@@ -104,7 +108,8 @@ class KimiSections(Format):
 
     def reply(self, text="", calls=(), reasoning=None, first=0):
         written = "".join(
-            f"<|tool_call_begin|>functions.{name}:{index}<|tool_call_argument_begin|>{spaced(given)}<|tool_call_end|>"
+            f"<|tool_call_begin|>functions.{name}:{index}"
+            f"<|tool_call_argument_begin|>{spaced(given)}<|tool_call_end|>"
             for index, (name, given) in enumerate(calls, first)
         )
         return text + (written and f"<|tool_calls_section_begin|>{written}<|tool_calls_section_end|>")
@@ -128,7 +133,8 @@ class KimiElements(Format):
             for index, (name, given) in enumerate(calls, 1)
         )
         opening = "" if reasoning is None else f"{reasoning}<|close|>think<|sep|><|open|>response<|sep|>"
-        return f"{opening}{text}<|close|>response<|sep|>{written and element('tools', '', written)}<|close|>message<|sep|>"
+        tools = written and element("tools", "", written)
+        return f"{opening}{text}<|close|>response<|sep|>{tools}<|close|>message<|sep|>"
 
 
 FORMATS = (Hermes(), FunctionTags(), KimiSections(), KimiElements())

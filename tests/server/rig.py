@@ -168,7 +168,7 @@ class ServerCase(unittest.TestCase):
 
 
 def gather_chat(chunks):
-    """A stream's first choice as a message, held to what the strictest clients demand; its finish; its usage."""
+    """A stream's first message, its finish and its usage, held to what the strictest clients demand."""
     assert chunks.pop() == "[DONE]"
     message = {"role": "assistant", "content": ""}
     finish = None

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <compare>
 #include <map>
 
 #include "text/grammar/grammar.h"
@@ -18,7 +17,8 @@ class CharacterSet {
   CharacterSet operator~() const;
   CharacterSet operator|(const CharacterSet& other) const;
   CharacterSet operator&(const CharacterSet& other) const { return ~(~*this | ~other); }
-  auto operator<=>(const CharacterSet& other) const = default;
+  bool operator==(const CharacterSet& other) const = default;
+  bool operator<(const CharacterSet& other) const { return spans_ < other.spans_; }
 
   bool contains(char32_t code) const;
   const std::vector<Span>& spans() const { return spans_; }

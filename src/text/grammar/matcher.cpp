@@ -193,7 +193,7 @@ Matcher::Stack Matcher::push(NodeId id, Count index, Stack below) {
 }
 
 Matcher::State Matcher::state_of(std::vector<Thread> threads) {
-  std::ranges::sort(threads);
+  std::sort(threads.begin(), threads.end());
   threads.erase(std::unique(threads.begin(), threads.end()), threads.end());
   threads.resize(std::min(threads.size(), kMostThreads));
   if (const auto found = state_ids_.find(threads); found != state_ids_.end()) return found->second;

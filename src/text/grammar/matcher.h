@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 #include <string_view>
+#include <tuple>
 
 #include "text/grammar/grammar.h"
 
@@ -57,7 +58,10 @@ class Matcher {
     Count characters = 0;  // of the text that it is in
     Count matched = 0;     // bytes of what that text forbids
 
-    auto operator<=>(const Thread& other) const = default;
+    bool operator==(const Thread& other) const = default;
+    bool operator<(const Thread& other) const {
+      return std::tie(stack, characters, matched) < std::tie(other.stack, other.characters, other.matched);
+    }
   };
 
   struct Edge {
@@ -75,7 +79,7 @@ class Matcher {
   class Expander;
 
   explicit Matcher(const Grammar& grammar);
-  Stack push(NodeId node, Count index, Stack below);
+  Stack push(NodeId id, Count index, Stack below);
   State state_of(std::vector<Thread> threads);
   State build_transition(State state, unsigned char byte);
   void spend(std::size_t steps);

@@ -86,8 +86,8 @@ class Magnitudes {
     low_binds = low_binds && low_.find_first_not_of('0', place) != std::string::npos;
     high_binds = high_binds && high_.find_first_not_of('9', place) != std::string::npos;
     if (!low_binds && !high_binds) return free_digits(place);
-    const unsigned first = low_binds ? low_[place] : '0';
-    const unsigned last = high_binds ? high_[place] : '9';
+    const unsigned first = static_cast<unsigned char>(low_binds ? low_[place] : '0');
+    const unsigned last = static_cast<unsigned char>(high_binds ? high_[place] : '9');
     const auto then = [&](unsigned from, unsigned to, bool low, bool high) {
       if (from > to) return Grammar::kNothing;
       return grammar_.sequence({grammar_.byte_range(from, to), digits_from(place + 1, low, high)});
