@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/numeric.h"
 
 namespace sluice {
 
@@ -27,6 +28,7 @@ File::File(Path path)
   }
   if (!S_ISREG(status.st_mode)) fail("{}: not a regular file", path_.string());
   size_ = static_cast<std::uint64_t>(status.st_size);
+  modified_ = status.st_mtim;
   stamp_ = fmt::format("{} {} {}.{} {}.{}", size_, status.st_ino, status.st_mtim.tv_sec,
                        status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
@@ -40,6 +42,32 @@ void File::read(std::uint64_t offset, std::span<std::byte> out) const {
     offset += count;
     out = out.subspan(count);
   }
+}
+
+std::span<const std::byte> File::read_directly(std::uint64_t offset, std::size_t size, WorkArea& area) const {
+  constexpr std::size_t kSector = 4096;  // offsets, sizes and addresses must be multiples of the disk's
+  std::call_once(reopened_, [&] {
+    // By its descriptor, since the path may name another file by now.
+    const std::string same = fmt::format("/proc/self/fd/{}", descriptor_.get());
+    direct_.emplace(open(same.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT));
+  });
+  const std::size_t lead = offset % kSector;
+  const std::size_t whole = round_up(lead + size, kSector);
+  const std::span<std::byte> sectors(area.take<std::byte>(whole), whole);
+  const ssize_t count =
+      direct_ ? pread(direct_->get(), sectors.data(), whole, static_cast<off_t>(offset - lead)) : -1;
+  // A plain read either works where this did not, or says why.
+  if (count < static_cast<ssize_t>(lead + size)) read(offset, sectors.subspan(lead, size));
+  return sectors.subspan(lead, size);
+}
+
+void File::check_unchanged() const {
+  struct stat status {};
+  if (fstat(descriptor_.get(), &status) != 0)
+    fail("{}: cannot read: {}", path_.string(), last_system_error());
+  if (static_cast<std::uint64_t>(status.st_size) != size_ || status.st_mtim.tv_sec != modified_.tv_sec ||
+      status.st_mtim.tv_nsec != modified_.tv_nsec)
+    fail("{}: has changed since the model was opened; start Sluice again", path_.string());
 }
 
 void File::refuse_lfs_pointer() const {

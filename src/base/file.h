@@ -2,10 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <ctime>
 #include <filesystem>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+
+#include "base/memory.h"
 
 namespace sluice {
 
@@ -36,6 +41,10 @@ class File {
   // Changes whenever the file is written or replaced, even if its modification time is then put back.
   const std::string& stamp() const { return stamp_; }
   void read(std::uint64_t offset, std::span<std::byte> out) const;
+  // Reads into `area`, past the system's page cache where the file system allows that.
+  std::span<const std::byte> read_directly(std::uint64_t offset, std::size_t size, WorkArea& area) const;
+  // Throws if it has been written to since it was opened. Renaming or replacing it does no harm.
+  void check_unchanged() const;
 
   // Throws if this is the stub that Git LFS leaves in place of a file that it has not fetched.
   void refuse_lfs_pointer() const;
@@ -44,7 +53,10 @@ class File {
   Path path_;
   Descriptor descriptor_;
   std::uint64_t size_ = 0;
+  std::timespec modified_ = {};
   std::string stamp_;
+  mutable std::once_flag reopened_;
+  mutable std::optional<Descriptor> direct_;
 };
 
 // A file that appears under its name only once complete. Without commit() nothing is left.

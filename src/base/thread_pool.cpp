@@ -3,44 +3,20 @@
 #include <system_error>
 #include <utility>
 
+#include "base/denormals.h"
 #include "base/error.h"
 #include "base/system.h"
 
 namespace sluice {
 namespace {
 
+void relax() {
 #if defined(__x86_64__)
-constexpr std::uint64_t kFlushDenormals = 0x8040;  // MXCSR: results and operands
-std::uint64_t float_mode() { return __builtin_ia32_stmxcsr(); }
-void set_float_mode(std::uint64_t mode) { __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode)); }
-void relax() { __builtin_ia32_pause(); }
+  __builtin_ia32_pause();
 #elif defined(__aarch64__)
-constexpr std::uint64_t kFlushDenormals = 1U << 24;  // FPCR.FZ
-std::uint64_t float_mode() {
-  std::uint64_t mode = 0;
-  asm volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-void relax() { asm volatile("yield"); }
-#else
-constexpr std::uint64_t kFlushDenormals = 0;
-std::uint64_t float_mode() { return 0; }
-void set_float_mode(std::uint64_t /*mode*/) {}
-void relax() {}
+  asm volatile("yield");
 #endif
-
-// Decaying state produces denormals, which are slow; and all threads must round alike.
-class FlushDenormals {
- public:
-  FlushDenormals() { set_float_mode(saved_ | kFlushDenormals); }
-  FlushDenormals(const FlushDenormals&) = delete;
-  FlushDenormals& operator=(const FlushDenormals&) = delete;
-  ~FlushDenormals() { set_float_mode(saved_); }
-
- private:
-  std::uint64_t saved_ = float_mode();
-};
+}
 
 // Phases follow each other within microseconds, so spin first. Yielding between bursts keeps a
 // machine with more threads than cores moving.

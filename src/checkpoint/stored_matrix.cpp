@@ -14,10 +14,29 @@ class FileSource : public ByteSource {
 
   void read(std::uint64_t offset, std::span<std::uint8_t> out) const override {
     file_->read(offset, std::as_writable_bytes(out));
+    file_->check_unchanged();
+  }
+
+  std::span<const std::byte> fetch(std::uint64_t offset, std::size_t size, WorkArea& area) const override {
+    const std::span<const std::byte> bytes = file_->read_directly(offset, size, area);
+    file_->check_unchanged();
+    return bytes;
   }
 
  private:
   std::shared_ptr<const File> file_;
+};
+
+class BorrowedSource : public ByteSource {
+ public:
+  explicit BorrowedSource(std::span<const std::byte> bytes) : bytes_(bytes) {}
+
+  void read(std::uint64_t offset, std::span<std::uint8_t> out) const override {
+    std::memcpy(out.data(), &bytes_[offset], out.size());
+  }
+
+ private:
+  std::span<const std::byte> bytes_;
 };
 
 class MemorySource : public ByteSource {
@@ -105,6 +124,18 @@ std::vector<float> StoredMatrix::read_floats() const {
   std::vector<float> values(rows * cols);
   widen(encoding.scheme, RowReader().read(*this), values);
   return values;
+}
+
+StoredMatrix StoredMatrix::fetched(std::array<WorkArea, 3>& areas) const {
+  StoredMatrix result = *this;
+  WorkArea* area = areas.data();
+  for (ByteRange* range : {&result.data, &result.scales, &result.offsets}) {
+    if (range->size == 0) continue;
+    const std::span<const std::byte> bytes = range->source->fetch(range->offset, range->size, *area++);
+    if (!bytes.empty())
+      *range = {std::make_shared<BorrowedSource>(bytes), 0, range->size, range->stored_share};
+  }
+  return result;
 }
 
 const CodedRows& RowReader::read(const StoredMatrix& matrix) {

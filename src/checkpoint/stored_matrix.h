@@ -16,6 +16,11 @@ class ByteSource {
   virtual ~ByteSource() = default;
   // Whole rows of the matrix that the bytes belong to. May be called from several threads at once.
   virtual void read(std::uint64_t offset, std::span<std::uint8_t> out) const = 0;
+  // The same bytes in `area`, by one read that bypasses the page cache. Empty unless they lie in a file.
+  virtual std::span<const std::byte> fetch(std::uint64_t /*offset*/, std::size_t /*size*/,
+                                           WorkArea& /*area*/) const {
+    return {};
+  }
 };
 
 std::shared_ptr<const ByteSource> file_source(std::shared_ptr<const File> file);
@@ -46,6 +51,8 @@ struct StoredMatrix {
   }
 
   std::vector<float> read_floats() const;
+  // The same matrix, with all that can be fetched now in `areas`.
+  StoredMatrix fetched(std::array<WorkArea, 3>& areas) const;
 };
 
 // Reads matrices into the neutral form, reusing its buffers. One for each thread.

@@ -1,86 +1,17 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <map>
+#include <cmath>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "base/read_rate.h"
-#include "cli/loading.h"
-#include "cli/progress_line.h"
+#include "cli/placement_report.h"
+#include "cli/ranks.h"
 #include "cli/standard_streams.h"
-#include "engine/sampler.h"
+#include "cli/workload.h"
 
 namespace sluice::cli {
 namespace {
-
-// Runs random tokens through a batch of sequences, which all start each timing from the same depth.
-class Workload {
- public:
-  Workload(Runner& runner, Backend& backend, const BenchOptions& options) : runner_(runner) {
-    for (std::size_t i = 0; i < options.batch; ++i) starts_.push_back(runner.new_sequence());
-    const std::size_t computed = options.copy_depth ? std::min(options.depth, kPageTokens) : options.depth;
-    ProgressLine line("Filling the context", ProgressLine::Unit::kTokens);
-    for (std::size_t done = 0; done < computed; done += step()) {
-      line.update(done * options.batch, computed * options.batch);
-      pass(starts_, std::min(step(), computed - done), false);
-    }
-    for (Sequence& start : starts_) {
-      while (start.position() < options.depth)
-        repeat_page(backend, start, std::min(kPageTokens, options.depth - start.position()));
-    }
-  }
-
-  // Each returns tokens a second over the whole batch.
-  double prefill(std::size_t tokens) { return time(tokens, step()); }
-  double decode(std::size_t tokens) { return time(tokens, 1); }
-
- private:
-  std::size_t step() const { return runner_.chunk() / starts_.size(); }
-
-  // Moves a sequence that ends with a full page on by `count` positions, whose rows are copies of that
-  // page's.
-  void repeat_page(Backend& backend, Sequence& sequence, std::size_t count) const {
-    sequence.reserve(count);
-    const SpanState span = sequence.begin(0, count);
-    const StateLayout& layout = runner_.model().state;
-    for (const auto& [pages, cache] :
-         {std::pair{span.pages, layout.full()}, {span.window_pages, layout.sliding()}}) {
-      if (pages.empty() || pages[pages.size() - 2] == Address()) continue;
-      backend.copy(pages[pages.size() - 2], pages.back(), cache.page_bytes(backend));
-    }
-    sequence.commit(count);
-  }
-
-  double time(std::size_t tokens, std::size_t per_pass) {
-    std::vector<Sequence> sequences;
-    sequences.reserve(starts_.size());
-    for (const Sequence& start : starts_)
-      sequences.emplace_back(start.fork()).reserve(0);  // which makes the copy
-    const Stopwatch stopwatch;
-    for (std::size_t done = 0; done < tokens; done += per_pass) {
-      pass(sequences, std::min(per_pass, tokens - done), per_pass == 1 || done + per_pass >= tokens);
-    }
-    return static_cast<double>(tokens * sequences.size()) / stopwatch.seconds();
-  }
-
-  void pass(std::vector<Sequence>& sequences, std::size_t count, bool samples) {
-    std::vector<Token> tokens(sequences.size() * count);
-    for (Token& token : tokens) token = static_cast<Token>(random_() % runner_.model().vocabulary());
-    const LogitSink sample = [&](std::span<const float> logits) { sampler_.next(logits); };
-    std::vector<Span> batch;
-    for (std::size_t i = 0; i < sequences.size(); ++i) {
-      batch.push_back(
-          {&sequences[i], std::span(tokens).subspan(i * count, count), samples ? 1U : 0U, sample});
-    }
-    runner_.forward(batch);
-  }
-
-  Runner& runner_;
-  std::vector<Sequence> starts_;
-  std::mt19937 random_;
-  Sampler sampler_{{.temperature = 0}, {}};
-};
 
 double median(std::vector<double> values) {
   std::sort(values.begin(), values.end());
@@ -93,18 +24,48 @@ std::int64_t major_faults() {
   return usage.ru_majflt;
 }
 
-// Adds the median of `repeats` rates to the report, and the milliseconds a token in each operation.
-void measure(const std::string& phase, std::size_t tokens, const BenchOptions& options, Backend& backend,
+struct Movement {
+  std::uint64_t disk_bytes = 0;
+  cluster::Link::Traffic sent = {};
+};
+
+// So far, by all ranks together.
+Movement movement_of(const OpenModel& open) {
+  if (!open.ranks) return {open.model->weights.bytes_read()};
+  Movement sum;
+  for (const cluster::Report& rank : open.ranks->leader().reports())
+    sum = {sum.disk_bytes + rank.bytes_read,
+           {sum.sent.messages + rank.sent.messages, sum.sent.bytes + rank.sent.bytes}};
+  return sum;
+}
+
+// Adds the median of `repeats` rates to the report, what was read and sent, and the milliseconds a token in
+// each operation.
+void measure(const std::string& phase, std::size_t tokens, const BenchOptions& options, const OpenModel& open,
              const std::function<double(std::size_t)>& rate, OrderedJson& report) {
   report[phase + "_tokens_per_s"] = nullptr;
   if (tokens == 0) return;
+  Backend& backend = *open.backend;
   backend.profile().take();
+  const Movement before = movement_of(open);
+  const Stopwatch stopwatch;
   std::vector<double> rates(options.repeats);
   for (double& sample : rates) sample = rate(tokens);
+  const double seconds = stopwatch.seconds();
+  const Movement after = movement_of(open);
   report[phase + "_tokens_per_s"] = median(rates);
   report[phase + "_samples"] = rates;
-  if (!options.profile) return;
   const auto all_tokens = static_cast<double>(tokens * options.batch * options.repeats);
+  const auto disk_bytes = static_cast<double>(after.disk_bytes - before.disk_bytes);
+  report[phase + "_disk_bytes_per_token"] = std::llround(disk_bytes / all_tokens);
+  report[phase + "_disk_bytes_per_s"] = std::llround(disk_bytes / seconds);
+  if (open.ranks) {
+    report[phase + "_messages_per_token"] =
+        static_cast<double>(after.sent.messages - before.sent.messages) / all_tokens;
+    report[phase + "_sent_bytes_per_token"] =
+        std::llround(static_cast<double>(after.sent.bytes - before.sent.bytes) / all_tokens);
+  }
+  if (!options.profile) return;
   for (const Profile::Entry& zone : backend.profile().take()) {
     const std::string name(zone.name);
     report[phase + "_ms_per_token"][name] = 1e3 * zone.seconds / all_tokens;
@@ -127,7 +88,7 @@ std::uint64_t prefill_multiply_adds(const Model& model, const BenchOptions& opti
 
 OrderedJson measure_model(const BenchOptions& options) {
   const Stopwatch stopwatch;
-  const OpenModel open(options.model);
+  OpenModel open(options.model);
   const std::size_t longest = options.depth + std::max(options.prompt_tokens, options.decode_tokens);
   if (longest > open.model->context_length) {
     fail("{} tokens do not fit in the model's context of {}", longest, open.model->context_length);
@@ -137,21 +98,27 @@ OrderedJson measure_model(const BenchOptions& options) {
       {"backend", open.backend->description()},
       {"depth", options.depth},
       {"batch", options.batch},
+      {"chunk", runner.chunk()},
+      {"placement", describe_placement(open.model->weights.placement())},
       {"load_s", stopwatch.seconds()},
       {"multiply_adds_per_token", prefill_multiply_adds(*open.model, options)},
       {"bytes_per_token", static_cast<std::uint64_t>(open.model->weights.bytes_per_token())}};
 
-  Workload workload(runner, *open.backend, options);
+  Workload workload(runner, options);
   if (options.decode_tokens + options.prompt_tokens > 0) workload.decode(1);  // wakes the threads
   const std::int64_t faults_before = major_faults();
   measure(
-      "prefill", options.prompt_tokens, options, *open.backend,
-      [&](std::size_t n) { return workload.prefill(n); }, report);
+      "prefill", options.prompt_tokens, options, open, [&](std::size_t n) { return workload.prefill(n); },
+      report);
   measure(
-      "decode", options.decode_tokens, options, *open.backend,
-      [&](std::size_t n) { return workload.decode(n); }, report);
+      "decode", options.decode_tokens, options, open, [&](std::size_t n) { return workload.decode(n); },
+      report);
   report["major_faults"] = major_faults() - faults_before;
   report["peak_rss_bytes"] = peak_resident_bytes();
+  if (!open.ranks) return report;
+  for (const cluster::Report& rank : open.ranks->leader().reports())
+    report["ranks"].push_back(
+        {{"weight_bytes", rank.weight_bytes}, {"peak_rss_bytes", rank.peak_resident_bytes}});
   return report;
 }
 
@@ -161,20 +128,40 @@ std::string as_text(const OrderedJson& report) {
   std::string text = fmt::format("backend  {}\nload     {:.2f} s, peak memory {}\n",
                                  report["backend"].get<std::string>(), report["load_s"].get<double>(),
                                  format_bytes(report["peak_rss_bytes"].get<std::uint64_t>()));
+  const auto bytes = [](const OrderedJson& count) { return format_bytes(count.get<std::uint64_t>()); };
+  const char* label = "weights";
+  for (const std::string& line : placement_lines(report["placement"]))
+    text += fmt::format("{:<9}{}\n", std::exchange(label, ""), line);
+  std::size_t number = 0;
+  for (const OrderedJson& rank : report.value("ranks", OrderedJson::array())) {
+    text += fmt::format("rank {:<4}{} of weights, peak memory {}\n", number++, bytes(rank["weight_bytes"]),
+                        bytes(rank["peak_rss_bytes"]));
+  }
+  // The ceilings are those of one process with its weights in memory.
+  const bool has_ceilings = !report.contains("ranks") && report["placement"]["streams"] == false;
   for (const std::string phase : {"prefill", "decode"}) {
     if (report[phase + "_tokens_per_s"].is_null()) continue;
     const auto rate = report[phase + "_tokens_per_s"].get<double>();
     text += fmt::format("{:<9}{:.2f} tokens/s", phase, rate);
-    if (phase == "prefill") {
+    if (has_ceilings && phase == "prefill") {
       const auto ceiling = report["multiply_adds_per_s"].get<double>();
       text +=
           fmt::format(", {:.0f}% of the {:.0f} billion multiply-adds a second that the cores can do",
                       100 * rate * report["multiply_adds_per_token"].get<double>() / ceiling, ceiling / 1e9);
     }
-    if (phase == "decode" && report["batch"] == 1) {
+    if (has_ceilings && phase == "decode" && report["batch"] == 1) {
       text += fmt::format(", {} a token, {:.0f}% of the {:.1f} GB/s that memory delivers",
                           format_bytes(bytes_per_token),
                           100 * rate * static_cast<double>(bytes_per_token) / 1e9 / read_rate, read_rate);
+    }
+    if (report[phase + "_disk_bytes_per_token"] != 0) {
+      text += fmt::format(", {} a token from disk at {}/s", bytes(report[phase + "_disk_bytes_per_token"]),
+                          bytes(report[phase + "_disk_bytes_per_s"]));
+    }
+    if (report.contains("ranks")) {
+      text += fmt::format(", {} a token between ranks in {:.3g} messages",
+                          bytes(report[phase + "_sent_bytes_per_token"]),
+                          report[phase + "_messages_per_token"].get<double>());
     }
     text += '\n';
     const OrderedJson zones = report.value(phase + "_ms_per_token", OrderedJson::object());
@@ -194,8 +181,7 @@ std::string as_text(const OrderedJson& report) {
 }  // namespace
 
 void bench(const BenchOptions& options) {
-  if (options.batch > options.model.chunk)
-    fail("--batch {} exceeds --chunk {}", options.batch, options.model.chunk);
+  if (work_for_leader(options.model)) return;
   OrderedJson report = measure_model(options);
   // After the model has been freed, so that this adds nothing to the peak of a large one.
   report["read_gb_per_s"] =

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "cluster/protocol.h"
 #include "engine/options.h"
 #include "engine/runner.h"
 #include "engine/sampler.h"
@@ -16,10 +17,13 @@ namespace sluice::cli {
 struct ModelOptions {
   std::string model;  // a folder, a GGUF file or a hub name
   CpuOptions cpu;
-  std::size_t chunk = Runner::kDefaultChunk;
+  std::optional<std::size_t> chunk;
   std::optional<std::string> quantize;  // the name of a Recipe
   std::optional<std::string> chat_template;
   std::optional<std::uint64_t> memory;
+  std::optional<std::uint64_t> resident;  // the most weights that are kept in it
+  cluster::Split split = cluster::Split::kLayers;
+  double rank_timeout = 60;
 };
 
 // For the commands that answer requests.

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/loading.h"
+#include "cli/placement_report.h"
 #include "cli/standard_streams.h"
-#include "engine/memory_plan.h"
 
 namespace sluice::cli {
 namespace {
@@ -35,16 +35,17 @@ OrderedJson describe(const OpenModel& open, std::size_t context) {
     formats[name] = {{"parameters", use.weights}, {"bytes", use.bytes}};
     parameters += use.weights;
   }
+  const Allotment allotment = open.plan().foresee(open.options.chunk);
   const std::size_t cache_per_token = model.state.full().page_bytes(*open.backend) / kPageTokens;
   // A window seldom starts at a page's edge, and must last through a pass.
   const StateLayout::Cache& sliding = model.state.sliding();
   const std::size_t window_bytes =
-      ceil_div(std::min(context, sliding.shape.window + open.chunk + kPageTokens), kPageTokens) *
+      ceil_div(std::min(context, sliding.shape.window + allotment.chunk + kPageTokens), kPageTokens) *
       sliding.page_bytes(*open.backend);
   const std::uint64_t weights = model.weights.loaded_bytes(*open.backend);
   const std::uint64_t state =
       model.state.recurrent_bytes() + window_bytes + round_up(context, kPageTokens) * cache_per_token;
-  const std::uint64_t scratch = MemoryPlan::scratch_bytes(model, *open.backend, open.chunk, 0, context);
+  const std::uint64_t scratch = MemoryPlan::scratch_bytes(model, *open.backend, allotment.chunk, 0, context);
   return {
       {"architecture", model.family},
       {"path", open.checkpoint.location().path.string()},
@@ -63,8 +64,12 @@ OrderedJson describe(const OpenModel& open, std::size_t context) {
       {"cache_bytes_per_token", cache_per_token},
       {"memory",
        {{"weights", weights}, {"state", state}, {"scratch", scratch}, {"total", weights + state + scratch}}},
+      {"placement", describe_placement(allotment.weights)},
+      {"chunk", allotment.chunk},
+      {"state_limit_bytes", allotment.state_bytes},
+      {"shortfall", allotment.shortfall},
       {"usable_memory_bytes",
-       std::min(usable_memory_bytes(), open.memory.value_or(MemoryBudget::kUnlimited))}};
+       std::min(usable_memory_bytes(), open.options.memory.value_or(MemoryBudget::kUnlimited))}};
 }
 
 std::string as_text(const OrderedJson& facts) {
@@ -106,6 +111,14 @@ std::string as_text(const OrderedJson& facts) {
                                facts["window_bytes"].get<std::uint64_t>()),
                   bytes(facts["cache_bytes_per_token"])));
   row("  scratch", bytes(memory["scratch"]));
+  if (const auto shortfall = facts["shortfall"].get<std::string>(); !shortfall.empty()) {
+    row("Placement", "none: " + shortfall);
+  } else {
+    label = "Placement";
+    for (const std::string& line : placement_lines(facts["placement"])) row(std::exchange(label, ""), line);
+    row("", fmt::format("{} left for state, with chunks of {}", bytes(facts["state_limit_bytes"]),
+                        facts["chunk"].dump()));
+  }
   for (const OrderedJson& remark : facts["remarks"]) row("Note", remark.get<std::string>());
   return text;
 }

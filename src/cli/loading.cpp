@@ -1,10 +1,31 @@
 #include "cli/loading.h"
 
+#include <cmath>
+
 #include "cli/progress_line.h"
-#include "engine/memory_plan.h"
+#include "cli/ranks.h"
+#include "cluster/launch.h"
 #include "models/families.h"
 
 namespace sluice::cli {
+namespace {
+
+std::shared_ptr<Backend> make_backend(CpuOptions options) {
+  if (const cluster::Launch launch = cluster::Launch::read(); launch.ranks > 1) {
+    const std::size_t cores = launch.claim_cores();
+    if (options.threads == 0) options.threads = cores;
+  }
+  return make_cpu_backend(options);
+}
+
+void read_weights(const OpenModel& open, const Placement& placement) {
+  for (const std::string& remark : remarks_on(open.checkpoint)) warn(remark);
+  ProgressLine line("Loading", ProgressLine::Unit::kBytes);
+  open.model->weights.load(
+      *open.backend, [&](std::uint64_t done, std::uint64_t total) { line.update(done, total); }, placement);
+}
+
+}  // namespace
 
 Path download(const std::string& name, hub::Parts parts) {
   ProgressLine line("Downloading " + name, ProgressLine::Unit::kBytes);
@@ -28,10 +49,9 @@ TextModel read_text_model(const Checkpoint& checkpoint, const std::optional<std:
                               : TextModel::from_folder(checkpoint.location().path, chat_template);
 }
 
-OpenModel::OpenModel(const ModelOptions& options, bool draft_head, std::shared_ptr<Backend> shared)
-    : chunk(options.chunk),
-      memory(options.memory),
-      backend(shared ? std::move(shared) : make_cpu_backend(options.cpu)),
+OpenModel::OpenModel(ModelOptions chosen, bool draft_head, std::shared_ptr<Backend> shared)
+    : options(std::move(chosen)),
+      backend(shared ? std::move(shared) : make_backend(options.cpu)),
       checkpoint(locate(options.model)),
       recipe(options.quantize ? std::optional(Recipe(*options.quantize)) : std::nullopt),
       model(read_model(checkpoint, {.recipe = recipe ? &*recipe : nullptr, .draft_head = draft_head})) {}
@@ -47,17 +67,36 @@ std::vector<std::string> remarks_on(const Checkpoint& checkpoint) {
   return remarks;
 }
 
-Runner OpenModel::load() const {
-  MemoryPlan plan;
-  plan.add(*model, *backend, chunk);
-  return load(MemoryBudget(plan.state_bytes(memory)));
+OpenModel::~OpenModel() = default;
+
+MemoryPlan OpenModel::plan(const Purpose& purpose) const {
+  MemoryPlan plan({options.memory, options.resident, cluster::Launch::read().ranks_here});
+  plan.add(*model, *backend, purpose.draft_rows, purpose.sequences);
+  if (purpose.companion != nullptr) plan.add(*purpose.companion->model, *purpose.companion->backend);
+  return plan;
 }
 
-Runner OpenModel::load(const MemoryBudget& budget, std::size_t draft_rows) const {
-  for (const std::string& remark : remarks_on(checkpoint)) warn(remark);
-  ProgressLine line("Loading", ProgressLine::Unit::kBytes);
-  model->weights.load(*backend, [&](std::uint64_t done, std::uint64_t total) { line.update(done, total); });
-  return {*model, *backend, chunk, draft_rows, budget};
+Runner OpenModel::load(const Purpose& purpose) {
+  if (cluster::Launch::read().ranks > 1) ranks = std::make_unique<Ranks>(*this, purpose);
+  Allotment allotment = ranks ? ranks->allotment() : plan(purpose).allot(options.chunk);
+  if (!allotment.weights.is_resident() && !options.resident) {
+    warn(fmt::format("the weights do not fit in {} of memory, so about {} a token is read from disk",
+                     format_bytes(allotment.total),
+                     format_bytes(std::llround(allotment.weights.disk_bytes_per_token))));
+  }
+  read_weights(*this, allotment.weights);
+  if (ranks) allotment.state_bytes = std::min(allotment.state_bytes, ranks->leader().await_workers());
+  return {*model,
+          *backend,
+          allotment.chunk,
+          purpose.draft_rows,
+          MemoryBudget(allotment.state_bytes),
+          ranks ? ranks->leader().stages() : nullptr};
+}
+
+Runner OpenModel::load_beside(const Runner& first) const {
+  read_weights(*this, {});
+  return {*model, *backend, first.chunk(), 0, first.budget()};
 }
 
 }  // namespace sluice::cli

@@ -2,11 +2,14 @@
 
 #include "checkpoint/checkpoint.h"
 #include "cli/commands.h"
+#include "engine/memory_plan.h"
 #include "hub/hub.h"
 #include "text/text_model.h"
 #include "weights/recipe.h"
 
 namespace sluice::cli {
+
+class Ranks;
 
 // Downloads a model from the hub, showing progress.
 Path download(const std::string& name, hub::Parts parts);
@@ -19,23 +22,33 @@ TextModel read_text_model(const Checkpoint& checkpoint, const std::optional<std:
 // What a user should know that Sluice does not use.
 std::vector<std::string> remarks_on(const Checkpoint& checkpoint);
 
+struct OpenModel;
+
+// What a model is loaded for.
+struct Purpose {
+  std::size_t draft_rows = 0;
+  std::size_t sequences = 1;
+  const OpenModel* companion = nullptr;  // a second model that is to share the memory limit, on this machine
+};
+
 // A model as far as its headers tell, so that a command can check its input before the long load.
 struct OpenModel {
   // A second model may share the first one's backend, and so its threads.
-  explicit OpenModel(const ModelOptions& options, bool draft_head = false,
-                     std::shared_ptr<Backend> shared = nullptr);
+  explicit OpenModel(ModelOptions chosen, bool draft_head = false, std::shared_ptr<Backend> shared = nullptr);
+  ~OpenModel();
 
-  // Reads the weights, showing progress. The runner needs this object.
-  Runner load(const MemoryBudget& budget, std::size_t draft_rows = 0) const;
-  // For a model that has the memory limit to itself.
-  Runner load() const;
+  MemoryPlan plan(const Purpose& purpose = {}) const;
+  // Reads the weights, showing progress; under mpirun, this rank's share. The runner needs this object.
+  Runner load(const Purpose& purpose = {});
+  // For a companion.
+  Runner load_beside(const Runner& first) const;
 
-  std::size_t chunk;
-  std::optional<std::uint64_t> memory;
+  ModelOptions options;
   std::shared_ptr<Backend> backend;
   Checkpoint checkpoint;
   std::optional<Recipe> recipe;
   std::unique_ptr<Model> model;
+  std::unique_ptr<Ranks> ranks;  // once it is loaded, if there are several
 };
 
 }  // namespace sluice::cli

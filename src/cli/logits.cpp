@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include "cli/loading.h"
 #include "cli/progress_line.h"
+#include "cli/ranks.h"
 #include "cli/standard_streams.h"
 
 namespace sluice::cli {
@@ -37,7 +37,8 @@ std::string npy_header(std::size_t rows, std::size_t cols) {
 }  // namespace
 
 void logits(const LogitsOptions& options) {
-  const OpenModel open(options.model);
+  if (work_for_leader(options.model)) return;
+  OpenModel open(options.model);
   const std::vector<Token> tokens = read_tokens(options.tokens, open.model->vocabulary());
   const std::size_t rows = std::min(options.last.value_or(tokens.size()), tokens.size());
   OutputFile output(options.output);

@@ -86,6 +86,13 @@ void add_size(CLI::App& app, const char* name, T& bytes, const char* help) {
   app.add_option(name, bytes, help)->transform(CLI::Validator(to_bytes, ""))->type_name("SIZE");
 }
 
+void add_seconds(CLI::App& app, const char* name, double& seconds, const char* help, double least = 0) {
+  app.add_option(name, seconds, help)
+      ->check(CLI::Range(least, 86400.0))
+      ->type_name("SECONDS")
+      ->capture_default_str();
+}
+
 void add_threads(CLI::App& app, std::size_t& threads) {
   add_count(app, "-t,--threads", threads, "Threads; by default one for each core", 1, 1024);
 }
@@ -104,7 +111,10 @@ void add_model(CLI::App& app, std::string& model, std::optional<std::string>& ch
 void add_model(CLI::App& app, ModelOptions& options) {
   add_model(app, options.model, options.chat_template);
   add_threads(app, options.cpu.threads);
-  add_count(app, "--chunk", options.chunk, "The most tokens in one forward pass", 1, 65536);
+  add_count(
+      app, "--chunk", options.chunk,
+      "The most tokens in one forward pass; by default 512, or more if weights stream or layers are split", 1,
+      65536);
   add_precision(app, "--precision", options.cpu.precision,
                 "'fast' (the default) rounds activations and cached rows; 'exact' keeps them in f32");
   add_cache_type(app, "--cache-type", options.cpu.cache,
@@ -115,6 +125,12 @@ void add_model(CLI::App& app, ModelOptions& options) {
   app.add_option("--device", "Where the model runs")->check(CLI::IsMember({"cpu"}));
   add_size(app, "--memory", options.memory,
            "One limit for the whole process, such as 20G; by default most of what is free");
+  add_size(app, "--resident", options.resident,
+           "The most weights to keep in memory, reading the rest as needed; by default all that fit");
+  add_choice<cluster::Split, cluster::Split>(
+      app, "--split", options.split, "How ranks under mpirun divide the model; by default by layers",
+      {{"layers", cluster::Split::kLayers}, {"experts", cluster::Split::kExperts}});
+  add_seconds(app, "--rank-timeout", options.rank_timeout, "How long a silent rank is waited for", 1);
 }
 
 void add_serving(CLI::App& app, ServingOptions& options) {
@@ -173,13 +189,6 @@ void add_run(CLI::App& parent) {
   add_sampling(app, options.sampling);
   add_count(app, "--seed", options.sampling.seed, "Makes sampling repeatable; by default random", 0,
             UINT64_MAX);
-}
-
-void add_seconds(CLI::App& app, const char* name, double& seconds, const char* help) {
-  app.add_option(name, seconds, help)
-      ->check(CLI::Range(0.0, 86400.0))
-      ->type_name("SECONDS")
-      ->capture_default_str();
 }
 
 void add_serve(CLI::App& parent) {

@@ -1,10 +1,9 @@
 #include <nlohmann/json.hpp>
 
-#include "cli/loading.h"
 #include "cli/progress_line.h"
+#include "cli/ranks.h"
 #include "cli/standard_streams.h"
 #include "engine/evaluation.h"
-#include "engine/memory_plan.h"
 
 namespace sluice::cli {
 namespace {
@@ -36,7 +35,8 @@ std::optional<OpenModel> open_baseline(const PerplexityOptions& options) {
 }  // namespace
 
 void perplexity(const PerplexityOptions& options) {
-  const OpenModel open(options.model);
+  if (work_for_leader(options.model)) return;
+  OpenModel open(options.model);
   const std::optional<OpenModel> against = open_baseline(options);
   const TextModel text = read_text_model(open.checkpoint, std::nullopt);
   std::vector<Token> tokens = text.tokenizer().encode(read_input(options.file), ControlStrings::kPlainText);
@@ -51,13 +51,9 @@ void perplexity(const PerplexityOptions& options) {
     }
   }
 
-  MemoryPlan plan;
-  plan.add(*open.model, *open.backend, open.chunk);
-  if (against) plan.add(*against->model, *against->backend, against->chunk);
-  const MemoryBudget budget(plan.state_bytes(open.memory));
-  Runner runner = open.load(budget);
+  Runner runner = open.load({.companion = against ? &*against : nullptr});
   std::optional<Runner> baseline;
-  if (against) baseline.emplace(against->load(budget));
+  if (against) baseline.emplace(against->load_beside(runner));
   ProgressLine line("Predicting", ProgressLine::Unit::kTokens);
   const Evaluation result =
       evaluate(runner, baseline ? &*baseline : nullptr, {tokens, text.raw_prompt(""), context},

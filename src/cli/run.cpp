@@ -166,7 +166,7 @@ bool converse(const RunOptions& options) {
 
 // The signal is passed on once the progress has been saved.
 void run(const RunOptions& options) {
-  if (converse(options)) std::raise(SIGINT);
+  if (!work_for_leader(options.serving) && converse(options)) std::raise(SIGINT);
 }
 
 }  // namespace sluice::cli

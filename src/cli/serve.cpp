@@ -31,6 +31,7 @@ std::string name_of(const std::string& model) {
 void serve_through(const ServeOptions& options,
                    const std::function<TokenSource&(Engine&, const TextModel&)>& source_of) {
   std::signal(SIGPIPE, SIG_IGN);  // whoever reads the log may go away
+  if (work_for_leader(options.serving)) return;
   Serving serving(options.serving);
   const OpenModel& open = serving.open();
   const TextModel text = read_text_model(open.checkpoint, options.serving.model.chat_template);

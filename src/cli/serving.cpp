@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "engine/memory_plan.h"
+#include "cli/ranks.h"
 #include "engine/scheduler.h"
 
 namespace sluice::cli {
@@ -26,8 +26,13 @@ std::optional<Path> usual_cache_folder() {
 }
 
 std::string identity_of(const OpenModel& open) {
-  return fmt::format("{}\nrecipe {}", open.checkpoint.fingerprint(),
-                     open.recipe ? std::to_string(open.recipe->file_type()) : "none");
+  std::string identity = fmt::format("{}\nrecipe {}", open.checkpoint.fingerprint(),
+                                     open.recipe ? std::to_string(open.recipe->file_type()) : "none");
+  if (open.ranks) {
+    for (const std::string& fingerprint : open.ranks->leader().other_fingerprints())
+      identity += "\n" + fingerprint;
+  }
+  return identity;
 }
 
 std::optional<DiskOptions> disk_options(const ServingOptions& options, const OpenModel& open,
@@ -39,6 +44,10 @@ std::optional<DiskOptions> disk_options(const ServingOptions& options, const Ope
 }
 
 }  // namespace
+
+bool work_for_leader(const ServingOptions& options) {
+  return work_for_leader(options.model, source_of(options.speculate) == Source::kHead);
+}
 
 Serving::Serving(const ServingOptions& options)
     : options_(options), open_(options.model, source_of(options.speculate) == Source::kHead) {
@@ -70,14 +79,11 @@ Engine& Serving::start(std::size_t sequences) {
   const Source source = source_of(options_.speculate);
   const std::size_t draft_rows =
       source == Source::kNone ? 0 : std::min(Scheduler::kDraftRows, sequences * kMaxDrafts);
-  MemoryPlan plan;
-  plan.add(*open_.model, *open_.backend, open_.chunk, draft_rows, sequences);
-  if (draft_) plan.add(*draft_->model, *draft_->backend, draft_->chunk);
-  const MemoryBudget budget(plan.state_bytes(open_.memory));
-
+  runner_.emplace(open_.load({draft_rows, sequences, draft_ ? &*draft_ : nullptr}));
   EngineOptions options{.sequences = sequences, .disk = disk_options(options_, open_, draft_)};
-  runner_.emplace(open_.load(budget, draft_rows));
-  options.drafts = {source, draft_ ? &draft_runner_.emplace(draft_->load(budget)) : nullptr,
+  // A snapshot ends a pass.
+  options.snapshot_interval = std::max(options.snapshot_interval, runner_->chunk());
+  options.drafts = {source, draft_ ? &draft_runner_.emplace(draft_->load_beside(*runner_)) : nullptr,
                     options_.draft_tokens};
   return engine_.emplace(*runner_, options);
 }

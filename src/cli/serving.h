@@ -5,6 +5,9 @@
 
 namespace sluice::cli {
 
+// As the one for ModelOptions.
+bool work_for_leader(const ServingOptions& options);
+
 // An engine and all that it runs on, as the flags describe them. At first only headers are read, so that a
 // command can check its input before the long load.
 class Serving {

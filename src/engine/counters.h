@@ -21,6 +21,13 @@ struct CacheCounters {
   DiskCounters disk;
 };
 
+// Of this process.
+struct WeightCounters {
+  std::uint64_t resident_bytes = 0;      // now
+  std::uint64_t expert_cache_bytes = 0;  // that it may fill
+  std::uint64_t bytes_read = 0;          // from the files, since loading
+};
+
 struct Counters {
   // Requests, by where their prompts started from.
   std::uint64_t memory_hits = 0;
@@ -37,6 +44,7 @@ struct Counters {
   std::uint64_t running = 0;  // now
   std::uint64_t waiting = 0;  // now
   CacheCounters cache;
+  WeightCounters weights;
 };
 
 }  // namespace sluice

@@ -49,6 +49,7 @@ std::size_t Job::most_drafts() const {
 
 Span Job::begin_pass(std::size_t count) {
   progress_ = {.from = position(), .was_prefill = reply_.tokens.empty() || !is_decoding(), .generated = {}};
+  is_in_pass_ = true;
   replied_before_ = reply_.tokens.size();
   drafts_ = is_decoding() ? notes_.drafts : 0;
   const bool samples = count == unseen() && request_.max_tokens != 0;
@@ -68,6 +69,7 @@ Span Job::begin_pass(std::size_t count) {
 }
 
 void Job::take(std::span<const float> logits) {
+  if (has_ended_) return;  // while the pass was in flight
   if (reply_.tokens.empty() && request_.on_prefill) {
     const std::size_t total = prompt_size_ - reply_.reuse.tokens;
     call_back([&] { return request_.on_prefill(total, total); });
@@ -88,6 +90,7 @@ void Job::take(std::span<const float> logits) {
 }
 
 Job::Progress Job::end_pass(double now) {
+  is_in_pass_ = false;
   progress_.generated = std::span(reply_.tokens).subspan(replied_before_);
   progress_.accepted = position() - progress_.from - (fed_.size() - drafts_);
   progress_.rejected = drafts_ - progress_.accepted;

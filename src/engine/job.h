@@ -30,7 +30,10 @@ class Job {
   bool has_state() const { return state_ != nullptr; }
   // `reuse` counts only the first time.
   void start(State state, const Reuse& reuse, double now);
-  void suspend() { state_.reset(); }
+  void suspend() {
+    state_.reset();
+    is_in_pass_ = false;
+  }
 
   // These need its state.
   State& state() { return *state_; }
@@ -52,6 +55,8 @@ class Job {
     std::size_t rejected = 0;
   };
   Progress end_pass(double now);
+  // From begin_pass() until end_pass() or the loss of its state. Meanwhile that state must be left alone.
+  bool is_in_pass() const { return is_in_pass_; }
 
   bool has_ended() const { return has_ended_; }
   // The first reason stands, unless a failure follows.
@@ -81,6 +86,7 @@ class Job {
   double since_;  // the start of the time that is still to be counted
 
   // Of the pass in progress.
+  bool is_in_pass_ = false;
   std::vector<Token> fed_;
   std::size_t drafts_ = 0;
   std::size_t replied_before_ = 0;

@@ -6,20 +6,48 @@
 
 namespace sluice {
 
-// Divides one limit for the whole process, before anything is loaded: what is fixed, and the rest for state.
+struct MemoryLimits {
+  std::optional<std::uint64_t> total = {};         // of the process; by default most of what is available
+  std::optional<std::uint64_t> kept_weights = {};  // as in WeightLimits
+  std::size_t processes = 1;                       // that share the machine equally, unless there is a total
+};
+
+// What a process may use its memory for.
+struct Allotment {
+  std::uint64_t total = 0;
+  std::size_t chunk = 0;
+  Placement weights;              // of the first model; any other is resident
+  std::uint64_t state_bytes = 0;  // for live state and snapshots, as a MemoryBudget counts them
+  std::string shortfall = {};     // with the numbers, if not even a short sequence fits
+};
+
+// Divides one limit for the whole process, before anything is loaded. The weights are resident if that leaves
+// room for some state, and are streamed otherwise.
 class MemoryPlan {
  public:
+  // How being one of several ranks changes a process's needs.
+  struct Part {
+    double state = 1;  // the most that it holds of any buffer of state
+    std::uint64_t bytes = 0;
+    std::uint64_t bytes_per_row = 0;  // of a chunk
+  };
+
   // Counts what the process holds now.
-  MemoryPlan();
+  explicit MemoryPlan(const MemoryLimits& limits = {});
 
-  // A model that will be run as a Runner with these arguments does, for so many requests at once.
-  void add(const Model& model, const Backend& backend, std::size_t chunk, std::size_t draft_rows = 0,
-           std::size_t sequences = 1);
+  // A model that will be run by a Runner with so many draft rows, for so many requests at once.
+  void add(const Model& model, const Backend& backend, std::size_t draft_rows = 0, std::size_t sequences = 1);
+  void set_part(const Part& part) { part_ = part; }
 
-  // The bytes for live state and snapshots. Throws, with the numbers, if not even a short sequence fits. The
-  // default limit is nine tenths of the memory that is available, or up to all that is usable if the models
-  // need it.
-  std::uint64_t state_bytes(std::optional<std::uint64_t> limit) const;
+  // Without a chunk it takes the usual one, or large_chunk() if it streams.
+  Allotment foresee(std::optional<std::size_t> chunk) const;
+  // The same, but throws if there is a shortfall.
+  Allotment allot(std::optional<std::size_t> chunk) const;
+
+  // A pass reads each weight once however many tokens it has, so this is the largest whose scratch is modest.
+  std::size_t large_chunk() const;
+  // About how much of the first model could be resident.
+  std::uint64_t room_for_weights() const;
 
   // Of a runner and of its backend, for sequences of up to `context`.
   static std::uint64_t scratch_bytes(const Model& model, const Backend& backend, std::size_t chunk,
@@ -29,16 +57,23 @@ class MemoryPlan {
   struct Entry {
     const Model* model;
     const Backend* backend;
-    std::size_t chunk;
     std::size_t draft_rows;
   };
 
-  // If sequences may take `state` bytes.
-  std::uint64_t scratch_for(std::uint64_t state) const;
+  std::uint64_t usual_total() const;
+  std::uint64_t least_state() const;
+  // If sequences may take `state` bytes of this process.
+  std::uint64_t scratch_for(std::size_t chunk, std::uint64_t state) const;
+  // All but the first model's weights.
+  std::uint64_t needs(std::size_t chunk, std::uint64_t state) const;
 
+  MemoryLimits limits_;
+  Part part_;
   std::vector<Entry> entries_;
   std::uint64_t process_;
-  std::uint64_t weights_ = 0;
+  std::uint64_t usable_;
+  std::uint64_t available_;
+  std::uint64_t other_weights_ = 0;
   std::uint64_t least_state_ = 0;
 };
 

@@ -43,7 +43,7 @@ bool Roster::has_urgent_jobs() const {
 void Roster::admit(double now) {
   const bool is_idle = !has_urgent_jobs();
   for (const auto& job : running_) {
-    if (job->is_for_idle_time() && !is_idle) suspend(*job);
+    if (job->is_for_idle_time() && !is_idle && !job->is_in_pass()) suspend(*job);
   }
   sweep(now);
 
@@ -63,14 +63,14 @@ bool Roster::awaits_prefix(const Job& job) {
   Job* leader = nullptr;
   std::size_t shared = 0;
   for (const auto& other : running_) {
-    if (other->has_ended() || other->is_decoding()) continue;
+    if ((other->has_ended() && !other->is_in_pass()) || other->is_decoding()) continue;
     const std::size_t common =
         std::min({common_prefix(job.tokens(), other->tokens()), job.reusable(), other->reusable()});
     if (common >= other->position() && common > shared)
       std::tie(leader, shared) = std::pair(other.get(), common);
   }
   if (shared < kLeastGain || shared < cache_.reach(job.tokens(), job.reusable()) + kLeastGain) return false;
-  if (shared == leader->position()) {
+  if (shared == leader->position() && !leader->is_in_pass()) {
     cache_.remember(leader->tokens(), leader->state(), Prospect::kLikely);
     return false;
   }
@@ -98,7 +98,7 @@ bool Roster::fits(const Job& job) const {
 
 void Roster::start(Job& job, double now) {
   try {
-    auto [state, reuse] = cache_.resume(job.tokens(), job.reusable());
+    auto [state, reuse] = cache_.resume(job.tokens(), job.reusable(), [this] { return drop_draft_state(); });
     for (const auto& other : running_)
       reuse.matched = std::max(reuse.matched, common_prefix(job.tokens(), other->tokens()));
     // Two prompts have parted here, so a third may too.
@@ -151,7 +151,7 @@ void Roster::sweep(double now) {
   }
   for (Jobs* jobs : {&running_, &waiting_}) {
     for (std::unique_ptr<Job>& job : *jobs) {
-      if (!job || !job->has_ended()) continue;
+      if (!job || !job->has_ended() || job->is_in_pass()) continue;
       // This is the snapshot at the end of a reply, or of a cancelled prefill.
       if (job->has_state() && job->state().main.is_intact()) suspend(*job);
       std::exchange(job, nullptr)->finish(now);

@@ -20,9 +20,10 @@ class Roster {
   void add(std::unique_ptr<Job> job);
   void admit(double now);
   // Makes room for `count` more tokens of a running job, at the cost of snapshots, then of a draft model's
-  // state, and then of younger jobs. If it is the youngest, it may lose its own state.
+  // state, and then of younger jobs. If it is the youngest, it may lose its own state. Unless the
+  // snapshots suffice, no job may be in a pass.
   void reserve(Job& job, std::size_t count);
-  // Finishes the jobs that have ended, and lets those that have lost their state wait.
+  // Finishes the jobs that have ended and are in no pass, and lets those that have lost their state wait.
   void sweep(double now);
 
  private:

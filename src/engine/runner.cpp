@@ -10,9 +10,6 @@ namespace {
 // A whole chunk's logits would outweigh the rest of the scratch, so the head takes a few rows at a time.
 constexpr std::size_t kHeadRows = 32;
 
-// An odd number of cache lines, so that a column's values do not crowd into a few cache sets.
-std::size_t spread_stride(std::size_t width) { return (ceil_div(width, 16) | 1) * 16; }
-
 }  // namespace
 
 NonFiniteLogits::NonFiniteLogits(std::vector<std::size_t> spans, std::size_t position)
@@ -28,21 +25,20 @@ std::size_t Runner::scratch_bytes(const Model& model, std::size_t chunk, std::si
 }
 
 Runner::Runner(const Model& model, Backend& backend, std::size_t chunk, std::size_t draft_rows,
-               MemoryBudget budget)
+               MemoryBudget budget, Stages* stages)
     : model_(model),
       backend_(backend),
+      local_stages_(std::make_unique<LocalStages>(model, backend)),
+      stages_(stages != nullptr ? stages : local_stages_.get()),
       budget_(std::move(budget)),
       memory_(backend.allocate(scratch_bytes(model, chunk, draft_rows))),
-      logits_(model.vocabulary()) {
+      logits_(model.vocabulary()),
+      flights_(stages_->depth()) {
   assert(chunk > 0);
   Address next = memory_.address();
-  const auto take = [&](std::size_t rows, std::size_t cols) -> Tensor {
-    const std::size_t stride = spread_stride(cols);
-    return {std::exchange(next, next + rows * stride * sizeof(float)), rows, cols, stride};
-  };
-  scratch_ = take(chunk, model.scratch_width());
-  head_out_ = take(kHeadRows, model.vocabulary());
-  record_ = take(draft_rows, model.state.record_width());
+  scratch_ = take_spread(next, chunk, model.scratch_width());
+  head_out_ = take_spread(next, kHeadRows, model.vocabulary());
+  record_ = take_spread(next, draft_rows, model.state.record_width());
 }
 
 void Runner::check_tokens(std::span<const Token> tokens, std::size_t position) const {
@@ -70,60 +66,90 @@ void Runner::check(const Span& span) const {
   check_tokens(span.tokens, position);
 }
 
-void Runner::gather(std::span<const Span> batch) {
-  tokens_.clear();
+void Runner::gather(Flight& flight) const {
+  const std::span<const Span> batch = flight.batch;
+  flight.tokens.clear();
   std::size_t drafts = 0;
   for (std::size_t i = 0; i < batch.size(); ++i) {
     check(batch[i]);
     for (const Span& earlier : batch.first(i)) {
       if (earlier.sequence == batch[i].sequence) fail("a sequence appears twice in one batch");
     }
-    tokens_.insert(tokens_.end(), batch[i].tokens.begin(), batch[i].tokens.end());
+    flight.tokens.insert(flight.tokens.end(), batch[i].tokens.begin(), batch[i].tokens.end());
     drafts += batch[i].drafts;
   }
-  if (tokens_.size() > chunk())
-    fail("a batch of {} tokens exceeds the chunk size of {}", tokens_.size(), chunk());
+  if (flight.tokens.size() > chunk())
+    fail("a batch of {} tokens exceeds the chunk size of {}", flight.tokens.size(), chunk());
   if (drafts > draft_rows()) fail("a batch of {} drafts exceeds the limit of {}", drafts, draft_rows());
 }
 
-void Runner::begin(std::span<const Span> batch) {
-  for (const Span& span : batch) span.sequence->reserve(span.tokens.size());
-  states_.clear();
-  wanted_rows_.clear();
-  owners_.clear();
-  outcomes_.clear();
+// All flights can share one record, since each uses it only while it is being finished.
+void Runner::begin(Flight& flight) const {
+  for (const Span& span : flight.batch) span.sequence->reserve(span.tokens.size());
+  flight.states.clear();
   std::size_t first_row = 0;
   std::size_t first_draft = 0;
-  for (const Span& span : batch) {
-    SpanState state = span.sequence->begin(first_row, span.tokens.size());
+  for (const Span& span : flight.batch) {
+    SpanState& state = flight.states.emplace_back(span.sequence->begin(first_row, span.tokens.size()));
     state.drafts = span.drafts;
     state.record = record_.slice(first_draft, span.drafts);
-    for (std::size_t token = state.rows - span.logit_rows; token < state.rows; ++token) {
-      wanted_rows_.push_back(first_row + token);
-      owners_.push_back({states_.size(), token});
-    }
-    states_.push_back(state);
-    outcomes_.push_back({state.rows});
     first_row += state.rows;
     first_draft += state.drafts;
   }
 }
 
+void Runner::list_wanted(const Flight& flight) {
+  wanted_rows_.clear();
+  owners_.clear();
+  outcomes_.clear();
+  for (std::size_t i = 0; i < flight.states.size(); ++i) {
+    const SpanState& state = flight.states[i];
+    for (std::size_t token = state.rows - flight.batch[i].logit_rows; token < state.rows; ++token) {
+      wanted_rows_.push_back(state.first_row + token);
+      owners_.push_back({i, token});
+    }
+    outcomes_.push_back({state.rows});
+  }
+}
+
 void Runner::forward(std::span<const Span> batch) {
-  gather(batch);
-  if (tokens_.empty()) return;
-  begin(batch);
-  const Tensor hidden = model_.forward({backend_, states_, scratch_.slice(0, tokens_.size())}, tokens_,
-                                       wanted_rows_, spoilt_rows_);
+  assert(in_flight() == 0);
+  if (batch.empty()) return;
+  start(batch);
+  finish();
+}
+
+void Runner::start(std::span<const Span> batch) {
+  assert(in_flight() < depth() && !batch.empty());
+  Flight& flight = flights_[started_ % depth()];
+  flight.batch = batch;
+  gather(flight);
+  begin(flight);
+  stages_->start(flight.states, flight.tokens);
+  ++started_;
+}
+
+void Runner::finish() {
+  assert(in_flight() > 0);
+  const Flight& flight = flights_[ended_++ % depth()];
+  const Pass pass{backend_, stages_->here(flight.states), scratch_.slice(0, flight.tokens.size())};
+  stages_->finish(pass, flight.tokens);
+  list_wanted(flight);
+  const Tensor hidden = model_.conclude(pass, flight.tokens, wanted_rows_, spoilt_rows_);
   // Without this, a chunk that asks for no logits could leave a NaN in the state unnoticed. A draft is judged
   // by its logits, and only if it is accepted.
-  for (std::size_t i = 0; i < states_.size(); ++i) {
-    const auto row = std::ranges::lower_bound(spoilt_rows_, states_[i].first_row);
-    if (row != spoilt_rows_.end() && *row < states_[i].first_row + states_[i].certain_rows())
-      outcomes_[i].bad_token = *row - states_[i].first_row;
+  for (std::size_t i = 0; i < flight.states.size(); ++i) {
+    const SpanState& state = flight.states[i];
+    const auto row = std::ranges::lower_bound(spoilt_rows_, state.first_row);
+    if (row != spoilt_rows_.end() && *row < state.first_row + state.certain_rows())
+      outcomes_[i].bad_token = *row - state.first_row;
   }
-  deliver(batch, hidden);
-  commit(batch);
+  deliver(flight, hidden);
+  commit(flight);
+}
+
+void Runner::abandon() {
+  for (; in_flight() > 0; ++ended_) stages_->drop();
 }
 
 template <class Wanted, class Take>
@@ -139,7 +165,7 @@ void Runner::project(Tensor hidden, const Matrix* head, const Wanted& wanted, co
   }
 }
 
-void Runner::deliver(std::span<const Span> batch, Tensor hidden) {
+void Runner::deliver(const Flight& flight, Tensor hidden) {
   const auto wanted = [&](std::size_t row) {
     const Outcome& outcome = outcomes_[owners_[row].span];
     return owners_[row].token < outcome.bad_token.value_or(outcome.kept);
@@ -150,33 +176,38 @@ void Runner::deliver(std::span<const Span> batch, Tensor hidden) {
       outcomes_[index].bad_token = token;
       return;
     }
-    batch[index].sink(logits_);
-    const bool draft_follows = token + 1 >= states_[index].certain_rows() && token + 1 < states_[index].rows;
-    if (draft_follows && !batch[index].accept()) outcomes_[index].kept = token + 1;
+    flight.batch[index].sink(logits_);
+    const bool draft_follows =
+        token + 1 >= flight.states[index].certain_rows() && token + 1 < flight.states[index].rows;
+    if (draft_follows && !flight.batch[index].accept()) outcomes_[index].kept = token + 1;
   });
 }
 
-void Runner::commit(std::span<const Span> batch) {
+void Runner::commit(const Flight& flight) {
   replays_.clear();
   std::size_t rows = 0;
-  for (std::size_t i = 0; i < batch.size(); ++i) {
-    const SpanState& state = states_[i];
+  for (std::size_t i = 0; i < flight.batch.size(); ++i) {
+    const SpanState& state = flight.states[i];
     if (outcomes_[i].bad_token || outcomes_[i].kept == state.certain_rows()) continue;
     const std::size_t accepted = outcomes_[i].kept - state.certain_rows();
     replays_.push_back(
         {rows, accepted, state.position + state.certain_rows(), state.recurrent, {}, {}, 0, state.record});
     rows += accepted;
   }
-  if (rows > 0) model_.replay({backend_, replays_, scratch_.slice(0, rows)});
+  if (rows > 0) {
+    const Pass pass{backend_, stages_->here(replays_), scratch_.slice(0, rows)};
+    stages_->replay(pass, replays_);
+    if (model_.draft_head) model_.draft_head->replay(pass);
+  }
 
   std::vector<std::size_t> failed;
   std::size_t position = 0;
-  for (std::size_t i = 0; i < batch.size(); ++i) {
+  for (std::size_t i = 0; i < flight.batch.size(); ++i) {
     if (const std::optional<std::size_t> bad_token = outcomes_[i].bad_token) {
-      if (failed.empty()) position = states_[i].position + *bad_token;
+      if (failed.empty()) position = flight.states[i].position + *bad_token;
       failed.push_back(i);
     } else {
-      batch[i].sequence->commit(outcomes_[i].kept);
+      flight.batch[i].sequence->commit(outcomes_[i].kept);
     }
   }
   if (!failed.empty()) throw NonFiniteLogits(std::move(failed), position);
@@ -199,23 +230,26 @@ bool Runner::feed(const Span& span, const Proceed& proceed) {
 
 void Runner::guess(std::span<const HeadGuess> batch) {
   assert(model_.draft_head && batch.size() <= chunk());
-  tokens_.clear();
+  std::vector<Token>& tokens = guessing_.tokens;
+  std::vector<SpanState>& states = guessing_.states;
+  tokens.clear();
   for (const HeadGuess& each : batch) {
     each.sequence->reserve(each.count);
     each.guesses->clear();
-    tokens_.push_back(each.next);
+    tokens.push_back(each.next);
   }
   for (std::size_t step = 0; !batch.empty() && step < batch.front().count; ++step) {
-    states_.clear();
+    states.clear();
     for (std::size_t i = 0; i < batch.size() && step < batch[i].count; ++i)
-      states_.push_back(batch[i].sequence->look_ahead(i, step));
-    const Tensor hidden = model_.draft_head->guess({backend_, states_, scratch_.slice(0, states_.size())},
-                                                   std::span(tokens_).first(states_.size()), step == 0);
+      states.push_back(batch[i].sequence->look_ahead(i, step));
+    const Tensor hidden =
+        model_.draft_head->guess({backend_, stages_->here(states), scratch_.slice(0, states.size())},
+                                 std::span(tokens).first(states.size()), step == 0);
     const auto wanted = [&](std::size_t i) { return batch[i].guesses->size() == step; };
     project(hidden, model_.draft_head->head(), wanted, [&](std::size_t i) {
       if (!all_finite(logits_)) return;
-      tokens_[i] = likeliest(logits_);
-      batch[i].guesses->push_back(tokens_[i]);
+      tokens[i] = likeliest(logits_);
+      batch[i].guesses->push_back(tokens[i]);
       if (batch[i].sink) batch[i].sink(logits_);
     });
   }

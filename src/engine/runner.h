@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "models/model.h"
+#include "models/stages.h"
 #include "state/sequence.h"
 
 namespace sluice {
@@ -53,9 +53,10 @@ class Runner {
  public:
   static constexpr std::size_t kDefaultChunk = 512;
 
-  // `chunk` is the most tokens in one pass, and `draft_rows` the most drafts. Sequences draw on `budget`.
+  // `chunk` is the most tokens in one pass, and `draft_rows` the most drafts. Sequences draw on `budget`. By
+  // default the backend runs all stages; others must outlive the runner too.
   Runner(const Model& model, Backend& backend, std::size_t chunk = kDefaultChunk, std::size_t draft_rows = 0,
-         MemoryBudget budget = MemoryBudget());
+         MemoryBudget budget = MemoryBudget(), Stages* stages = nullptr);
 
   // Of the runner's own scratch.
   static std::size_t scratch_bytes(const Model& model, std::size_t chunk, std::size_t draft_rows = 0);
@@ -65,13 +66,23 @@ class Runner {
   const MemoryBudget& budget() const { return budget_; }
   std::size_t draft_rows() const { return record_.rows; }
   std::size_t chunk() const { return scratch_.rows; }
-  Sequence new_sequence() const { return {backend_, model_.state, budget_}; }
+  StateMemory& state_memory() const { return stages_->state(); }
+  Sequence new_sequence() const { return {state_memory(), model_.state, budget_}; }
 
   // Throws if a token is outside the vocabulary. `position` is the first one's, for the message.
   void check_tokens(std::span<const Token> tokens, std::size_t position) const;
 
   // One pass. Bad tokens, or too many, are refused before any sequence changes.
   void forward(std::span<const Span> batch);
+
+  // The same in two steps, between which other machines do their part. Up to depth() passes over different
+  // sequences may be in flight, and they end in order. A batch must last until then.
+  std::size_t depth() const { return flights_.size(); }
+  std::size_t in_flight() const { return started_ - ended_; }
+  void start(std::span<const Span> batch);
+  void finish();
+  // Gives up all that are in flight. Their sequences are no longer intact.
+  void abandon();
 
   // A span of any length, a chunk at a time. `proceed` is told before each pass, and at the end, how
   // many tokens are done, and may stop the work between passes. Returns whether all were taken in.
@@ -92,27 +103,39 @@ class Runner {
     std::optional<std::size_t> bad_token = {};
   };
 
+  // Its vectors are reused, so that decoding allocates nothing.
+  struct Flight {
+    std::span<const Span> batch;
+    std::vector<Token> tokens;
+    std::vector<SpanState> states;
+  };
+
   void check(const Span& span) const;
-  void gather(std::span<const Span> batch);
-  void begin(std::span<const Span> batch);
+  void gather(Flight& flight) const;
+  void begin(Flight& flight) const;
+  void list_wanted(const Flight& flight);
   // Calls take(row) for each row of `hidden` that is wanted(row), with its logits in `logits_`.
   template <class Wanted, class Take>
   void project(Tensor hidden, const Matrix* head, const Wanted& wanted, const Take& take);
   // `hidden` has a row for each of `owners_`.
-  void deliver(std::span<const Span> batch, Tensor hidden);
-  void commit(std::span<const Span> batch);
+  void deliver(const Flight& flight, Tensor hidden);
+  void commit(const Flight& flight);
 
   const Model& model_;
   Backend& backend_;
+  std::unique_ptr<Stages> local_stages_;
+  Stages* stages_;
   MemoryBudget budget_;
   Buffer memory_;
   Tensor scratch_;
   Tensor head_out_;
   Tensor record_;
   std::vector<float> logits_;
-  // Of the pass in progress; members so that decoding allocates nothing.
-  std::vector<Token> tokens_;
-  std::vector<SpanState> states_;
+  std::vector<Flight> flights_;  // a ring
+  std::size_t started_ = 0;
+  std::size_t ended_ = 0;
+  Flight guessing_;
+  // Of the pass that is being finished.
   std::vector<std::size_t> wanted_rows_;
   std::vector<LogitRow> owners_;
   std::vector<std::size_t> spoilt_rows_;

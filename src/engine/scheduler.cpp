@@ -43,14 +43,32 @@ Scheduler::Scheduler(Runner& runner, const EngineOptions& options)
       limit_(longest_sequence(runner)),
       cache_(runner, options),
       speculator_(options.drafts, runner, cache_, options_.clock),
-      roster_(runner, cache_, std::min(options.sequences, runner.chunk()), counters_) {}
+      roster_(runner, cache_, std::min(options.sequences, runner.chunk()), counters_),
+      flights_(runner.depth()) {}
 
 Scheduler::~Scheduler() { cancel_all(); }
+
+template <class Work>
+void Scheduler::guarded(const Work& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    // The system has refused memory, or weights cannot be read. Whose fault that is cannot be told.
+    runner_.abandon();
+    for (const auto& job : roster_.running()) {
+      job->fail(error.what());
+      job->suspend();
+    }
+  }
+}
 
 void Scheduler::cancel_all() {
   for (const Roster::Jobs* jobs : {&roster_.running(), &roster_.waiting()}) {
     for (const auto& job : *jobs) job->end(Reply::End::kCancelled);
   }
+  guarded([&] {
+    while (runner_.in_flight() > 0) finish_pass();
+  });
   roster_.sweep(options_.clock());
 }
 
@@ -78,17 +96,11 @@ void Scheduler::step() {
   cache_.collect();
   roster_.sweep(options_.clock());
   roster_.admit(options_.clock());
-  try {
-    choose();
-    add_drafts();
-    run();
-  } catch (const std::exception& error) {
-    // The system has refused memory, or the like. Whose fault that is cannot be told.
-    for (const auto& job : roster_.running()) {
-      job->fail(error.what());
-      job->suspend();
+  guarded([&] {
+    while (runner_.in_flight() < runner_.depth() && start_pass()) {
     }
-  }
+    if (runner_.in_flight() > 0) finish_pass();
+  });
   roster_.sweep(options_.clock());
 }
 
@@ -105,29 +117,40 @@ std::size_t Scheduler::prefill_tokens(std::size_t streams) const {
       room, std::max(kLeastPrefill, static_cast<std::size_t>(std::min(in_time, static_cast<double>(room)))));
 }
 
-void Scheduler::choose() {
+bool Scheduler::choose(std::vector<Slot>& slots) {
+  // Each pass takes its share of the jobs, so that there are some for the others in flight.
+  const std::size_t most = ceil_div(roster_.running().size(), runner_.depth());
+  slots.clear();
   shares_.clear();
   for (const auto& job : roster_.running()) {
+    if (job->is_in_pass() || !job->has_state() || slots.size() == most) continue;
+    slots.push_back({job.get(), 1});
     if (job->is_decoding()) continue;
     shares_.push_back(
         {job->unseen(), std::min(job->unseen(), job->plan().next(job->position()) - job->position())});
   }
-  share_out(prefill_tokens(roster_.running().size() - shares_.size()), shares_);
+  share_out(prefill_tokens(slots.size() - shares_.size()), shares_);
 
-  slots_.clear();
   auto share = shares_.begin();
-  for (const auto& job : roster_.running())
-    slots_.push_back({job.get(), job->is_decoding() ? 1 : share++->tokens});
-  for (const Slot& slot : slots_) {
-    if (slot.tokens > 0) roster_.reserve(*slot.job, slot.tokens);
+  for (Slot& slot : slots) {
+    if (!slot.job->is_decoding()) slot.tokens = share++->tokens;
   }
-  std::erase_if(slots_, [](const Slot& slot) { return slot.tokens == 0 || !slot.job->has_state(); });
+  for (const Slot& slot : slots) {
+    if (slot.tokens == 0) continue;
+    // Pre-empting has to wait until no pass is in flight.
+    if (runner_.in_flight() > 0 &&
+        !cache_.make_room([&] { return slot.job->state().main.growth(slot.tokens); }))
+      return false;
+    roster_.reserve(*slot.job, slot.tokens);
+  }
+  std::erase_if(slots, [](const Slot& slot) { return slot.tokens == 0 || !slot.job->has_state(); });
+  return !slots.empty();
 }
 
-void Scheduler::add_drafts() {
+void Scheduler::add_drafts(std::span<const Slot> slots) {
   streams_.clear();
   std::size_t room = runner_.chunk();
-  for (const auto& [job, tokens] : slots_) {
+  for (const auto& [job, tokens] : slots) {
     room -= tokens;
     job->notes().guesses.clear();
     // The first token is not held up for drafts.
@@ -144,28 +167,39 @@ void Scheduler::add_drafts() {
   }
 }
 
-void Scheduler::run() {
-  if (slots_.empty()) return;
-  batch_.clear();
-  std::size_t rows = 0;
-  bool only_decodes = true;
-  for (const auto& [job, tokens] : slots_) {
-    only_decodes = only_decodes && job->is_decoding() && !job->reply().tokens.empty();
-    rows += batch_.emplace_back(job->begin_pass(tokens)).tokens.size();
+bool Scheduler::start_pass() {
+  Flight& flight = flights_[(oldest_ + runner_.in_flight()) % flights_.size()];
+  if (!choose(flight.slots)) return false;
+  add_drafts(flight.slots);
+  flight.batch.clear();
+  flight.rows = 0;
+  flight.only_decodes = true;
+  for (const auto& [job, tokens] : flight.slots) {
+    flight.only_decodes = flight.only_decodes && job->is_decoding() && !job->reply().tokens.empty();
+    flight.rows += flight.batch.emplace_back(job->begin_pass(tokens)).tokens.size();
   }
-  const double start = options_.clock();
+  flight.start = options_.clock();
+  runner_.start(flight.batch);
+  return true;
+}
+
+void Scheduler::finish_pass() {
+  const Flight& flight = flights_[std::exchange(oldest_, (oldest_ + 1) % flights_.size())];
   try {
-    runner_.forward(batch_);
+    runner_.finish();
   } catch (const NonFiniteLogits& error) {
-    for (const std::size_t index : error.spans()) slots_[index].job->fail(error.what());
+    for (const std::size_t index : error.spans()) {
+      flight.slots[index].job->fail(error.what());
+      flight.slots[index].job->suspend();
+    }
   }
   const double now = options_.clock();
   ++counters_.passes;
-  if (only_decodes) speculator_.learn_cost(rows, now - start);
-  if (!only_decodes && rows >= kLeastPrefill)
-    prefill_seconds_per_token_ = (now - start) / static_cast<double>(rows);
-  for (const Slot& slot : slots_) {
-    if (slot.job->state().main.is_intact()) account(*slot.job, now);
+  if (flight.only_decodes) speculator_.learn_cost(flight.rows, now - flight.start);
+  if (!flight.only_decodes && flight.rows >= kLeastPrefill)
+    prefill_seconds_per_token_ = (now - flight.start) / static_cast<double>(flight.rows);
+  for (const Slot& slot : flight.slots) {
+    if (slot.job->has_state()) account(*slot.job, now);
   }
 }
 
@@ -188,6 +222,9 @@ Counters Scheduler::counters() const {
   Counters counters = counters_;
   counters.running = roster_.running().size();
   counters.waiting = roster_.waiting().size();
+  const WeightStore& weights = runner_.model().weights;
+  counters.weights = {weights.placement().resident_bytes, weights.placement().cache_bytes,
+                      weights.bytes_read()};
   counters.cache = cache_.counters();
   return counters;
 }

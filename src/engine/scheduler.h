@@ -25,11 +25,11 @@ class Scheduler {
   void submit(RequestId id, Request request);
   // It ends before the next pass, and keeps its progress in the cache.
   void cancel(RequestId id);
-  // These end at once.
+  // These end at once, or with the passes that are in flight.
   void cancel_all();
 
   bool has_work() const { return !roster_.running().empty() || !roster_.waiting().empty(); }
-  // At most one pass.
+  // Starts as many passes as may be in flight, and finishes one.
   void step();
 
   PrefixCache& cache() { return cache_; }
@@ -41,10 +41,22 @@ class Scheduler {
     std::size_t tokens = 0;  // without drafts
   };
 
+  struct Flight {
+    std::vector<Slot> slots;
+    std::vector<Span> batch;
+    std::size_t rows = 0;
+    bool only_decodes = true;
+    double start = 0;
+  };
+
   std::size_t prefill_tokens(std::size_t streams) const;
-  void choose();
-  void add_drafts();
-  void run();
+  bool choose(std::vector<Slot>& slots);
+  void add_drafts(std::span<const Slot> slots);
+  // False if there is nothing that can start now.
+  bool start_pass();
+  void finish_pass();
+  template <class Work>
+  void guarded(const Work& work);
   void account(Job& job, double now);
 
   Runner& runner_;
@@ -55,11 +67,10 @@ class Scheduler {
   Speculator speculator_;
   Roster roster_;
   double prefill_seconds_per_token_ = 0;
-  // Of the pass in progress.
-  std::vector<Slot> slots_;
+  std::vector<Flight> flights_;  // a ring, as deep as the runner's
+  std::size_t oldest_ = 0;
   std::vector<PrefillShare> shares_;
   std::vector<Stream> streams_;
-  std::vector<Span> batch_;
 };
 
 }  // namespace sluice

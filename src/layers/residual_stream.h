@@ -15,15 +15,16 @@ struct StreamRead {
 class ResidualStream {
  public:
   // `entries` has room for all banked sums and the running one, each `width` wide.
-  ResidualStream(Backend& backend, Tensor entries, std::size_t width)
-      : backend_(backend), entries_(entries), width_(width) {}
+  ResidualStream(Backend& backend, Tensor entries, std::size_t width, std::size_t banked)
+      : backend_(backend), entries_(entries), width_(width), banked_(banked) {}
 
+  // The banked sums, and then the running one.
+  Tensor carried() const { return entries_.columns(0, (banked_ + 1) * width_); }
   Tensor sum() const { return entries_.columns(banked_ * width_, width_); }
 
   void read(const StreamRead& how, Tensor out) const {
     if (how.score == nullptr) return backend_.rms_norm(sum(), *how.norm.gain, how.norm.epsilon, out);
-    backend_.mix_residuals(
-        {entries_.columns(0, (banked_ + 1) * width_), *how.score, *how.norm.gain, how.norm.epsilon, out});
+    backend_.mix_residuals({carried(), *how.score, *how.norm.gain, how.norm.epsilon, out});
   }
 
   void add(Tensor update) const { backend_.add(update, sum()); }
@@ -46,7 +47,7 @@ class ResidualStream {
   Backend& backend_;
   Tensor entries_;
   std::size_t width_;
-  std::size_t banked_ = 0;
+  std::size_t banked_;
 };
 
 }  // namespace sluice

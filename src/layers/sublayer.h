@@ -33,6 +33,15 @@ struct Widths {
   }
 };
 
+// For rows of scratch: an odd number of cache lines, so that a column's values do not crowd into a few sets.
+constexpr std::size_t spread_stride(std::size_t width) { return (ceil_div(width, 16) | 1) * 16; }
+
+// Lays such rows out from `next` on, and moves that past them.
+inline Tensor take_spread(Address& next, std::size_t rows, std::size_t cols) {
+  return {std::exchange(next, next + rows * spread_stride(cols) * sizeof(float)), rows, cols,
+          spread_stride(cols)};
+}
+
 // One forward pass over a batch.
 struct Pass {
   Backend& backend;

@@ -43,13 +43,12 @@ void read_ends(const Settings& settings, const DecoderConfig& config, const Scop
   model.embedding = root.store().add_matrix(
       root.declare(tied ? head.gguf : embedding.gguf, shape, decoder.stored(embedding, shape)), 0);
   model.output.norm = decoder.norm({"norm", "output_norm"}, config.hidden, config.epsilon);
-  if (!tied) {
-    model.head = root.matrix(head, shape[0], shape[1]);
-    return;
-  }
-  root.checkpoint().ignore_all(root.path(head) + ".",
-                               Checkpoint::Role::kUnneeded);  // some writers save a copy
-  model.head = model.embedding;
+  root.store().end_group(false);
+  model.head = tied ? model.embedding : root.matrix(head, shape[0], shape[1]);
+  root.store().end_group(false);
+  if (!tied) return;
+  // Some writers save a copy.
+  root.checkpoint().ignore_all(root.path(head) + ".", Checkpoint::Role::kUnneeded);
   root.store().count_reads(*model.embedding);
 }
 

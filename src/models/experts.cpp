@@ -113,14 +113,10 @@ const ExpertProvider* read_experts(const Scope& scope, const ExpertShape& shape,
   stored.downs =
       scope.declare("ffn_down_exps", {shape.count, shape.width, shape.inner}, std::move(stored.downs));
 
-  WeightStore& store = scope.store();
-  const double reads = static_cast<double>(top_k) / static_cast<double>(shape.count);
-  std::vector<Mlp> experts;
-  for (std::size_t i = 0; i < shape.count; ++i) {
-    experts.push_back({store.add_matrix(stored.gates[i], reads), store.add_matrix(stored.ups[i], reads),
-                       store.add_matrix(stored.downs[i], reads), shape.activation});
-  }
-  return store.add_experts(std::move(experts));
+  std::vector<std::array<StoredMatrix, 3>> experts;
+  for (std::size_t i = 0; i < shape.count; ++i)
+    experts.push_back({stored.gates[i], stored.ups[i], stored.downs[i]});
+  return scope.store().add_experts(std::move(experts), shape.activation, top_k);
 }
 
 }  // namespace sluice

@@ -8,7 +8,7 @@
 #include "base/profile.h"
 #include "base/token.h"
 #include "checkpoint/stored_matrix.h"
-#include "ops/operands.h"
+#include "ops/state_memory.h"
 
 namespace sluice {
 
@@ -23,9 +23,10 @@ struct LoadedMatrices {
 // Where layers meet hardware. A backend owns its memory and the layout of weights and state in it.
 // Each token's results depend on that token and its sequence alone, bit for bit. Operands are
 // trusted: their shapes were checked when the model was read. One thread at a time may use a backend.
-class Backend {
+class Backend : public StateMemory {
  public:
-  virtual ~Backend() = default;
+  // fill() takes runs of rows that start at a multiple of this.
+  static constexpr std::size_t kRowUnit = 32;
 
   // For people: "cpu, avx512, 2 threads".
   virtual std::string description() const = 0;
@@ -35,21 +36,19 @@ class Backend {
 
   // The memory is zeroed.
   virtual Buffer allocate(std::size_t bytes) = 0;
-  virtual void copy(Address from, Address to, std::size_t bytes) = 0;
+  Buffer allocate_state(StatePart /*part*/, std::size_t bytes) override { return allocate(bytes); }
   // The host's side is row-major without gaps.
   virtual void upload(std::span<const float> from, Tensor to) = 0;
   virtual void download(Tensor from, std::span<float> to) = 0;
-  // State as it lies in memory. Any thread may save memory that nothing is writing, even during a pass.
-  virtual void save(Address from, std::span<std::byte> to) const = 0;
-  virtual void restore(std::span<const std::byte> from, Address to) = 0;
 
-  // Of one attention layer's rows in a page.
-  virtual std::size_t page_bytes(const AttentionShape& shape) const = 0;
   // A bound on the backend's own working memory, if no operation has over `floats` values in flight.
   virtual std::size_t work_bytes(std::size_t floats, const AttentionShape& shape,
                                  std::size_t context) const = 0;
   virtual std::size_t loaded_bytes(const StoredMatrix& matrix) const = 0;
   virtual LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) = 0;
+  // Loads some rows of a matrix whose memory the caller has allocated. Any thread may, even during a pass.
+  virtual void fill(const StoredMatrix& rows, RowReader& reader, const Matrix& into,
+                    std::size_t first_row) const = 0;
 
   virtual void embed(const Matrix& table, std::span<const Token> tokens, float scale, Tensor out) = 0;
   // Normalises each run of gain.cols values in a row. `out` may be `in`.

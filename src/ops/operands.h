@@ -74,6 +74,8 @@ struct Routes {
   Tensor weights;
 };
 
+struct ExpertSum;
+
 // Lends a layer's routed experts to a backend, from wherever they are kept.
 class ExpertProvider {
  public:
@@ -83,10 +85,16 @@ class ExpertProvider {
   virtual std::size_t count() const = 0;
   // Of an expert, between its two steps.
   virtual std::size_t inner_width() const = 0;
-  // Passes each wanted expert to `consume` once, in any order and grouping.
+  // Passes each wanted expert that is on this machine to `consume` once, in any order and grouping. It calls
+  // that at least once, if only with none. `wanted` is in ascending order.
   virtual void provide(std::span<const std::size_t> wanted, const Consumer& consume) const = 0;
   // Of an expert that is being consumed, and valid for as long.
   virtual const Mlp& weights(std::size_t expert) const = 0;
+
+  // Before and after provide(), for the experts that other machines compute. `outputs` has the same number of
+  // rows for each token, and the first are for its routes.
+  virtual void send_out(const ExpertSum& /*op*/) const {}
+  virtual void bring_in(const ExpertSum& /*op*/, Tensor /*outputs*/) const {}
 };
 
 // The weighted sum of each token's experts, in the order of its routes, and then the shared one.

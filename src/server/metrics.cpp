@@ -35,6 +35,10 @@ std::string engine_lines(const Counters& engine) {
          simple("accepted_drafts_total", engine.accepted_drafts, "Drafts that sampling chose.") +
          simple("rejected_drafts_total", engine.rejected_drafts, "Drafts that it did not.") +
          simple("passes_total", engine.passes, "Forward passes.") +
+         simple("weights_resident_bytes", engine.weights.resident_bytes, "Weights that stay in memory.") +
+         simple("expert_cache_bytes", engine.weights.expert_cache_bytes, "The room for streamed experts.") +
+         simple("weights_read_bytes_total", engine.weights.bytes_read,
+                "Weights that were streamed from their files.") +
          simple("preemptions_total", engine.preemptions,
                 "Sequences that were suspended for want of memory.") +
          simple("cache_snapshots", cache.snapshots, "Snapshots in memory.") +

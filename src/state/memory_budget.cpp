@@ -1,18 +1,19 @@
 #include "state/memory_budget.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/numeric.h"
 
 namespace sluice {
 
 std::size_t MemoryBudget::cost(std::size_t bytes) { return round_up(bytes, 4096); }
 
-SharedBuffer MemoryBudget::allocate(Backend& backend, std::size_t bytes) const {
+SharedBuffer MemoryBudget::allocate(StateMemory& memory, StatePart part, std::size_t bytes) const {
   if (!has_room(cost(bytes))) {
     fail("the sequences' state would grow to {}, but the memory limit leaves it {}; see --memory",
          format_bytes(used() + cost(bytes)), format_bytes(limit_));
   }
-  auto buffer = std::make_unique<Buffer>(backend.allocate(bytes));
+  auto buffer = std::make_unique<Buffer>(memory.allocate_state(part, bytes));
   *used_ += cost(bytes);
   return {buffer.release(), [used = used_](const Buffer* freed) {
             *used -= cost(freed->bytes());

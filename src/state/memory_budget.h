@@ -4,7 +4,7 @@
 #include <limits>
 #include <memory>
 
-#include "ops/backend.h"
+#include "ops/state_memory.h"
 
 namespace sluice {
 
@@ -27,7 +27,7 @@ class MemoryBudget {
   bool has_room(std::uint64_t bytes) const { return bytes <= limit_ - *used_; }
 
   // Zeroed memory. Throws, before allocating, if it would pass the limit.
-  SharedBuffer allocate(Backend& backend, std::size_t bytes) const;
+  SharedBuffer allocate(StateMemory& memory, StatePart part, std::size_t bytes) const;
 
  private:
   std::uint64_t limit_;

@@ -6,10 +6,10 @@
 
 namespace sluice {
 
-PageTable::PageTable(Backend& backend, const StateLayout::Cache& cache, MemoryBudget budget)
-    : backend_(&backend),
+PageTable::PageTable(StateMemory& memory, const StateLayout::Cache& cache, MemoryBudget budget)
+    : memory_(&memory),
       budget_(std::move(budget)),
-      page_bytes_(cache.page_bytes(backend)),
+      page_bytes_(cache.page_bytes(memory)),
       shape_(cache.shape) {}
 
 void PageTable::set(std::size_t index, SharedBuffer page) {
@@ -25,8 +25,9 @@ void PageTable::reserve(std::size_t position, std::size_t count) {
   if (page_bytes_ == 0) return;
   for (std::size_t index = position / kPageTokens; index * kPageTokens < position + count; ++index) {
     if (owns(index)) continue;
-    SharedBuffer own = budget_.allocate(*backend_, page_bytes_);
-    if (index < pages_.size()) backend_->copy(addresses_[index], own->address(), page_bytes_);
+    SharedBuffer own = budget_.allocate(
+        *memory_, shape_.window == 0 ? StatePart::kFullPage : StatePart::kSlidingPage, page_bytes_);
+    if (index < pages_.size()) memory_->copy(addresses_[index], own->address(), page_bytes_);
     set(index, std::move(own));
   }
 }

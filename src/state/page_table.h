@@ -10,7 +10,7 @@ namespace sluice {
 // One sequence's pages of one cache. A copy shares them, until either side writes.
 class PageTable {
  public:
-  PageTable(Backend& backend, const StateLayout::Cache& cache, MemoryBudget budget);
+  PageTable(StateMemory& memory, const StateLayout::Cache& cache, MemoryBudget budget);
 
   // Makes the pages of `count` positions from `position` on this table's own.
   void reserve(std::size_t position, std::size_t count);
@@ -39,7 +39,7 @@ class PageTable {
   bool owns(std::size_t index) const { return index < pages_.size() && pages_[index].use_count() == 1; }
   void set(std::size_t index, SharedBuffer page);
 
-  Backend* backend_;
+  StateMemory* memory_;
   MemoryBudget budget_;
   std::size_t page_bytes_;
   AttentionShape shape_;

@@ -2,12 +2,12 @@
 
 namespace sluice {
 
-Sequence::Sequence(Backend& backend, const StateLayout& layout, const MemoryBudget& budget)
-    : backend_(&backend),
+Sequence::Sequence(StateMemory& memory, const StateLayout& layout, const MemoryBudget& budget)
+    : memory_(&memory),
       budget_(budget),
       recurrent_bytes_(layout.recurrent_bytes()),
-      full_(backend, layout.full(), budget),
-      sliding_(backend, layout.sliding(), budget) {}
+      full_(memory, layout.full(), budget),
+      sliding_(memory, layout.sliding(), budget) {}
 
 void Sequence::rewind(std::size_t position) {
   assert(intact_ && can_rewind() && position <= position_);
@@ -22,8 +22,8 @@ void Sequence::share_prefix(const Sequence& other, std::size_t tokens) {
 
 void Sequence::reserve_recurrent() {
   if (owns_recurrent()) return;
-  SharedBuffer own = budget_.allocate(*backend_, recurrent_bytes_);
-  if (recurrent_) backend_->copy(recurrent_->address(), own->address(), recurrent_bytes_);
+  SharedBuffer own = budget_.allocate(*memory_, StatePart::kRecurrent, recurrent_bytes_);
+  if (recurrent_) memory_->copy(recurrent_->address(), own->address(), recurrent_bytes_);
   recurrent_ = std::move(own);
 }
 

@@ -5,11 +5,11 @@
 namespace sluice {
 
 // All that a model remembers of the tokens it has seen: every layer's recurrent state and attention
-// rows, and their number. Models keep nothing themselves. The backend must outlive the sequence.
+// rows, and their number. Models keep nothing themselves. The memory must outlive the sequence.
 class Sequence {
  public:
   // Starts empty, and takes no memory until it is used.
-  Sequence(Backend& backend, const StateLayout& layout, const MemoryBudget& budget = MemoryBudget());
+  Sequence(StateMemory& memory, const StateLayout& layout, const MemoryBudget& budget = MemoryBudget());
   Sequence(Sequence&&) = default;
   Sequence& operator=(Sequence&&) = default;
 
@@ -59,7 +59,7 @@ class Sequence {
   bool owns_recurrent() const { return recurrent_.use_count() == 1; }
   void reserve_recurrent();
 
-  Backend* backend_;
+  StateMemory* memory_;
   MemoryBudget budget_;
   std::size_t recurrent_bytes_;
   std::size_t position_ = 0;

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "ops/backend.h"
+#include "ops/state_memory.h"
 
 namespace sluice {
 
@@ -16,7 +16,7 @@ class StateLayout {
     AttentionShape shape;
     std::size_t layers = 0;
 
-    std::size_t page_bytes(const Backend& backend) const { return layers * backend.page_bytes(shape); }
+    std::size_t page_bytes(const StateMemory& memory) const { return layers * memory.page_bytes(shape); }
   };
 
   // Offsets, in floats: within the recurrent state, and within a row of the record of drafts.

@@ -7,22 +7,6 @@
 namespace sluice {
 namespace {
 
-class ResidentExperts : public ExpertProvider {
- public:
-  explicit ResidentExperts(std::vector<Mlp> experts) : experts_(std::move(experts)) {}
-
-  std::size_t count() const override { return experts_.size(); }
-  std::size_t inner_width() const override { return experts_.front().gate->rows; }
-
-  void provide(std::span<const std::size_t> wanted, const Consumer& consume) const override {
-    consume(wanted);
-  }
-  const Mlp& weights(std::size_t expert) const override { return experts_[expert]; }
-
- private:
-  std::vector<Mlp> experts_;
-};
-
 std::size_t aligned_bytes(const Tensor& tensor) {
   return round_up(tensor.rows * tensor.cols * sizeof(float), 64);
 }
@@ -31,9 +15,7 @@ std::size_t aligned_bytes(const Tensor& tensor) {
 
 const Matrix* WeightStore::add_matrix(StoredMatrix stored, double reads_per_token) {
   count(stored, reads_per_token);
-  matrices_.push_back({stored.rows, stored.cols, stored.encoding.scheme, {}});
-  stored_.push_back(std::move(stored));
-  return &matrices_.back();
+  return &groups_.back().matrices.emplace_back(&listed_.emplace_back(std::move(stored)))->matrix;
 }
 
 const Tensor* WeightStore::add_floats(StoredMatrix stored) {
@@ -54,13 +36,27 @@ void WeightStore::count_per_token(const StoredMatrix& stored, double reads) {
 }
 
 void WeightStore::count_reads(const Matrix& matrix) {
-  const auto listed =
-      std::find_if(matrices_.begin(), matrices_.end(), [&](const Matrix& m) { return &m == &matrix; });
-  count_per_token(stored_.at(listed - matrices_.begin()), 1);
+  const auto listed = std::ranges::find(listed_, &matrix, [](const Listed& each) { return &each.matrix; });
+  count_per_token(listed->stored, 1);
 }
 
-const ExpertProvider* WeightStore::add_experts(std::vector<Mlp> experts) {
-  return providers_.emplace_back(std::make_unique<ResidentExperts>(std::move(experts))).get();
+const ExpertProvider* WeightStore::add_experts(std::vector<std::array<StoredMatrix, 3>> experts,
+                                               Activation activation, std::size_t top_k) {
+  assert(!groups_.back().experts);
+  std::vector<Bundle> bundles(experts.size());
+  for (std::size_t i = 0; i < experts.size(); ++i) {
+    for (StoredMatrix& stored : experts[i]) {
+      count(stored, static_cast<double>(top_k) / static_cast<double>(experts.size()));
+      bundles[i].push_back(&listed_.emplace_back(std::move(stored)));
+    }
+  }
+  groups_.back().experts = std::make_unique<RoutedExperts>(std::move(bundles), activation, top_k);
+  return groups_.back().experts.get();
+}
+
+void WeightStore::end_group(bool may_stream) {
+  groups_.back().may_stream = may_stream;
+  groups_.emplace_back();
 }
 
 std::size_t WeightStore::float_bytes() const {
@@ -69,21 +65,33 @@ std::size_t WeightStore::float_bytes() const {
   return bytes;
 }
 
-std::uint64_t WeightStore::loaded_bytes(const Backend& backend) const {
-  std::uint64_t bytes = float_bytes();
-  for (const StoredMatrix& stored : stored_) bytes += backend.loaded_bytes(stored);
-  return bytes;
+Placement WeightStore::place(const Backend& backend, const WeightLimits& limits) const {
+  return sluice::place(groups_, float_bytes(), backend, limits);
 }
 
-void WeightStore::load(Backend& backend, const Progress& progress) {
+void WeightStore::load(Backend& backend, const Progress& progress, const Placement& placement) {
+  placement_ = placement.is_resident() ? place(backend) : placement;
   float_memory_ = backend.allocate(float_bytes());
   Address next = float_memory_.address();
   for (Floats& floats : floats_) {
     floats.tensor.data = std::exchange(next, next + aligned_bytes(floats.tensor));
     backend.upload(floats.stored.read_floats(), floats.tensor);
   }
-  LoadedMatrices loaded = backend.load(stored_, progress);
-  std::copy(loaded.matrices.begin(), loaded.matrices.end(), matrices_.begin());
+  if (placement.is_resident()) return load_resident(backend, progress);
+  streamer_ = std::make_unique<Streamer>(groups_, placement, backend, progress);
+}
+
+void WeightStore::load_resident(Backend& backend, const Progress& progress) {
+  Bundle all;
+  for (const Group& group : groups_) {
+    if (group.is_held) all.insert(all.end(), group.matrices.begin(), group.matrices.end());
+    for (const Bundle& expert : group.held_experts()) all.insert(all.end(), expert.begin(), expert.end());
+  }
+  std::vector<StoredMatrix> stored;
+  stored.reserve(all.size());
+  for (const Listed* listed : all) stored.push_back(listed->stored);
+  LoadedMatrices loaded = backend.load(stored, progress);
+  for (std::size_t i = 0; i < all.size(); ++i) all[i]->matrix = loaded.matrices[i];
   matrix_memory_ = std::move(loaded.memory);
 }
 

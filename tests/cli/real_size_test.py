@@ -115,6 +115,44 @@ class RealSizes(Case):
             self.assertLess(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, 1e9)
 
 
+class LargerThanMemory(Case):
+    def write(self, config):
+        write_sparse(self.folder, config, lambda index, _: f"model-{index // 5000}.safetensors")
+
+    def placement(self, memory):
+        facts = json.loads(self.output("inspect", self.folder, "--memory", memory, "--json"))
+        return facts["placement"]
+
+    def test_kimi_linear_reads_only_experts(self):
+        self.write(KIMI_LINEAR)
+        expert = 3 * 2304 * 1024 * 2
+        placement = self.placement(16 << 30)
+        self.assertEqual((placement["streamed_sublayers"], placement["streamed_experts"]), (0, 26 * 256))
+        self.assertEqual(placement["expert_cache_bytes"], placement["cached_experts"] * expert)
+        self.assertGreater(placement["expert_cache_bytes"], 8 << 30)
+        missed = 1 - placement["cached_experts"] / (26 * 256)
+        self.assertAlmostEqual(placement["expected_disk_bytes_per_token"], 26 * 8 * expert * missed, delta=2)
+
+    def test_k3_reads_its_layers_too(self):
+        self.write(K3)
+        placement = self.placement(16 << 30)
+        held = sum(placement[f"{part}_bytes"] for part in ("resident", "expert_cache", "buffer"))
+        self.assertTrue(10 << 30 < held < 15 << 30, held)
+        self.assertGreater(placement["streamed_sublayers"], 170)
+        self.assertGreater(placement["expected_disk_bytes_per_token"], 120e9)
+
+    def test_the_peak_is_within_the_limit(self):
+        """Four layers of Kimi Linear's shape, with 3 GB of experts."""
+        shape = {key: value for key, value in KIMI_LINEAR.items() if "expert" in key or "size" in key}
+        self.write(published(4, 32, **shape | {"num_experts": 72, "vocab_size": 1024}))
+        sizes = ("-p", 4, "-n", 4, "-r", 1)
+        report = json.loads(self.output("bench", self.folder, "--memory", "1G", *sizes, "--json"))
+        self.assertGreater(report["decode_disk_bytes_per_token"] + report["prefill_disk_bytes_per_token"], 0)
+        if "SLUICE_SANITIZED" not in self.environment:
+            self.assertLess(report["peak_rss_bytes"], 1 << 30)
+        self.assert_fails(self.call("bench", self.folder, "--memory", "100M"), "even if they are streamed")
+
+
 class LargeOffsets(Case):
     def logits(self, model):
         self.output(

@@ -9,7 +9,7 @@
 #include "layers/latent_attention.h"
 #include "ops/cpu/cpu_backend.h"
 #include "state/sequence.h"
-#include "weights/weight_store.h"
+#include "weights/routed_experts.h"
 
 namespace sluice {
 namespace {
@@ -23,6 +23,11 @@ class ManyCores : public testing::Test {
   const Matrix* matrix(std::size_t rows, std::size_t cols, bool plain = false) {
     const Scheme scheme = plain ? Scheme() : gguf_encoding(cols % 256 == 0 ? 12 : 2)->scheme;
     return &matrices.emplace_back(Matrix{rows, cols, scheme, zeros.address()});
+  }
+  Listed shaped(std::size_t rows, std::size_t cols) {
+    Listed listed({});
+    listed.matrix = *matrix(rows, cols);
+    return listed;
   }
   const Tensor* floats(std::size_t rows, std::size_t cols) {
     return &tensors.emplace_back(Tensor{zeros.address(), rows, cols, cols});
@@ -86,10 +91,11 @@ TEST_F(ManyCores, LatentAttentionFromAContextOf16384) {
 TEST_F(ManyCores, ADenseMlp) { expect_decoding_to_offer_128_tasks(DenseMlp(mlp(9216)), 2); }
 
 TEST_F(ManyCores, Experts) {
-  WeightStore store;
+  std::array listed = {shaped(1024, kHidden), shaped(1024, kHidden), shaped(kHidden, 1024)};
+  const RoutedExperts experts(std::vector(256, Bundle{&listed.at(0), &listed.at(1), &listed.at(2)}), {}, 8);
   MixtureOfExperts::Weights weights;
   weights.router = matrix(256, kHidden, true);
-  weights.experts = store.add_experts(std::vector(256, mlp(1024)));
+  weights.experts = &experts;
   weights.shared = mlp(1024);
   expect_decoding_to_offer_128_tasks(MixtureOfExperts({.top_k = 8}, weights), 3);
 }

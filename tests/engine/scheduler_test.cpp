@@ -197,7 +197,8 @@ TEST(Memory, WhatCanNeverFitIsRefusedAndAReplyStopsWhereItIsFull) {
 
 TEST(Memory, ARequestFailsAndDoesNotHangIfSomethingElseHoldsTheBudget) {
   ServingRig rig({.room_for = 1, .of_tokens = 128});
-  const SharedBuffer taken = rig.budget().allocate(*make_cpu_backend({.threads = 1}), rig.budget().limit());
+  const SharedBuffer taken =
+      rig.budget().allocate(*make_cpu_backend({.threads = 1}), StatePart::kRecurrent, rig.budget().limit());
   EXPECT_NE(rig.answer(stem(10)).reply.error.find("the memory limit"), std::string::npos);
 }
 
@@ -238,12 +239,15 @@ TEST(Memory, AConversationKeepsItsTipWhenLittleElseFits) {
 
 TEST(Memory, APlanRefusesALimitThatTheWeightsAndScratchExceed) {
   const TinyModel tiny(model_path("kimi"));
-  MemoryPlan plan;
-  plan.add(*tiny.model, *tiny.backend, 512);
-  EXPECT_TRUE(fails_with([&] { plan.state_bytes(1'000'000); }, {"the weights need", "--memory is 1 MB"}));
+  const auto allot = [&](std::uint64_t limit) {
+    MemoryPlan plan({limit});
+    plan.add(*tiny.model, *tiny.backend);
+    return plan.allot(512);
+  };
+  EXPECT_TRUE(fails_with([&] { allot(1'000'000); }, {"the weights need", "--memory is 1 MB"}));
   constexpr std::uint64_t kLimit = std::uint64_t{2} << 30;
-  EXPECT_LT(plan.state_bytes(kLimit), kLimit - tiny.model->weights.loaded_bytes(*tiny.backend) -
-                                          Runner::scratch_bytes(*tiny.model, 512));
+  EXPECT_LT(allot(kLimit).state_bytes, kLimit - tiny.model->weights.loaded_bytes(*tiny.backend) -
+                                           Runner::scratch_bytes(*tiny.model, 512));
 }
 
 TEST(Speculation, EachSourceHasDraftsAcceptedAndRefusedWithoutChangingAReply) {

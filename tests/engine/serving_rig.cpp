@@ -22,12 +22,12 @@ Tokens first_of(const Tokens& tokens, std::size_t count) {
 
 ServingRig::ServingRig(const Setup& setup)
     : cold_(setup.model, make_cpu_backend(setup.cpu)),
-      served_(setup.model, make_cpu_backend(setup.cpu), 1,
+      served_(setup.model, setup.placing, {setup.chunk, Scheduler::kDraftRows}, setup.cpu,
               {.draft_head = setup.options.drafts.source == DraftOptions::Source::kHead}),
-      runner_(*served_.model, *served_.backend, setup.chunk, Scheduler::kDraftRows,
-              MemoryBudget(setup.room_for == 0 ? MemoryBudget::kUnlimited
-                                               : setup.room_for * served_.runner.new_sequence().cost_at(
-                                                                      setup.of_tokens, setup.chunk))),
+      runner_(served_.runner(MemoryBudget(
+          setup.room_for == 0 ? MemoryBudget::kUnlimited
+                              : setup.room_for * Sequence(served_.backend(), served_.model().state)
+                                                     .cost_at(setup.of_tokens, setup.chunk)))),
       options_(setup.options) {
   if (!setup.draft_model.empty()) {
     const TinyModel& draft = draft_.emplace(setup.draft_model, make_cpu_backend(setup.cpu));

@@ -2,8 +2,8 @@
 
 #include <deque>
 
+#include "cluster/placed_model.h"
 #include "engine/scheduler.h"
-#include "models/tiny_model.h"
 
 namespace sluice::test {
 
@@ -37,6 +37,7 @@ class ServingRig {
     EngineOptions options = {};
     Path draft_model = {};
     CpuOptions cpu = {.threads = 1};
+    Placing placing = {};
   };
 
   explicit ServingRig(const Setup& setup);
@@ -60,7 +61,7 @@ class ServingRig {
 
  private:
   TinyModel cold_;
-  TinyModel served_;
+  PlacedModel served_;
   Runner runner_;
   std::optional<TinyModel> draft_;
   std::optional<Runner> draft_runner_;

@@ -26,14 +26,14 @@ class Traffic {
   Traffic(ServingRig& rig, unsigned seed, std::optional<std::size_t> slack)
       : rig_(rig), random_(seed), slack_(slack) {}
 
-  // `is_hard` adds restarts, and crowds whose replies outgrow memory until one has been pre-empted.
-  void run(bool is_hard) {
+  // `is_hard` adds restarts, and crowds whose replies outgrow memory.
+  void run(bool is_hard, std::size_t arrivals, bool must_preempt) {
     const auto is_covered = [&] {
       const Counters sum = totals();
       return cancelled > 0 && sum.rejected_drafts > 0 && sum.memory_hits > 0 &&
-             (!is_hard || (sum.preemptions > 0 && sum.disk_hits > 0));
+             (!is_hard || sum.disk_hits > 0) && (!must_preempt || sum.preemptions > 0);
     };
-    while (arrivals_ < kArrivals || !is_covered()) {
+    while (arrivals_ < arrivals || !is_covered()) {
       ASSERT_LT(arrivals_, 2000U) << "some kind of event never happens";
       if (open_.size() < 10 && chance(open_.size() < 4 ? 50 : 6)) {
         for (std::size_t crowd = is_hard && arrivals_ % 24 == 0 ? 4 : 0; crowd > 0; --crowd) arrive(true);
@@ -48,6 +48,7 @@ class Traffic {
     rig_.finish();
     check_ended();
     EXPECT_TRUE(open_.empty());
+    fmt::print("arrivals {} ", arrivals_);
     rig_.scheduler().cache().clear();
     EXPECT_EQ(rig_.budget().used(), 0U);
     restart();
@@ -164,10 +165,14 @@ class Stress : public testing::TestWithParam<Family> {
   }
 
   // Setting GTEST_RANDOM_SEED tries other traffic.
-  static Counters run(const ServingRig::Setup& setup, std::optional<std::size_t> slack) {
+  static Counters run(const ServingRig::Setup& setup, std::optional<std::size_t> slack,
+                      std::size_t arrivals = kArrivals) {
     ServingRig rig(setup);
     Traffic traffic(rig, static_cast<unsigned>(GTEST_FLAG_GET(random_seed) + setup.chunk), slack);
-    traffic.run(setup.options.disk.has_value());
+    const bool is_hard = setup.options.disk.has_value();
+    // Among passes in flight a young reply waits for memory, and a window that moves on soon frees some.
+    const bool only_waits = setup.placing.ranks > 1 && GetParam().name == std::string_view("Afmoe");
+    traffic.run(is_hard, arrivals, is_hard && !only_waits);
     const Counters& total = traffic.total;
     EXPECT_EQ(traffic.owed > 0, slack.has_value());
     fmt::print(
@@ -207,6 +212,25 @@ TEST_P(Stress, WithTooLittleOfEverythingResultsStayTheSame) {
   }
   starved.options.disk = {folder.path(), GetParam().model, 1'000'000};
   EXPECT_GT(run(starved, std::nullopt).cache.disk.evictions, 0U);
+}
+
+// Several passes are in flight, and drafts are replayed after later ones have run.
+TEST_P(Stress, PlacedOnThreeRanksByLayers) {
+  ServingRig::Setup tight = setup(20, true, {DraftOptions::Source::kHead, nullptr, 3});
+  if (GetParam().draft_model != nullptr) {
+    tight.options.drafts = {.length = 3};
+    tight.draft_model = tight.model;
+  }
+  tight.options.disk = {folder.path(), GetParam().model};
+  tight.placing = {3};
+  const Counters total = run(tight, 2 * kLeastGain, kArrivals / 2);
+  EXPECT_TRUE(total.accepted_drafts > 0 || GetParam().draft_model == nullptr);
+}
+
+TEST_P(Stress, PlacedOnTwoRanksByExpertsAndOnDisk) {
+  ServingRig::Setup spread = setup(70, false, {DraftOptions::Source::kContext, nullptr, 3});
+  spread.placing = {2, cluster::Split::kExperts, 0.5};
+  run(spread, 0, kArrivals / 4);
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, Stress,

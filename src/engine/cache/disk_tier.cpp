@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace sluice {
 namespace {
@@ -77,7 +78,7 @@ bool DiskTier::restore(const StateKind& kind, std::span<const Token> tokens, con
       pieces_of(folder_, PrefixKeys(kind.identity, tokens), tokens.size(), parts);
   for (const Piece& piece : std::span(pieces).subspan(kind.has_pages ? shared / kPageTokens : 0)) {
     try {
-      read_state_file(piece.path, piece.key, piece.parts, *kind.backend);
+      read_state_file(piece.path, piece.key, piece.parts, *kind.memory);
     } catch (const Error& error) {
       // If it is gone already, it has merely been evicted.
       if (std::error_code ignored; std::filesystem::remove(piece.path, ignored)) complain(error.what());
@@ -183,7 +184,7 @@ void DiskTier::write(const Write& job) {
   if (!trimmed.has_room)
     fail("{} tokens need more room than --cache-size or the disk allows", job.tokens.size());
   for (const Piece* piece : missing) {
-    write_state_file(piece->path, piece->key, piece->parts, *job.kind.backend);
+    write_state_file(piece->path, piece->key, piece->parts, *job.kind.memory);
     count(&DiskCounters::bytes_written, state_file_bytes(piece->parts));
     count(&DiskCounters::bytes, StateFolder::footprint(state_file_bytes(piece->parts)));
   }

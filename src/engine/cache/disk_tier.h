@@ -14,7 +14,7 @@ namespace sluice {
 // One model, as far as its saved state goes.
 struct StateKind {
   std::string identity;  // of all that the state's bits depend on
-  Backend* backend = nullptr;
+  StateMemory* memory = nullptr;
   bool has_pages = false;  // of full attention
 };
 

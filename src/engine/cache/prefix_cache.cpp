@@ -19,7 +19,7 @@ StateKind kind_of(Runner& runner, std::string identity) {
                  logits = logits.first(std::min<std::size_t>(logits.size(), 256));
                  identity.append(reinterpret_cast<const char*>(logits.data()), logits.size_bytes());
                }});
-  return {identity, &runner.backend(), runner.model().state.full().layers != 0};
+  return {identity, &runner.state_memory(), runner.model().state.full().layers != 0};
 }
 
 bool can_rewind(const State& state) {
@@ -81,7 +81,8 @@ const Sequence* PrefixCache::peek(std::span<const Token> tokens, std::size_t lim
   return node != nullptr ? &node->snapshot->state.main : nullptr;
 }
 
-PrefixCache::Resumed PrefixCache::resume(std::span<const Token> tokens, std::size_t limit) {
+PrefixCache::Resumed PrefixCache::resume(std::span<const Token> tokens, std::size_t limit,
+                                         const GiveWay& give_way) {
   ++requests_;
   const PrefixTree::Match match = tree_.match(tokens, limit);
   Resumed resumed{{runner_.new_sequence()}, {.matched = match.length}};
@@ -96,13 +97,14 @@ PrefixCache::Resumed PrefixCache::resume(std::span<const Token> tokens, std::siz
       use(*node, tokens, Prospect::kLikely);
     }
   }
-  if (disk_ && resumed.reuse.tokens + kLeastGain <= limit) restore(tokens, limit, resumed);
+  if (disk_ && resumed.reuse.tokens + kLeastGain <= limit) restore(tokens, limit, resumed, give_way);
   return resumed;
 }
 
-void PrefixCache::restore(std::span<const Token> tokens, std::size_t limit, Resumed& resumed) {
+void PrefixCache::restore(std::span<const Token> tokens, std::size_t limit, Resumed& resumed,
+                          const GiveWay& give_way) {
   auto& [state, reuse] = resumed;
-  reuse.matched = std::max(reuse.matched, deepen(disk_->main, tokens, limit, state.main));
+  reuse.matched = std::max(reuse.matched, deepen(disk_->main, tokens, limit, state.main, give_way));
   if (state.main.position() == reuse.tokens) return;
   reuse = {state.main.position(), state.main.position() == 0 ? Tier::kNone : Tier::kDisk, reuse.matched};
   if (state.draft && state.draft->position() > reuse.tokens) state.draft.reset();
@@ -114,7 +116,7 @@ void PrefixCache::restore(std::span<const Token> tokens, std::size_t limit, Resu
 }
 
 std::size_t PrefixCache::deepen(const Shelf& shelf, std::span<const Token> tokens, std::size_t limit,
-                                Sequence& sequence) {
+                                Sequence& sequence, const GiveWay& give_way) {
   const std::size_t page_cost =
       MemoryBudget::cost(shelf.runner->model().state.full().page_bytes(shelf.runner->backend()));
   const std::size_t known = sequence.position();
@@ -122,10 +124,11 @@ std::size_t PrefixCache::deepen(const Shelf& shelf, std::span<const Token> token
     const DiskTier::Match match = disk_->tier.match(shelf.kind, tokens, limit);
     if (match.position < known + kLeastGain) return match.length;
     if (!make_room([&] { return sequence.cost_at(match.position, 0) - known / kPageTokens * page_cost; })) {
+      if (give_way && give_way()) continue;
       if (known == 0) return match.length;
       // The deeper state may fit in place of this one, though not beside it.
       sequence = shelf.runner->new_sequence();
-      return deepen(shelf, tokens, limit, sequence);
+      return deepen(shelf, tokens, limit, sequence, give_way);
     }
     Sequence deeper = shelf.runner->new_sequence();
     deeper.lay_out(match.position, sequence, known);

@@ -25,7 +25,10 @@ class PrefixCache {
     State state;
     Reuse reuse;
   };
-  Resumed resume(std::span<const Token> tokens, std::size_t limit);
+  // Frees some memory that the cache does not hold, or returns false.
+  using GiveWay = std::function<bool()>;
+  // `give_way` is asked if state on disk would not fit otherwise.
+  Resumed resume(std::span<const Token> tokens, std::size_t limit, const GiveWay& give_way);
 
   // Keeps the state, which has seen a start of `tokens`. That takes no memory until the state next changes,
   // and frees any of its pages that the cache has already.
@@ -50,11 +53,11 @@ class PrefixCache {
 
   // The snapshot to start from, or null, and the position that it is good for.
   static std::pair<Node*, std::size_t> find(const PrefixTree::Match& match, std::size_t limit);
-  void restore(std::span<const Token> tokens, std::size_t limit, Resumed& resumed);
+  void restore(std::span<const Token> tokens, std::size_t limit, Resumed& resumed, const GiveWay& give_way);
   // Replaces a sequence, which has seen a start of the tokens, by a deeper one from disk if there is one.
   // Returns how many of the tokens the disk knows.
-  std::size_t deepen(const Shelf& shelf, std::span<const Token> tokens, std::size_t limit,
-                     Sequence& sequence);
+  std::size_t deepen(const Shelf& shelf, std::span<const Token> tokens, std::size_t limit, Sequence& sequence,
+                     const GiveWay& give_way = {});
   void use(Node& node, std::span<const Token> tokens, Prospect prospect);
   double worth(const Node& node) const;
   bool evict_one();

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/token.h"
 #include "state/sequence.h"
 
 namespace sluice {

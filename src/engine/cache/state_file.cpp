@@ -42,10 +42,10 @@ class Checksum {
   std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state_{XXH3_createState(), XXH3_freeState};
 };
 
-// Calls move(address, piece) for all of the parts in order, with room for a piece that stays in the cache.
+// Calls move(address, piece) for all of the parts in order.
 template <class Move>
-void in_pieces(std::span<const Buffer* const> parts, const Move& move) {
-  std::vector<std::byte> piece(std::size_t{1} << 18);
+void in_pieces(std::span<const Buffer* const> parts, const StateMemory& memory, const Move& move) {
+  std::vector<std::byte> piece(std::min(memory.piece_bytes(), state_file_bytes(parts)));
   for (const Buffer* part : parts) {
     for (std::size_t done = 0; done < part->bytes(); done += piece.size())
       move(part->address() + done, std::span(piece).first(std::min(piece.size(), part->bytes() - done)));
@@ -93,14 +93,14 @@ std::uint64_t state_file_bytes(std::span<const Buffer* const> parts) {
 
 // Nothing is synced: after a power cut, the checksum finds what did not reach the disk.
 void write_state_file(const Path& path, const StateKey& key, std::span<const Buffer* const> parts,
-                      const Backend& backend) {
+                      const StateMemory& memory) {
   OutputFile file(path, 0600);
   Checksum checksum;
   Header header{.key = key, .file_bytes = state_file_bytes(parts)};
   checksum.add(bytes_of(header));
   file.write(bytes_of(header));
-  in_pieces(parts, [&](Address address, std::span<std::byte> piece) {
-    backend.save(address, piece);
+  in_pieces(parts, memory, [&](Address address, std::span<std::byte> piece) {
+    memory.save(address, piece);
     checksum.add(piece);
     file.write(piece);
   });
@@ -110,7 +110,7 @@ void write_state_file(const Path& path, const StateKey& key, std::span<const Buf
 }
 
 void read_state_file(const Path& path, const StateKey& key, std::span<const Buffer* const> parts,
-                     Backend& backend) {
+                     StateMemory& memory) {
   const File file(path);
   Checksum checksum;
   std::uint64_t offset = 0;
@@ -122,9 +122,9 @@ void read_state_file(const Path& path, const StateKey& key, std::span<const Buff
   read(bytes_of(header));
   if (header != Header{.key = key, .file_bytes = state_file_bytes(parts)} || header.file_bytes != file.size())
     fail("{}: is not the saved state that its name promises", path.string());
-  in_pieces(parts, [&](Address address, std::span<std::byte> piece) {
+  in_pieces(parts, memory, [&](Address address, std::span<std::byte> piece) {
     read(piece);
-    backend.restore(piece, address);
+    memory.restore(piece, address);
   });
   std::uint64_t sum = 0;
   file.read(offset, bytes_of(sum));

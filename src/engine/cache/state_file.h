@@ -5,7 +5,8 @@
 #include <string>
 
 #include "base/file.h"
-#include "ops/backend.h"
+#include "base/token.h"
+#include "ops/state_memory.h"
 
 namespace sluice {
 
@@ -31,9 +32,9 @@ std::string hex(std::span<const unsigned char> bytes);
 std::uint64_t state_file_bytes(std::span<const Buffer* const> parts);
 // The file appears whole or not at all, and only its owner can read it.
 void write_state_file(const Path& path, const StateKey& key, std::span<const Buffer* const> parts,
-                      const Backend& backend);
+                      const StateMemory& memory);
 // Throws unless the file is whole, and is the one that the key names. The parts may then hold anything.
 void read_state_file(const Path& path, const StateKey& key, std::span<const Buffer* const> parts,
-                     Backend& backend);
+                     StateMemory& memory);
 
 }  // namespace sluice

@@ -105,13 +105,13 @@ void compose_afmoe(const Settings& settings, const Scope& root, Model& model) {
   for (std::size_t index = 0; index < config.layers; ++index) {
     const Scope layer = decoder_scope(root).layer(index);
     const auto norm = [&](const Name& name) { return layer.norm(name, config.hidden, config.epsilon); };
-    model.blocks.push_back({{norm({"input_layernorm", "attn_norm"})},
-                            gated_attention(config, layer.within({"self_attn.", ""}),
-                                            config.layer_is_full[index], rope, model.state),
-                            norm({"post_attention_layernorm", "post_attention_norm"})});
-    model.blocks.push_back({{norm({"pre_mlp_layernorm", "ffn_norm"})},
-                            feed_forward(config, layer.within({"mlp.", ""}), index < config.dense_layers),
-                            norm({"post_mlp_layernorm", "post_ffw_norm"})});
+    model.add({{norm({"input_layernorm", "attn_norm"})},
+               gated_attention(config, layer.within({"self_attn.", ""}), config.layer_is_full[index], rope,
+                               model.state),
+               norm({"post_attention_layernorm", "post_attention_norm"})});
+    model.add({{norm({"pre_mlp_layernorm", "ffn_norm"})},
+               feed_forward(config, layer.within({"mlp.", ""}), index < config.dense_layers),
+               norm({"post_mlp_layernorm", "post_ffw_norm"})});
   }
 }
 

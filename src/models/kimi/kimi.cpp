@@ -193,12 +193,11 @@ void compose_kimi(const Settings& settings, const Scope& root, Model& model) {
       return {layer.norm(norm, config.hidden, config.epsilon), residual_score(config, layer, site)};
     };
     const auto mixer = config.layer_is_delta[index] ? delta_attention : latent_attention;
-    model.blocks.push_back(
-        {.input = input({"input_layernorm", "attn_norm"}, {"self_attention_res", "attn_res"}),
-         .sublayer = mixer(config, layer.within({"self_attn.", ""}), model.state),
-         .banks = config.residual_block != 0 && index % config.residual_block == 0});
-    model.blocks.push_back({input({"post_attention_layernorm", "ffn_norm"}, {"mlp_res", "ffn_res"}),
-                            feed_forward(config, layer, config.expert_counts[index])});
+    model.add({.input = input({"input_layernorm", "attn_norm"}, {"self_attention_res", "attn_res"}),
+               .sublayer = mixer(config, layer.within({"self_attn.", ""}), model.state),
+               .banks = config.residual_block != 0 && index % config.residual_block == 0});
+    model.add({input({"post_attention_layernorm", "ffn_norm"}, {"mlp_res", "ffn_res"}),
+               feed_forward(config, layer, config.expert_counts[index])});
   }
 }
 

@@ -55,11 +55,10 @@ void compose_llama(const Settings& settings, const Scope& root, Model& model) {
     } else {
       export_pairs_side_by_side(attention, shape.key_dim);
     }
-    model.blocks.push_back({{layer.norm({"input_layernorm", "attn_norm"}, config.hidden, config.epsilon)},
-                            std::make_unique<GroupedAttention>(shape, weights, model.state)});
-    model.blocks.push_back(
-        {{layer.norm({"post_attention_layernorm", "ffn_norm"}, config.hidden, config.epsilon)},
-         std::make_unique<DenseMlp>(layer.within({"mlp.", ""}).mlp(config.hidden, inner))});
+    model.add({{layer.norm({"input_layernorm", "attn_norm"}, config.hidden, config.epsilon)},
+               std::make_unique<GroupedAttention>(shape, weights, model.state)});
+    model.add({{layer.norm({"post_attention_layernorm", "ffn_norm"}, config.hidden, config.epsilon)},
+               std::make_unique<DenseMlp>(layer.within({"mlp.", ""}).mlp(config.hidden, inner))});
   }
 }
 

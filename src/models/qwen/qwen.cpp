@@ -189,12 +189,12 @@ void compose_qwen(const Settings& settings, const Scope& stored_root, Model& mod
   for (std::size_t index = 0; index < config.layers; ++index) {
     const Scope layer = decoder_scope(root).layer(index);
     const auto norm = [&](const Name& name) { return layer.norm(name, config.hidden, config.epsilon); };
-    model.blocks.push_back({{norm({"input_layernorm", "attn_norm"})},
-                            config.layer_is_full[index]
-                                ? gated_attention(config, layer.within({"self_attn.", ""}), rope, model.state)
-                                : gated_delta_net(config, layer.within({"linear_attn.", ""}), model.state)});
-    model.blocks.push_back({{norm({"post_attention_layernorm", "post_attention_norm"})},
-                            feed_forward(config, layer.within({"mlp.", ""}), config.layer_is_dense[index])});
+    model.add({{norm({"input_layernorm", "attn_norm"})},
+               config.layer_is_full[index]
+                   ? gated_attention(config, layer.within({"self_attn.", ""}), rope, model.state)
+                   : gated_delta_net(config, layer.within({"linear_attn.", ""}), model.state)});
+    model.add({{norm({"post_attention_layernorm", "post_attention_norm"})},
+               feed_forward(config, layer.within({"mlp.", ""}), config.layer_is_dense[index])});
   }
   if (root.wants_draft_head()) model.draft_head = draft_head(config, root, rope, model);
   for (std::size_t index = config.layers; index < config.layers + config.draft_layers; ++index) {

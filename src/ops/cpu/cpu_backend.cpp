@@ -91,6 +91,15 @@ class CpuBackend : public HostBackend {
     return loaded;
   }
 
+  void fill(const StoredMatrix& rows, RowReader& reader, const Matrix& into,
+            std::size_t first_row) const override {
+    static_assert(kRowUnit % kTileRows == 0);
+    auto* tiles = into.data.as<std::uint8_t>() + first_row / kTileRows * tile_bytes(into.scheme, into.cols);
+    if (rows.rows % kTileRows != 0 || rows.cols % kGroup != 0)  // the padding
+      std::fill_n(tiles, ceil_div(rows.rows, kTileRows) * tile_bytes(into.scheme, into.cols), 0);
+    pack_tiles(rows, reader, tiles);
+  }
+
   void embed(const Matrix& table, std::span<const Token> tokens, float scale, Tensor out) override {
     const Profile::Zone zone(profile(), "embed");
     workers_.run(tokens.size(), [&](std::size_t row, WorkArea& area) {

@@ -48,6 +48,7 @@ void ExpertMixer::mix(const ExpertSum& op) {
   outputs_ = {Address(memory_.take<float>(op.in.rows * slots * width)), op.in.rows * slots, width, width};
   group_by_expert(op);
 
+  op.provider->send_out(op);
   work_.clear();  // the shared expert joins the first that arrive
   if (op.shared != nullptr) work_.push_back(rows_of(op.provider->count(), *op.shared));
   op.provider->provide(wanted_, [this, &op](std::span<const std::size_t> ready) {
@@ -55,6 +56,7 @@ void ExpertMixer::mix(const ExpertSum& op) {
     multiplier_.mlps(work_);
     work_.clear();
   });
+  op.provider->bring_in(op, outputs_);
 
   const RowKernels& kernels = workers_.kernels().row;
   workers_.run(op.in.rows, [&](std::size_t token, WorkArea& /*area*/) {

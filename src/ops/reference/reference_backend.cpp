@@ -182,12 +182,18 @@ std::size_t ReferenceBackend::loaded_bytes(const StoredMatrix& matrix) const {
 
 LoadedMatrices ReferenceBackend::load(std::span<const StoredMatrix> matrices, const Progress& progress) {
   LoadedMatrices loaded = place(matrices);
+  RowReader reader;
   for (std::size_t i = 0; i < matrices.size(); ++i) {
-    const std::vector<float> weights = matrices[i].read_floats();
-    std::copy(weights.begin(), weights.end(), loaded.matrices[i].data.as<float>());
+    fill(matrices[i], reader, loaded.matrices[i], 0);
     if (progress) progress(i + 1, matrices.size());
   }
   return loaded;
+}
+
+void ReferenceBackend::fill(const StoredMatrix& rows, RowReader& reader, const Matrix& into,
+                            std::size_t first_row) const {
+  widen(into.scheme, reader.read(rows),
+        {into.data.as<float>() + first_row * into.cols, rows.rows * rows.cols});
 }
 
 void ReferenceBackend::embed(const Matrix& table, std::span<const Token> tokens, float scale, Tensor out) {
@@ -283,8 +289,8 @@ void ReferenceBackend::experts(const ExpertSum& op) {
     };
     for (std::size_t slot = 0; slot < op.routes.experts.cols; ++slot) {
       const std::size_t index = op.routes.experts.row(row)[slot];
-      op.provider->provide({&index, 1}, [&](std::span<const std::size_t> /*ready*/) {
-        add_expert(op.provider->weights(index), op.routes.weights.row(row)[slot]);
+      op.provider->provide({&index, 1}, [&](std::span<const std::size_t> ready) {
+        if (!ready.empty()) add_expert(op.provider->weights(index), op.routes.weights.row(row)[slot]);
       });
     }
     if (op.shared != nullptr)

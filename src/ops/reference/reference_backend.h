@@ -19,6 +19,8 @@ class ReferenceBackend : public HostBackend {
   std::size_t page_bytes(const AttentionShape& shape) const override;
   std::size_t loaded_bytes(const StoredMatrix& matrix) const override;
   LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) override;
+  void fill(const StoredMatrix& rows, RowReader& reader, const Matrix& into,
+            std::size_t first_row) const override;
   void embed(const Matrix& table, std::span<const Token> tokens, float scale, Tensor out) override;
   void rms_norm(Tensor in, Tensor gain, float epsilon, Tensor out) override;
   void add(Tensor term, Tensor sum) override;

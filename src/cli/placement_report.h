@@ -1,0 +1,12 @@
+#pragma once
+
+#include "base/json.h"
+#include "weights/placement.h"
+
+namespace sluice::cli {
+
+OrderedJson describe_placement(const Placement& placement);
+// That, for people.
+std::vector<std::string> placement_lines(const OrderedJson& described);
+
+}  // namespace sluice::cli

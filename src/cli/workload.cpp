@@ -1,0 +1,72 @@
+#include "cli/workload.h"
+
+#include "cli/progress_line.h"
+
+namespace sluice::cli {
+
+Workload::Workload(Runner& runner, const BenchOptions& options)
+    : runner_(runner), flights_(std::min(runner.depth(), options.batch)) {
+  if (options.batch > runner.chunk()) fail("--batch {} exceeds --chunk {}", options.batch, runner.chunk());
+  for (std::size_t i = 0; i < options.batch; ++i) starts_.push_back(runner.new_sequence());
+  const std::size_t computed = options.copy_depth ? std::min(options.depth, kPageTokens) : options.depth;
+  ProgressLine line("Filling the context", ProgressLine::Unit::kTokens);
+  for (std::size_t done = 0; done < computed; done += step()) {
+    line.update(done * options.batch, computed * options.batch);
+    advance(starts_, std::min(step(), computed - done), false);
+  }
+  land();
+  for (Sequence& start : starts_) {
+    while (start.position() < options.depth)
+      repeat_page(start, std::min(kPageTokens, options.depth - start.position()));
+  }
+}
+
+// Moves a sequence that ends with a full page on by `count` positions, whose rows are copies of that page's.
+void Workload::repeat_page(Sequence& sequence, std::size_t count) const {
+  sequence.reserve(count);
+  const SpanState span = sequence.begin(0, count);
+  const StateLayout& layout = runner_.model().state;
+  StateMemory& memory = runner_.state_memory();
+  for (const auto& [pages, cache] :
+       {std::pair{span.pages, layout.full()}, {span.window_pages, layout.sliding()}}) {
+    if (pages.empty() || pages[pages.size() - 2] == Address()) continue;
+    memory.copy(pages[pages.size() - 2], pages.back(), cache.page_bytes(memory));
+  }
+  sequence.commit(count);
+}
+
+double Workload::time(std::size_t tokens, std::size_t per_pass) {
+  std::vector<Sequence> sequences;
+  sequences.reserve(starts_.size());
+  for (const Sequence& start : starts_)
+    sequences.emplace_back(start.fork()).reserve(0);  // which makes the copy
+  const Stopwatch stopwatch;
+  for (std::size_t done = 0; done < tokens; done += per_pass)
+    advance(sequences, std::min(per_pass, tokens - done), per_pass == 1 || done + per_pass >= tokens);
+  land();
+  return static_cast<double>(tokens * sequences.size()) / stopwatch.seconds();
+}
+
+// Each part of the batch starts its next pass as soon as its last has ended.
+void Workload::advance(std::span<Sequence> sequences, std::size_t count, bool samples) {
+  const LogitSink sample = [this](std::span<const float> logits) { sampler_.next(logits); };
+  for (std::size_t part = 0; part < flights_.size(); ++part) {
+    if (runner_.in_flight() == flights_.size()) runner_.finish();
+    const std::size_t first = sequences.size() * part / flights_.size();
+    const std::size_t size = sequences.size() * (part + 1) / flights_.size() - first;
+    auto& [tokens, batch] = flights_[part];
+    tokens.resize(size * count);
+    for (Token& token : tokens) token = static_cast<Token>(random_() % runner_.model().vocabulary());
+    batch.clear();
+    for (std::size_t i = 0; i < size; ++i)
+      batch.push_back(
+          {&sequences[first + i], std::span(tokens).subspan(i * count, count), samples ? 1U : 0U, sample});
+    runner_.start(batch);
+  }
+}
+
+void Workload::land() {
+  while (runner_.in_flight() > 0) runner_.finish();
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <random>
+
+#include "cli/commands.h"
+
+namespace sluice::cli {
+
+// Runs random tokens through a batch of sequences, which all start each timing from the same depth. If the
+// runner takes several passes in flight, the batch is divided among them.
+class Workload {
+ public:
+  Workload(Runner& runner, const BenchOptions& options);
+
+  // Each returns tokens a second over the whole batch.
+  double prefill(std::size_t tokens) { return time(tokens, step()); }
+  double decode(std::size_t tokens) { return time(tokens, 1); }
+
+ private:
+  struct Flight {
+    std::vector<Token> tokens;
+    std::vector<Span> batch;
+  };
+
+  std::size_t step() const { return runner_.chunk() / starts_.size(); }
+  void repeat_page(Sequence& sequence, std::size_t count) const;
+  double time(std::size_t tokens, std::size_t per_pass);
+  void advance(std::span<Sequence> sequences, std::size_t count, bool samples);
+  void land();
+
+  Runner& runner_;
+  std::vector<Sequence> starts_;
+  std::vector<Flight> flights_;
+  std::mt19937 random_;
+  Sampler sampler_{{.temperature = 0}, {}};
+};
+
+}  // namespace sluice::cli

@@ -1,0 +1,159 @@
+#include "cluster/division.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "state/memory_budget.h"
+
+namespace sluice::cluster {
+
+std::vector<double> shares_within(double total, std::span<const std::uint64_t> rooms) {
+  std::vector<double> shares;
+  for (const std::uint64_t room : rooms)
+    shares.push_back(static_cast<double>(std::max<std::uint64_t>(room, 1)));
+  if (const double all = std::accumulate(shares.begin(), shares.end(), 0.0); all <= total) {
+    for (double& share : shares) share *= total / all;
+    return shares;
+  }
+  std::vector<std::size_t> by_room(shares.size());
+  std::iota(by_room.begin(), by_room.end(), 0);
+  std::ranges::stable_sort(by_room, {}, [&](std::size_t rank) { return rooms[rank]; });
+  for (std::size_t i = 0; i < by_room.size(); ++i) {
+    double& share = shares[by_room[i]];
+    total -= share = std::min(share, total / static_cast<double>(by_room.size() - i));
+  }
+  return shares;
+}
+
+ExpertShape largest_experts(const Model& model) {
+  ExpertShape shape;
+  for (const Group& group : model.weights.groups().subspan(Model::group_of(0), model.blocks.size())) {
+    if (group.experts)
+      shape = {std::max(shape.width, group.experts->width()), std::max(shape.top_k, group.experts->top_k())};
+  }
+  return shape;
+}
+
+Division::Division(const Model& model, const Backend& backend, Split split,
+                   std::span<const std::uint64_t> rooms)
+    : model_(model),
+      backend_(backend),
+      split_(split),
+      fits_(model.weights.loaded_bytes(backend) <=
+            std::accumulate(rooms.begin(), rooms.end(), std::uint64_t{0})),
+      blocks_(rooms.size()) {
+  if (split == Split::kLayers) {
+    divide_layers(rooms);
+  } else {
+    divide_experts(rooms);
+  }
+}
+
+std::uint64_t Division::bytes_of(std::size_t group) const {
+  const Group& whole = model_.weights.groups()[group];
+  std::uint64_t bytes = loaded_bytes(whole.matrices, backend_);
+  for (const Bundle& expert : whole.held_experts()) bytes += loaded_bytes(expert, backend_);
+  return bytes;
+}
+
+bool Division::leader_embeds() const {
+  return split_ == Split::kExperts || model_.head == model_.embedding || model_.draft_head;
+}
+
+void Division::divide_layers(std::span<const std::uint64_t> rooms) {
+  const auto bytes = [&](std::size_t group) { return static_cast<double>(bytes_of(group)); };
+  double taken = bytes(Model::kEmbeddingGroup);
+  double total = leader_embeds() ? taken : 0;
+  for (std::size_t group = 0; group < model_.weights.groups().size(); ++group) total += bytes(group);
+  const std::vector<double> shares = shares_within(total, rooms);
+
+  std::size_t end = 0;
+  double due = 0;
+  for (std::size_t rank = 1; rank < rooms.size(); ++rank) {
+    const std::size_t first = end;
+    due += shares[rank];
+    while (end < model_.tail() && taken + bytes(Model::group_of(end)) / 2 <= due)
+      taken += bytes(Model::group_of(end++));
+    blocks_[rank] = {first, end};
+  }
+  blocks_[0] = {end, model_.tail()};
+}
+
+void Division::divide_experts(std::span<const std::uint64_t> rooms) {
+  blocks_[0] = {0, model_.tail()};
+  std::uint64_t experts = 0;
+  for (const Group& group : model_.weights.groups().subspan(Model::group_of(0), model_.blocks.size())) {
+    for (const Bundle& expert : group.held_experts()) experts += loaded_bytes(expert, backend_);
+  }
+  std::vector<std::uint64_t> left(rooms.begin(), rooms.end());
+  left[0] = left_of(left[0], model_.weights.loaded_bytes(backend_) - experts);
+  const auto total = static_cast<double>(experts);
+  expert_bounds_ = {0};
+  for (const double share : shares_within(total, left))
+    expert_bounds_.push_back(expert_bounds_.back() + share / total);
+}
+
+ExpertRange Division::experts(std::size_t rank, std::size_t count) const {
+  const auto bound = [&](std::size_t i) -> std::size_t {
+    return std::lround(expert_bounds_[i] * static_cast<double>(count));
+  };
+  return {bound(rank), bound(rank + 1)};
+}
+
+std::array<std::size_t, 3> Division::sizes_of(const StateLayout& layout) const {
+  const auto page = [&](const StateLayout::Cache& cache) {
+    return cache.layers == 0 ? 0 : cache.page_bytes(backend_);
+  };
+  return {layout.recurrent_bytes(), page(layout.full()), page(layout.sliding())};
+}
+
+StateRuns Division::state(std::size_t rank) const {
+  const auto before = [&](std::size_t block) {
+    return sizes_of(block == 0 ? StateLayout() : model_.blocks[block - 1].state_so_far);
+  };
+  const auto firsts = before(blocks_[rank].first);
+  const auto ends = rank == 0 ? sizes_of(model_.state) : before(blocks_[rank].end);
+  return {{{firsts[0], ends[0]}, {firsts[1], ends[1]}, {firsts[2], ends[2]}}};
+}
+
+double Division::state_part(std::size_t rank) const {
+  const auto cost = [](std::size_t bytes) { return static_cast<double>(MemoryBudget::cost(bytes)); };
+  const StateRuns runs = state(rank);
+  const auto sizes = sizes_of(model_.state);
+  double most = 0;
+  for (std::size_t part = 0; part < runs.size(); ++part) {
+    if (sizes[part] != 0) most = std::max(most, cost(runs[part].size()) / cost(sizes[part]));
+  }
+  return most;
+}
+
+std::uint64_t Division::bytes_per_row() const {
+  if (split_ == Split::kExperts) {
+    const auto [width, top_k] = largest_experts(model_);
+    return (2 * top_k + 2) * width * sizeof(float);
+  }
+  // Every pass in flight may be waiting at one rank.
+  const std::size_t entries = 1 + std::ranges::count_if(model_.blocks, &Block::banks);
+  return blocks_.size() * entries * model_.hidden_size() * sizeof(float);
+}
+
+void Division::keep_share(Model& model, std::size_t rank, ExpertDelegate* delegate) const {
+  const std::span<Group> groups = model.weights.groups();
+  const std::size_t first = Model::group_of(blocks_[rank].first);
+  const std::size_t end = rank == 0 ? groups.size() : Model::group_of(blocks_[rank].end);
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    Group& group = groups[i];
+    group.is_held = first <= i && i < end;
+    if (!group.experts) continue;
+    if (split_ == Split::kExperts && i < Model::group_of(model.blocks.size())) {
+      group.experts->hold(experts(rank, group.experts->count()), delegate);
+    } else if (!group.is_held) {
+      group.experts->hold({});
+    }
+  }
+  groups[Model::kEmbeddingGroup].is_held =
+      rank == 0 ? leader_embeds() : rank == 1 && split_ == Split::kLayers;
+  groups[Model::kHeadGroup].is_held = rank == 0;
+}
+
+}  // namespace sluice::cluster

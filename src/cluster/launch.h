@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+
+#include "cluster/wire.h"
+
+namespace sluice::cluster {
+
+// What Open MPI's mpirun tells a process through its environment. By default, a plain start.
+struct Launch {
+  static Launch read();
+
+  // Left to itself, mpirun confines each rank to one core or socket. This undoes that for the calling thread
+  // and those it starts, and returns the rank's part of the machine's cores. A binding that the user chose
+  // stays.
+  std::size_t claim_cores() const;
+
+  std::size_t rank = 0;
+  std::size_t ranks = 1;
+  std::size_t ranks_here = 1;  // on this machine
+};
+
+// Loads the MPI module, and waits until every rank has. Once only.
+std::unique_ptr<Wire> open_mpi_wire();
+
+}  // namespace sluice::cluster

@@ -1,0 +1,64 @@
+#include "cluster/leader.h"
+
+#include "cluster/worker.h"
+
+namespace sluice::cluster {
+
+Leader::Leader(Link& link, Model& model, Backend& backend, const Introduction& own, Split split)
+    : link_(link), model_(model), backend_(backend) {
+  std::vector<std::uint64_t> rooms = {own.room};
+  for (std::size_t rank = 1; rank < link.ranks(); ++rank) {
+    Reader message = link.receive(rank, Channel::kControl);
+    if (message.get<int>() != kProtocolVersion)
+      fail("rank {} runs another version of Sluice than rank 0", rank);
+    if (const std::string settings = message.text(); settings != own.settings) {
+      fail(
+          "rank {} would compute other bits than rank 0: it has '{}', and not '{}'; use one build and the "
+          "same flags, "
+          "with an --isa that all machines have",
+          rank, settings, own.settings);
+    }
+    if (message.get<std::uint64_t>() != own.digest) fail("rank {} holds a different model from rank 0", rank);
+    fingerprints_.insert(message.text());
+    rooms.push_back(message.get<std::uint64_t>());
+  }
+  fingerprints_.erase(own.fingerprint);
+  if (split == Split::kExperts && largest_experts(model).top_k == 0) {
+    warn("the model has no experts, so it is split by layers");
+    split = Split::kLayers;
+  }
+  division_.emplace(model, backend, split, rooms);
+  link.broadcast(Writer(split, rooms));
+}
+
+// After a failure they may not be listening, and end with this process instead.
+Leader::~Leader() {
+  if (std::uncaught_exceptions() == 0) link_.broadcast(Writer(Command::kStop));
+}
+
+void Leader::divide(const Terms& terms) {
+  link_.broadcast(Writer(terms));
+  if (division_->split() == Split::kExperts) experts_.emplace(link_, model_, backend_, *division_);
+  division_->keep_share(model_, 0, experts_ ? &*experts_ : nullptr);
+}
+
+std::uint64_t Leader::await_workers(std::size_t least_piece) {
+  Readiness all{WeightLimits::kNone, !model_.weights.placement().is_resident()};
+  for (std::size_t rank = 1; rank < link_.ranks(); ++rank) {
+    const auto [state_limit, streams] = link_.receive(rank, Channel::kControl).get<Readiness>();
+    all = {std::min(all.state_limit, state_limit), all.streams || streams};
+  }
+  // A rank that streams would read its weights again for each piece.
+  if (!experts_) pipeline_.emplace(link_, model_, backend_, *division_, all.streams ? SIZE_MAX : least_piece);
+  return all.state_limit;
+}
+
+std::vector<Report> Leader::reports() {
+  link_.broadcast(Writer(Command::kReport));
+  std::vector<Report> reports = {report_of(link_, model_, backend_)};
+  for (std::size_t rank = 1; rank < link_.ranks(); ++rank)
+    reports.push_back(link_.receive(rank, Channel::kControl).get<Report>());
+  return reports;
+}
+
+}  // namespace sluice::cluster

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "base/system.h"
+#include "cluster/message.h"
+
+namespace sluice::cluster {
+
+// Each keeps its own order, and has one reader at a time.
+enum class Channel { kControl, kRows, kSaved, kPulse, kFarewell };
+
+// A rank's connection to the others, for any thread. A thread of its own keeps traffic moving while the rank
+// computes, and sends pulses. If a rank falls silent or the wire fails, it says so and ends the process,
+// since no request can be served without that rank; mpirun then ends the others.
+class Link {
+ public:
+  // Sending waits while more than this has not left.
+  static constexpr std::size_t kMostQueued = std::size_t{32} << 20;
+
+  struct Traffic {
+    std::uint64_t messages = 0;
+    std::uint64_t bytes = 0;
+  };
+
+  Link(std::unique_ptr<Wire> wire, double timeout_seconds);
+  // Waits for all ranks to get here, unless an exception is on its way out.
+  ~Link();
+
+  std::size_t rank() const { return wire_->rank(); }
+  std::size_t ranks() const { return peers_.size(); }
+
+  void send(std::size_t to, Channel channel, Writer message);
+  // On kControl, from rank 0 to all others.
+  void broadcast(const Writer& message);
+  Reader receive(std::size_t from, Channel channel);
+  // What it has sent, without pulses.
+  Traffic traffic() const;
+
+ private:
+  struct Peer {
+    std::array<std::deque<Bytes>, static_cast<std::size_t>(Channel::kPulse)> inboxes;
+    double silence = 0;
+    bool has_left = false;
+  };
+
+  // Returns with the mutex held.
+  template <class Condition>
+  std::unique_lock<std::mutex> wait_until(const Condition& holds);
+  // These need the mutex.
+  void post(std::size_t to, Channel channel, Bytes bytes);
+  void signal_all(Channel channel);
+  void pump();
+  void watch(double seconds);
+
+  void serve();
+  [[noreturn]] void give_up(std::string_view reason) const;
+
+  std::unique_ptr<Wire> wire_;
+  double timeout_;
+  mutable std::mutex mutex_;
+  std::vector<Peer> peers_;
+  Traffic traffic_;
+  Stopwatch since_message_;
+  double since_pulse_ = 0;
+  bool is_leaving_ = false;
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace sluice::cluster

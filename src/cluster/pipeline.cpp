@@ -1,0 +1,192 @@
+#include "cluster/pipeline.h"
+
+#include "cluster/rows.h"
+
+namespace sluice::cluster {
+namespace {
+
+void put_spans(Writer& message, Spans spans) {
+  message.put(spans.size());
+  for (const SpanState& span : spans) {
+    for (const std::size_t count : {span.rows, span.position, span.drafts}) message.put(count);
+    message.put(span.recurrent);
+    message.put(span.pages);
+    message.put(span.window_pages);
+  }
+}
+
+// A span with drafts is never cut.
+std::vector<std::size_t> piece_ends(Spans spans, std::size_t piece_rows) {
+  std::vector<std::size_t> ends;
+  std::size_t first = 0;
+  for (const SpanState& span : spans) {
+    const std::size_t end = span.first_row + span.rows;
+    while (end - first >= piece_rows) ends.push_back(first = span.drafts > 0 ? end : first + piece_rows);
+  }
+  if (const std::size_t rows = spans.back().first_row + spans.back().rows; first < rows) ends.push_back(rows);
+  return ends;
+}
+
+// The spans of rows [first, end), counted from there.
+std::vector<SpanState> spans_within(Spans spans, std::size_t first, std::size_t end) {
+  std::vector<SpanState> parts;
+  for (SpanState span : spans) {
+    const std::size_t from = std::max(first, span.first_row);
+    const std::size_t to = std::min(end, span.first_row + span.rows);
+    if (from >= to) continue;
+    span.position += from - span.first_row;
+    span.first_row = from - first;
+    span.rows = to - from;
+    parts.push_back(span);
+  }
+  return parts;
+}
+
+// Takes each piece from the rank before, through `blocks`, and on to the next rank. Once something has
+// failed, here or earlier, the pieces only keep the ranks in step. Returns that failure.
+std::string relay(Link& link, const Model& model, BlockRange blocks, const Pass& pass,
+                  std::span<const Token> tokens, std::span<const std::size_t> ends) {
+  const std::size_t rank = link.rank();
+  const std::size_t before = (rank + link.ranks() - 1) % link.ranks();
+  std::string failure;
+  std::size_t first = 0;
+  for (const std::size_t end : ends) {
+    const std::vector<SpanState> spans = spans_within(pass.spans, first, end);
+    const Pass piece{pass.backend, spans, pass.scratch.slice(first, end - first)};
+    if (before == 0) {
+      model.embed(piece, tokens.subspan(first, end - first));
+    } else if (failure.empty()) {
+      failure = receive_rows(link, before, pass.backend, {model.carried(piece, blocks.first)});
+    } else {
+      discard_rows(link, before);
+    }
+    if (failure.empty()) failure = failure_of(link, [&] { model.run(piece, blocks); });
+    if (rank != 0)
+      send_rows(link, (rank + 1) % link.ranks(), pass.backend, {model.carried(piece, blocks.end)}, failure);
+    first = end;
+  }
+  return failure;
+}
+
+}  // namespace
+
+Pipeline::Pipeline(Link& link, const Model& model, Backend& backend, const Division& division,
+                   std::size_t least_piece)
+    : link_(link),
+      model_(model),
+      blocks_(division.blocks(0)),
+      least_piece_(least_piece),
+      state_(link, backend, division) {}
+
+void Pipeline::start(Spans spans, std::span<const Token> tokens) {
+  flights_.push_back(piece_ends(spans, std::max(least_piece_, ceil_div(tokens.size(), 2 * depth()))));
+  Writer command(Command::kPass, flights_.back(), tokens);
+  put_spans(command, spans);
+  link_.broadcast(command);
+}
+
+std::vector<std::size_t> Pipeline::take_oldest() {
+  std::vector<std::size_t> ends = std::move(flights_.front());
+  flights_.pop_front();
+  ++ended_;
+  return ends;
+}
+
+void Pipeline::finish(const Pass& pass, std::span<const Token> tokens) {
+  if (const std::string failure = relay(link_, model_, blocks_, pass, tokens, take_oldest());
+      !failure.empty())
+    throw Error(failure);
+}
+
+void Pipeline::drop() {
+  for (std::size_t pieces = take_oldest().size(); pieces > 0; --pieces)
+    discard_rows(link_, link_.ranks() - 1);
+}
+
+void Pipeline::replay(const Pass& pass, Spans spans) {
+  if (model_.state.record_width() == 0) return;
+  Writer command(Command::kReplay, ended_ - 1);
+  put_spans(command, spans);
+  link_.broadcast(command);
+  model_.replay(pass, blocks_);
+}
+
+std::uint64_t Stage::record_bytes(const Model& model, std::size_t ranks, std::size_t draft_rows) {
+  return ranks * draft_rows * spread_stride(model.state.record_width()) * sizeof(float);
+}
+
+Stage::Stage(Link& link, const Model& model, Backend& backend, const Division& division, const Terms& terms)
+    : link_(link),
+      model_(model),
+      backend_(backend),
+      blocks_(division.blocks(link.rank())),
+      state_(backend, division.state(link.rank())),
+      memory_(backend.allocate(terms.chunk * spread_stride(model.scratch_width()) * sizeof(float) +
+                               record_bytes(model, link.ranks(), terms.draft_rows))) {
+  Address next = memory_.address();
+  scratch_ = take_spread(next, terms.chunk, model.scratch_width());
+  while (records_.size() < link.ranks())
+    records_.push_back({take_spread(next, terms.draft_rows, model.state.record_width())});
+}
+
+void Stage::carry_out(Command command, Reader& arguments) {
+  if (command == Command::kPass) return pass(arguments);
+  if (command == Command::kReplay) return replay(arguments);
+  const auto place = arguments.get<Address>();
+  switch (command) {
+    case Command::kAllocate:
+      return state_.allocate(place);
+    case Command::kFree:
+      return state_.free(place);
+    case Command::kCopy:
+      return state_.copy(place, arguments.get<Address>());
+    case Command::kRestore:
+      return state_.restore(arguments.view<std::byte>(arguments.get<std::size_t>()), place);
+    case Command::kSave: {
+      Writer answer;
+      state_.save(place, answer.extend<std::byte>(arguments.get<std::size_t>()));
+      return link_.send(0, Channel::kSaved, std::move(answer));
+    }
+    default:
+      fail("rank 0 has sent an unknown command");
+  }
+}
+
+std::size_t Stage::read_spans(Reader& arguments) {
+  spans_.assign(arguments.get<std::size_t>(), {});
+  pages_.clear();
+  std::size_t rows = 0;
+  for (SpanState& span : spans_) {
+    for (std::size_t* count : {&span.rows, &span.position, &span.drafts})
+      *count = arguments.get<std::size_t>();
+    span.first_row = std::exchange(rows, rows + span.rows);
+    span.recurrent = arguments.get<Address>();
+    span.pages = pages_.emplace_back(arguments.list<Address>());
+    span.window_pages = pages_.emplace_back(arguments.list<Address>());
+  }
+  return rows;
+}
+
+void Stage::pass(Reader& arguments) {
+  const auto ends = arguments.list<std::size_t>();
+  const auto tokens = arguments.list<Token>();
+  const std::size_t rows = read_spans(arguments);
+  Record& record = records_[passes_++ % records_.size()];
+  record.spans.clear();
+  std::size_t drafts = 0;
+  for (SpanState& span : spans_) {
+    span.record = record.rows.slice(std::exchange(drafts, drafts + span.drafts), span.drafts);
+    record.spans.emplace_back(span.recurrent, span.record);
+  }
+  relay(link_, model_, blocks_, {backend_, state_.here(spans_), scratch_.slice(0, rows)}, tokens, ends);
+}
+
+void Stage::replay(Reader& arguments) {
+  const Record& record = records_[arguments.get<std::size_t>() % records_.size()];
+  const std::size_t rows = read_spans(arguments);
+  for (SpanState& span : spans_)
+    span.record = std::ranges::find(record.spans, span.recurrent, &std::pair<Address, Tensor>::first)->second;
+  model_.replay({backend_, state_.here(spans_), scratch_.slice(0, rows)}, blocks_);
+}
+
+}  // namespace sluice::cluster

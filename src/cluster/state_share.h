@@ -1,0 +1,52 @@
+#pragma once
+
+#include <bit>
+#include <mutex>
+
+#include "cluster/division.h"
+
+namespace sluice::cluster {
+
+// Names a place in a buffer of state on every rank alike. Sequences hold it as an Address that leads nowhere.
+struct Handle {
+  static constexpr std::size_t kMostBuffers = std::size_t{1} << 24;
+
+  Handle(std::size_t number, StatePart kind)
+      : buffer(number % kMostBuffers), part(static_cast<std::uint64_t>(kind) % 4) {}
+  static Handle of(Address address) { return std::bit_cast<Handle>(address); }
+  Address address() const { return std::bit_cast<Address>(*this); }
+
+  std::uint64_t offset : 36 = 0;  // lowest, so that adding to the Address adds to this
+  std::uint64_t buffer : 24;      // never 0
+  std::uint64_t part : 4;
+};
+
+// One rank's runs of all buffers of state: those of its own layers. Addresses in arguments are Handles. For
+// one thread, except for save().
+class StateShare {
+ public:
+  StateShare(Backend& backend, const StateRuns& runs) : backend_(backend), runs_(runs) {}
+
+  void allocate(Address buffer);
+  void free(Address buffer);
+  void copy(Address from, Address to);
+  // These must lie within its run.
+  void save(Address from, std::span<std::byte> to) const;
+  void restore(std::span<const std::byte> from, Address to);
+
+  // As Stages::here().
+  Spans here(Spans spans);
+
+ private:
+  // Layers find their state at their offsets in the whole buffer, so this may lie before the memory.
+  Address local(Address place) const;
+
+  Backend& backend_;
+  StateRuns runs_;
+  mutable std::mutex mutex_;  // between save() and changes to `buffers_`
+  std::vector<Buffer> buffers_;
+  std::vector<SpanState> spans_;
+  std::vector<Address> pages_;
+};
+
+}  // namespace sluice::cluster

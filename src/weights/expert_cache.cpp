@@ -1,0 +1,109 @@
+#include "weights/expert_cache.h"
+
+#include <algorithm>
+
+#include "base/numeric.h"
+
+namespace sluice {
+namespace {
+
+constexpr float kFading = 0.98F;  // for each pass, so that demand halves in 34
+
+template <class T>
+T pop(std::vector<T>& values) {
+  const T last = values.back();
+  values.pop_back();
+  return last;
+}
+
+}  // namespace
+
+ExpertCache::ExpertCache(std::span<const Bundle> experts, const std::vector<Address>& slots,
+                         std::span<const Address> passage, Fetcher& fetcher)
+    : experts_(experts), passage_(passage), fetcher_(fetcher), entries_(experts.size()), free_slots_(slots) {}
+
+void ExpertCache::provide(std::span<const std::size_t> wanted, const ExpertProvider::Consumer& consume) {
+  sort_out(wanted);
+  try {
+    start_those_worth_keeping();
+    deliver(consume);
+  } catch (...) {
+    for (const Arrival& arrival : std::exchange(arrivals_, {})) {
+      fetcher_.settle(entries_[arrival.expert].order);
+      if (arrival.is_kept) free_slots_.push_back(arrival.place);
+    }
+    throw;
+  }
+}
+
+void ExpertCache::sort_out(std::span<const std::size_t> wanted) {
+  for (Entry& entry : entries_) {
+    entry.demand = entry.demand < 1e-6F ? 0 : entry.demand * kFading;
+    entry.is_wanted = false;
+  }
+  present_.clear();
+  missing_.clear();
+  for (const std::size_t expert : wanted) {
+    Entry& entry = entries_[expert];
+    entry.demand += 1;
+    entry.is_wanted = true;
+    (entry.slot == Address() ? missing_ : present_).push_back(expert);
+  }
+}
+
+// A kept expert gives way only to one in more demand, so a prompt that wants them all displaces none.
+void ExpertCache::start_those_worth_keeping() {
+  if (missing_.empty()) return;
+  const auto demand = [&](std::size_t expert) { return entries_[expert].demand; };
+  victims_.clear();
+  for (std::size_t expert = 0; expert < entries_.size(); ++expert) {
+    if (entries_[expert].slot != Address() && !entries_[expert].is_wanted) victims_.push_back(expert);
+  }
+  std::ranges::sort(victims_, std::greater(), demand);
+  std::ranges::sort(missing_, std::less(), demand);
+  while (!missing_.empty()) {
+    if (free_slots_.empty()) {
+      if (victims_.empty() || demand(victims_.back()) >= demand(missing_.back())) return;
+      free_slots_.push_back(std::exchange(entries_[pop(victims_)].slot, Address()));
+    }
+    start({pop(missing_), pop(free_slots_), true});
+  }
+}
+
+void ExpertCache::start(const Arrival& arrival) {
+  arrivals_.push_back(arrival);
+  fetcher_.start(entries_[arrival.expert].order, experts_[arrival.expert], arrival.place,
+                 Fetcher::Need::kNow);
+}
+
+void ExpertCache::deliver(const ExpertProvider::Consumer& consume) {
+  const auto has_come = [&](const Arrival& arrival) { return entries_[arrival.expert].order.has_ended(); };
+  free_passage_.assign(passage_.begin(), passage_.end());
+  for (bool is_first = true; is_first || !arrivals_.empty() || !missing_.empty() || !present_.empty();
+       is_first = false) {
+    while (!missing_.empty() && !free_passage_.empty()) start({pop(missing_), pop(free_passage_), false});
+    if (!is_first && present_.empty())
+      fetcher_.wait_until([&] { return std::ranges::any_of(arrivals_, has_come); });
+
+    // While reads wait for the passage, those present go a few at a time, so that the disk stays busy.
+    ready_.clear();
+    while (!present_.empty() && (missing_.empty() || ready_.size() < ceil_div(passage_.size(), 2)))
+      ready_.push_back(pop(present_));
+    for (std::size_t i = arrivals_.size(); i-- > 0;) {
+      const Arrival arrival = arrivals_[i];
+      if (!has_come(arrival)) continue;
+      fetcher_.await(entries_[arrival.expert].order);
+      arrivals_[i] = arrivals_.back();
+      arrivals_.pop_back();
+      ready_.push_back(arrival.expert);
+      if (arrival.is_kept) {
+        entries_[arrival.expert].slot = arrival.place;
+      } else {
+        free_passage_.push_back(arrival.place);  // which is not used again before the next round
+      }
+    }
+    consume(ready_);
+  }
+}
+
+}  // namespace sluice

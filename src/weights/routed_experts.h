@@ -1,0 +1,55 @@
+#pragma once
+
+#include "weights/expert_cache.h"
+
+namespace sluice {
+
+// Experts [first, end) of a layer.
+struct ExpertRange {
+  std::size_t first = 0;
+  std::size_t end = 0;
+
+  std::size_t size() const { return end - first; }
+  bool contains(std::size_t expert) const { return first <= expert && expert < end; }
+};
+
+// Has other machines compute the experts that this one does not hold. See ExpertProvider.
+class ExpertDelegate {
+ public:
+  virtual ~ExpertDelegate() = default;
+  virtual void send_out(const ExpertSum& op) = 0;
+  virtual void bring_in(const ExpertSum& op, Tensor outputs) = 0;
+};
+
+// One layer's routed experts: in memory, in a cache, or on another machine.
+class RoutedExperts : public ExpertProvider {
+ public:
+  // Each expert's matrices are its gate, up and down.
+  RoutedExperts(std::vector<Bundle> experts, Activation activation, std::size_t top_k);
+
+  std::size_t count() const override { return experts_.size(); }
+  std::size_t width() const { return weights_.front().gate->cols; }
+  std::size_t inner_width() const override { return weights_.front().gate->rows; }
+  std::size_t top_k() const { return top_k_; }
+  std::span<const Bundle> all() const { return experts_; }
+  std::span<const Bundle> held() const { return all().subspan(held_.first, held_.size()); }
+
+  // Before loading. Without a delegate, no route may lead to another expert.
+  void hold(ExpertRange range, ExpertDelegate* delegate = nullptr);
+  void use_cache(std::unique_ptr<ExpertCache> cache) { cache_ = std::move(cache); }
+
+  void provide(std::span<const std::size_t> wanted, const Consumer& consume) const override;
+  const Mlp& weights(std::size_t expert) const override { return weights_[expert]; }
+  void send_out(const ExpertSum& op) const override;
+  void bring_in(const ExpertSum& op, Tensor outputs) const override;
+
+ private:
+  std::vector<Bundle> experts_;
+  std::vector<Mlp> weights_;
+  std::size_t top_k_;
+  ExpertRange held_;
+  ExpertDelegate* delegate_ = nullptr;
+  std::unique_ptr<ExpertCache> cache_;  // null if those held are all in memory
+};
+
+}  // namespace sluice

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "base/log.h"
+#include "weights/placement.h"
+
+namespace sluice {
+
+// The memory and the reads of weights that are not all resident. For one thread at a time.
+class Streamer {
+ public:
+  // Loads what stays, and gives each group's experts their cache. The groups must outlive it.
+  Streamer(std::span<Group> groups, const Placement& placement, Backend& backend, const Progress& progress);
+
+  // Returns once the group's matrices are in memory, where they stay until another group is entered. The next
+  // that streams is read meanwhile.
+  void enter(std::size_t group);
+
+  // Since loading. Any thread may ask.
+  std::uint64_t bytes_read() const { return fetcher_.bytes_read() - loaded_bytes_; }
+
+ private:
+  static constexpr std::size_t kEmpty = std::numeric_limits<std::size_t>::max();
+
+  struct Lane {
+    Address memory;
+    std::size_t group = kEmpty;
+    Fetcher::Order order;
+  };
+
+  void request(std::size_t group, Lane& lane);
+
+  std::span<Group> groups_;
+  std::vector<std::size_t> streamed_;  // ascending
+  std::vector<Buffer> memory_;
+  std::vector<Address> passage_;
+  std::array<Lane, 2> lanes_;
+  std::vector<Fetcher::Order> loads_;
+  std::uint64_t loaded_bytes_ = 0;
+  Fetcher fetcher_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,113 @@
+#include "cluster/placed_model.h"
+
+#include "cluster/digest.h"
+#include "cluster/worker.h"
+
+namespace sluice::test {
+namespace {
+
+using cluster::Wire;
+
+constexpr double kTimeout = 600;
+constexpr std::size_t kLeastPiece = 7;
+
+struct Mailboxes {
+  std::mutex mutex;
+  std::vector<std::deque<Wire::Packet>> each;
+};
+
+class LocalWire : public Wire {
+ public:
+  LocalWire(std::shared_ptr<Mailboxes> boxes, std::size_t rank) : boxes_(std::move(boxes)), rank_(rank) {}
+
+  std::size_t rank() const override { return rank_; }
+  std::size_t ranks() const override { return boxes_->each.size(); }
+  std::size_t queued_bytes() const override { return 0; }
+
+  void post(Packet packet) override {
+    const std::lock_guard lock(boxes_->mutex);
+    const std::size_t to = std::exchange(packet.peer, rank_);
+    boxes_->each[to].push_back(std::move(packet));
+  }
+
+  std::optional<Packet> poll() override {
+    const std::lock_guard lock(boxes_->mutex);
+    std::deque<Packet>& box = boxes_->each[rank_];
+    if (box.empty()) return std::nullopt;
+    Packet packet = std::move(box.front());
+    box.pop_front();
+    return packet;
+  }
+
+ private:
+  std::shared_ptr<Mailboxes> boxes_;
+  std::size_t rank_;
+};
+
+void load(Model& model, Backend& backend, std::optional<double> cached) {
+  if (!cached) return model.weights.load(backend, {});
+  double blocks = 0;
+  double experts = 0;
+  for (const Group& group : model.weights.groups()) {
+    if (group.is_held && group.may_stream)
+      blocks += static_cast<double>(loaded_bytes(group.matrices, backend));
+    for (const Bundle& expert : group.held_experts())
+      experts += static_cast<double>(loaded_bytes(expert, backend));
+  }
+  const double kept = blocks + *cached * (*cached < 0 ? blocks : experts);
+  model.weights.load(backend, {}, model.weights.place(backend, {.kept = static_cast<std::uint64_t>(kept)}));
+}
+
+cluster::Introduction introduce(const Checkpoint& checkpoint, const Placing& placing, std::size_t rank) {
+  return {"", cluster::digest_of(checkpoint), "", placing.rooms.empty() ? 1U << 30 : placing.rooms.at(rank)};
+}
+
+}  // namespace
+
+PlacedModel::PlacedModel(const Path& path, const Placing& placing, const cluster::Terms& terms,
+                         const CpuOptions& cpu, const ReadOptions& options)
+    : terms_(terms), backend_(make_cpu_backend(cpu)) {
+  const auto path_of = [=](std::size_t rank) {
+    return ModelPath::locate(placing.copies.empty() ? path : placing.copies.at(rank));
+  };
+  Checkpoint checkpoint(path_of(0));
+  model_ = read_model(checkpoint, options);
+  if (placing.ranks > 1) {
+    const auto boxes = std::make_shared<Mailboxes>();
+    boxes->each.resize(placing.ranks);
+    for (std::size_t rank = 1; rank < placing.ranks; ++rank) {
+      workers_.emplace_back([=] {
+        const std::unique_ptr<Backend> backend = make_cpu_backend(cpu);
+        Checkpoint own(path_of(rank));
+        const std::unique_ptr<Model> model = read_model(own, options);
+        cluster::Link link(std::make_unique<LocalWire>(boxes, rank), kTimeout);
+        cluster::Worker worker(link, *model, *backend, introduce(own, placing, rank));
+        load(*model, *backend, placing.cached);
+        worker.serve(MemoryBudget::kUnlimited);
+      });
+    }
+    link_.emplace(std::make_unique<LocalWire>(boxes, 0), kTimeout);
+    leader_.emplace(*link_, *model_, *backend_, introduce(checkpoint, placing, 0), placing.split)
+        .divide(terms);
+  }
+  load(*model_, *backend_, placing.cached);
+  if (leader_) leader_->await_workers(kLeastPiece);
+}
+
+Runner PlacedModel::runner(const MemoryBudget& budget) {
+  return {*model_, *backend_, terms_.chunk, terms_.draft_rows, budget, leader_ ? leader_->stages() : nullptr};
+}
+
+Logits PlacedModel::logits(std::span<const Token> tokens) {
+  Runner own = runner();
+  Logits rows;
+  Sequence sequence = own.new_sequence();
+  // A prompt, and then single tokens.
+  const std::size_t prompt = tokens.size() - std::min<std::size_t>(tokens.size() - 1, 12);
+  own.feed({&sequence, tokens.first(prompt), prompt, collect(rows)});
+  for (std::size_t i = prompt; i < tokens.size(); ++i)
+    own.feed({&sequence, tokens.subspan(i, 1), 1, collect(rows)});
+  return rows;
+}
+
+}  // namespace sluice::test

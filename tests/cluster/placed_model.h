@@ -1,0 +1,41 @@
+#pragma once
+
+#include "cluster/leader.h"
+#include "models/tiny_model.h"
+
+namespace sluice::test {
+
+// Where a tiny model's weights are.
+struct Placing {
+  std::size_t ranks = 1;
+  cluster::Split split = cluster::Split::kLayers;
+  // The part of its experts that each rank keeps, beside all else. Below 0, blocks stream too.
+  std::optional<double> cached = {};
+  std::vector<std::uint64_t> rooms = {};  // by default equal
+  std::vector<Path> copies = {};          // of the model, one for each rank
+};
+
+// A tiny model that is loaded like that. Ranks are threads, and cut passes into pieces of a few rows.
+class PlacedModel {
+ public:
+  PlacedModel(const Path& path, const Placing& placing, const cluster::Terms& terms,
+              const CpuOptions& cpu = {.threads = 1}, const ReadOptions& options = {});
+
+  // There may be only one at a time.
+  Runner runner(const MemoryBudget& budget = MemoryBudget());
+  Logits logits(std::span<const Token> tokens);
+
+  const Model& model() const { return *model_; }
+  Backend& backend() const { return *backend_; }
+  cluster::Leader& leader() { return *leader_; }
+
+ private:
+  cluster::Terms terms_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Model> model_;
+  std::vector<std::jthread> workers_;
+  std::optional<cluster::Link> link_;
+  std::optional<cluster::Leader> leader_;
+};
+
+}  // namespace sluice::test

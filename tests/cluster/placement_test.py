@@ -1,0 +1,246 @@
+"""The program with its weights on disk, and under mpirun. $SLUICE is its path."""
+
+import json
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path += [str(Path(__file__).resolve().parent.parent / folder) for folder in ("cli", "server")]
+from cli_test import KIMI, MODELS, PATIENCE, SLUICE, Case
+from rig import Server
+
+FAMILIES = ("kimi", "k3", "afmoe", "qwen3-next", "qwen3.5-moe", "llama")
+MPIRUN = ["mpirun", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo", "--mca", "btl", "self,vader"]
+os.environ |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+# Open MPI does not free all that it allocates.
+NO_LEAK_CHECK = ["-x", "ASAN_OPTIONS=detect_leaks=0"]
+
+
+def program(ranks):
+    return [SLUICE] if ranks == 1 else [*MPIRUN, "-np", ranks, *NO_LEAK_CHECK, SLUICE]
+
+
+def process_of(server, rank):
+    tasks = Path(f"/proc/{server.process.pid}/task")
+    for child in " ".join(file.read_text() for file in tasks.glob("*/children")).split():
+        if f"OMPI_COMM_WORLD_RANK={rank}" in Path(f"/proc/{child}/environ").read_text().split("\0"):
+            return int(child)
+    return server.process.pid
+
+
+def complete(server, prompt, status=200):
+    body = {
+        "prompt": prompt,
+        "max_tokens": 12,
+        "temperature": 0.3,
+        "seed": 1,
+        "logprobs": 1,
+        "ignore_eos": True,
+    }
+    return server.call("/v1/completions", body, status)
+
+
+def logprobs(reply):
+    return reply["choices"][0]["logprobs"]["token_logprobs"]
+
+
+class PlacedCase(Case):
+    def run_to_end(self, *words):
+        return subprocess.run(
+            [*map(str, words)], input=b"", capture_output=True, env=self.environment, timeout=PATIENCE
+        )
+
+    def logits(self, model, ranks=1, *flags):
+        files = ["--tokens", MODELS / "tokens.json", "--output", self.folder / "out.npy"]
+        done = self.run_to_end(*program(ranks), "logits", model, "-t", 1, *files, *flags)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return (self.folder / "out.npy").read_bytes()
+
+    def serve(self, model, ranks=1, *flags):
+        cache = [] if "--cache-dir" in flags else ["--cache-size", 0]
+        server = Server([*program(ranks), "serve", model, "--port", 0, "-t", 1, *cache, *flags], self.folder)
+        self.addCleanup(server.process.wait, PATIENCE)
+        self.addCleanup(server.process.terminate)
+        return server
+
+    def stop(self, server):
+        os.kill(process_of(server, 0), signal.SIGTERM)
+        self.assertEqual(server.process.wait(PATIENCE), 0, server.log())
+
+    def check_state(self, family, ranks, *flags):
+        """Batched, resumed, forked, restarted and speculated, each reply is that of a plain process."""
+        chance = random.Random(0)
+
+        def ids(count):
+            return [chance.randrange(256) for _ in range(count)]
+
+        model, stem = MODELS / family, ids(330)
+        crowd = [ids(count) for count in (1, 3, 40, 65, 130, 300)]
+        longer, forks = stem + ids(50), [stem[:200] + ids(70) for _ in range(2)]
+        server = self.serve(model, 1, "--speculate", "off")
+        plain = {
+            tuple(prompt): logprobs(complete(server, prompt)) for prompt in (longer, stem, *forks, *crowd)
+        }
+        self.stop(server)
+
+        def check(prompt, least_reused=0):
+            reply = complete(server, prompt)
+            self.assertEqual(logprobs(reply), plain[tuple(prompt)])
+            self.assertGreaterEqual(reply["usage"]["prompt_tokens_details"]["cached_tokens"], least_reused)
+            return reply["usage"]["completion_tokens_details"]
+
+        cache = ("--cache-dir", self.folder / f"cache of {family} on {ranks}")
+        server = self.serve(model, ranks, *flags, *cache)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(check, (stem, *crowd)))
+        check(stem, 329)
+        check(forks[0])
+        check(forks[1], 200)
+        self.stop(server)
+
+        server = self.serve(model, ranks, *flags, *cache)
+        check(longer, 329)
+        self.stop(server)
+
+        # It drafts for itself, so that only sampling refuses a draft.
+        server = self.serve(model, ranks, *flags, "--speculate", model, "--draft-tokens", 3)
+        with ThreadPoolExecutor(8) as pool:
+            drafts = list(pool.map(check, crowd))
+        for kind in ("accepted", "rejected"):
+            self.assertGreater(sum(each[f"{kind}_prediction_tokens"] for each in drafts), 0, kind)
+        self.stop(server)
+
+
+class Streaming(PlacedCase):
+    def test_logits(self):
+        for family in FAMILIES:
+            with self.subTest(family):
+                self.assertEqual(
+                    self.logits(MODELS / family, 1, "--resident", 0), self.logits(MODELS / family)
+                )
+
+    def test_state(self):
+        for family in FAMILIES:
+            with self.subTest(family):
+                self.check_state(family, 1, "--resident", self.room_for_few_experts(MODELS / family))
+
+    def placement(self, model, *flags):
+        return json.loads(self.output("inspect", model, "--json", *flags))["placement"]
+
+    def room_for_few_experts(self, model):
+        """Or, for a dense model, for half of its weights."""
+        whole = self.placement(model)["resident_bytes"]
+        for room in range(0, whole, whole // 20):
+            placement = self.placement(model, "--resident", room)
+            if placement["cached_experts"] > 0 and placement["streamed_sublayers"] == 0:
+                return room
+        return whole // 2
+
+    def test_inspect_predicts_what_bench_reads(self):
+        predicted = self.placement(KIMI, "--resident", 0)
+        measured = json.loads(self.output("bench", KIMI, "--resident", 0, "-p", 0, "-n", 50, "--json"))
+        self.assertEqual(measured["placement"], predicted)
+        self.assertAlmostEqual(
+            measured["decode_disk_bytes_per_token"] / predicted["expected_disk_bytes_per_token"],
+            1,
+            delta=0.02,
+        )
+        self.assertIn("a token from disk", self.output("inspect", KIMI, "--resident", 0))
+
+    def test_a_file_that_is_cut_fails_requests_and_not_the_server(self):
+        model = self.copy_of_kimi()
+        server = self.serve(model, 1, "--resident", 0)
+        complete(server, [1, 2, 3])
+        self.assertGreater(server.metrics()["weights_read_bytes_total"], 0)
+        os.truncate(model / "model.safetensors", 1000)
+        self.assertRegex(complete(server, [4, 5], 500)["error"]["message"], "cut short|has changed")
+        self.stop(server)
+
+
+class RankLogits(PlacedCase):
+    def test_logits(self):
+        for family in FAMILIES:
+            expected = self.logits(MODELS / family)
+            for ranks, split in ((2, "layers"), (3, "layers"), (2, "experts"), (3, "experts")):
+                with self.subTest(family, ranks=ranks, split=split):
+                    self.assertEqual(self.logits(MODELS / family, ranks, "--split", split), expected)
+
+    def test_run_answers_once(self):
+        words = ("run", KIMI, "-p", "Hi", "-n", 20, "--ignore-eos", "-t", 1)
+        done = self.run_to_end(*program(2), *words, "--resident", 0)
+        # mpirun gives its ranks a terminal, to which control characters are not sent.
+        answer = re.sub(r"[\0-\x08\x0b-\x1f\x7f]", "", self.output(*words))
+        self.assertEqual((done.returncode, done.stdout.decode()), (0, answer), done.stderr)
+
+    def test_bench_counts_the_messages(self):
+        done = self.run_to_end(*program(3), "bench", KIMI, "-t", 1, "-p", 0, "-n", 500, "-r", 1, "--json")
+        report = json.loads(done.stdout)
+        # A command to each worker, and the rows from each worker to the next rank.
+        self.assertEqual((len(report["ranks"]), round(report["decode_messages_per_token"])), (3, 4))
+
+
+class StateByLayers(PlacedCase):
+    SPLIT = "layers"
+
+    def test_state(self):
+        for family in FAMILIES:
+            for ranks in (2, 3):
+                with self.subTest(family, ranks=ranks):
+                    self.check_state(family, ranks, "--split", self.SPLIT)
+
+
+class StateByExperts(StateByLayers):
+    SPLIT = "experts"
+
+
+class RankAccidents(PlacedCase):
+    def test_ranks_must_agree(self):
+        def start(*second):
+            words = ["run", "-p", "Hi", "-n", 1]
+            done = self.run_to_end(
+                *MPIRUN,
+                *NO_LEAK_CHECK,
+                "-np",
+                1,
+                SLUICE,
+                *words,
+                KIMI,
+                ":",
+                "-np",
+                1,
+                SLUICE,
+                *words,
+                *second,
+            )
+            self.assertEqual((done.returncode != 0, done.stdout), (True, b""))
+            return done.stderr.decode()
+
+        self.assertIn("rank 1 holds a different model", start(MODELS / "kimi-mlx"))
+        self.assertIn("rank 1 would compute other bits", start(KIMI, "--precision", "exact"))
+        self.assertRegex(start(self.folder / "absent.gguf"), "rank 1: .*absent.gguf")
+
+    def test_a_killed_rank_ends_the_job(self):
+        server = self.serve(KIMI, 3)
+        os.kill(process_of(server, 2), signal.SIGKILL)
+        self.assertNotEqual(server.process.wait(PATIENCE), 0)
+        self.assertIn("rank 2", server.log())
+
+    def test_a_silent_rank_ends_the_job(self):
+        for split in ("layers", "experts"):
+            server = self.serve(KIMI, 2, "--rank-timeout", 3, "--split", split)
+            complete(server, [1, 2, 3])
+            os.kill(process_of(server, 1), signal.SIGSTOP)
+            with self.assertRaises(ConnectionError):
+                complete(server, list(range(100)))
+            self.assertNotEqual(server.process.wait(PATIENCE), 0)
+            self.assertIn("rank 1 is lost", server.log())
+
+
+if __name__ == "__main__":
+    unittest.main()
