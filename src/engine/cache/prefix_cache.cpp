@@ -104,7 +104,10 @@ PrefixCache::Resumed PrefixCache::resume(std::span<const Token> tokens, std::siz
 void PrefixCache::restore(std::span<const Token> tokens, std::size_t limit, Resumed& resumed,
                           const GiveWay& give_way) {
   auto& [state, reuse] = resumed;
-  reuse.matched = std::max(reuse.matched, deepen(disk_->main, tokens, limit, state.main, give_way));
+  const auto drafts_give_way = [&] {
+    return std::exchange(resumed.state.draft, std::nullopt).has_value() || give_way();
+  };
+  reuse.matched = std::max(reuse.matched, deepen(disk_->main, tokens, limit, state.main, drafts_give_way));
   if (state.main.position() == reuse.tokens) return;
   reuse = {state.main.position(), state.main.position() == 0 ? Tier::kNone : Tier::kDisk, reuse.matched};
   if (state.draft && state.draft->position() > reuse.tokens) state.draft.reset();
@@ -125,8 +128,10 @@ std::size_t PrefixCache::deepen(const Shelf& shelf, std::span<const Token> token
     if (match.position < known + kLeastGain) return match.length;
     if (!make_room([&] { return sequence.cost_at(match.position, 0) - known / kPageTokens * page_cost; })) {
       if (give_way && give_way()) continue;
-      if (known == 0) return match.length;
       // The deeper state may fit in place of this one, though not beside it.
+      if (known == 0 ||
+          !runner_.budget().has_room(left_of(sequence.cost_at(match.position, 0), sequence.own_cost())))
+        return match.length;
       sequence = shelf.runner->new_sequence();
       return deepen(shelf, tokens, limit, sequence, give_way);
     }
