@@ -107,6 +107,16 @@ void matrix_vector(State& state, const Encoding& encoding) {
   state.counters["resident_over_file"] = static_cast<double>(bench->loaded_bytes(stored)) / bytes;
 }
 
+// From the bytes of a file to the backend's layout, on one core. This bounds loading and streaming.
+void repack(State& state, const Encoding& encoding) {
+  Bench bench;
+  const StoredMatrix stored = bench.stored(encoding, 16384);
+  const Matrix* matrix = bench.load(stored);
+  RowReader reader;
+  repeat(state, [&] { bench->fill(stored, reader, *matrix, 0); });
+  state.counters["bytes_per_s"] = rate(static_cast<double>(stored.stored_bytes()));
+}
+
 void matrix_product(State& state, const Encoding& encoding) {
   constexpr std::size_t kRows = 4096;
   const auto tokens = static_cast<std::size_t>(state.range(0));
@@ -203,6 +213,7 @@ void register_all() {
     add("matrix_vector/" + encoding.name, matrix_vector, encoding)->Iterations(20);
   for (const Encoding& encoding : formats())
     add("matrix_product/" + encoding.name, matrix_product, encoding)->Arg(1)->Arg(4)->Arg(16)->Arg(512);
+  for (const Encoding& encoding : formats()) add("repack/" + encoding.name, repack, encoding);
   // "expanded" is latent attention as it would be with keys and values made for each head.
   for (const auto& [name, shape] : {std::pair{"latent", AttentionShape{32, 1, 576, 512, true}},
                                     {"expanded", {32, 32, 192, 128}},

@@ -18,6 +18,19 @@ T load_unaligned(const void* address) {
   return value;
 }
 
+// The eight lowest fields of kBits bits, each in a byte.
+template <std::size_t kBits>
+constexpr std::uint64_t spread_to_bytes(std::uint64_t fields) {
+  const auto halve = [&](std::size_t bits, std::uint64_t lanes, std::size_t apart) {
+    const std::uint64_t mask = lanes * ((std::uint64_t{1} << bits) - 1);
+    fields = (fields & mask) | (fields >> bits & mask) << apart;
+  };
+  halve(4 * kBits, 1, 32);
+  halve(2 * kBits, 0x0000000100000001, 16);
+  halve(kBits, 0x0001000100010001, 8);
+  return fields;
+}
+
 // Whole runs have no branch, so that they are vectorised.
 inline bool all_finite(std::span<const float> values) {
   constexpr std::size_t kRun = 16;

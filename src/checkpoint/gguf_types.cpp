@@ -34,6 +34,7 @@ std::uint16_t negated_half(Bytes at) { return half(at) ^ 0x8000U; }
 // kCount bytes hold that many codes in their low nibbles and the next as many in their high ones.
 template <std::size_t kCount>
 void nibbles(Bytes in, Byte* __restrict codes) {
+#pragma omp simd
   for (std::size_t i = 0; i < kCount; ++i) {
     codes[i] = in[i] & 15;
     codes[kCount + i] = in[i] >> 4;
@@ -72,8 +73,10 @@ void put_fields(Bytes codes, Byte* __restrict out) {
 }
 
 void add_fifth_bits(Bytes in, Byte* __restrict codes) {
-  const auto bits = load_unaligned<std::uint32_t>(in);
-  for (std::size_t i = 0; i < 32; ++i) codes[i] |= static_cast<Byte>(((bits >> i) & 1) << 4);
+  for (std::size_t i = 0; i < 4; ++i) {
+    const auto word = load_unaligned<std::uint64_t>(codes + 8 * i) | spread_to_bytes<1>(in[i]) << 4;
+    std::memcpy(codes + 8 * i, &word, sizeof(word));
+  }
 }
 
 // Q4_0, Q4_1, Q5_0, Q5_1 and IQ4_NL: scale, offset if any, fifth bits if any, nibbles.
@@ -171,12 +174,14 @@ struct AffineKBlock {
   static void unpack(Bytes in, Block& out) {
     out.scale = half(in);
     out.offset = negated_half(in + 2);
-    for (std::size_t j = 0; j < 4; ++j) {
-      out.sub_scales[j] = static_cast<std::int8_t>(in[4 + j] & 63);
-      out.sub_offsets[j] = static_cast<std::int8_t>(in[8 + j] & 63);
-      out.sub_scales[4 + j] = static_cast<std::int8_t>((in[12 + j] & 15) + 16 * (in[4 + j] >> 6));
-      out.sub_offsets[4 + j] = static_cast<std::int8_t>((in[12 + j] >> 4) + 16 * (in[8 + j] >> 6));
-    }
+    // Four values of six bits, and then four whose top bits lie above those.
+    const auto widened = [](std::uint64_t first, std::uint64_t nibbles) {
+      return std::bit_cast<std::array<std::int8_t, 8>>(
+          (first & 0x3F3F3F3F) | ((nibbles & 0x0F0F0F0F) | (first >> 2 & 0x30303030)) << 32);
+    };
+    const auto word = [&](std::size_t at) { return load_unaligned<std::uint32_t>(in + at); };
+    std::ranges::copy(widened(word(4), word(12)), out.sub_scales.begin());
+    std::ranges::copy(widened(word(8), word(12) >> 4), out.sub_offsets.begin());
     for (std::size_t j = 0; j < 4; ++j) nibbles<32>(in + kBytes - 128 + 32 * j, &out.codes[64 * j]);
     if constexpr (kBits == 5) add_fields<1, 4>(in + 16, out.codes.data());
   }
@@ -223,8 +228,8 @@ struct Iq4XsBlock {
       const int low = (in[4 + j / 2] >> (j % 2 * 4)) & 15;
       const int high = (half(in + 2) >> (2 * j)) & 3;
       out.sub_scales[j] = static_cast<std::int8_t>(low + 16 * high - 32);
-      nibbles<16>(in + 8 + 16 * j, &out.codes[32 * j]);
     }
+    for (std::size_t j = 0; j < 8; ++j) nibbles<16>(in + 8 + 16 * j, &out.codes[32 * j]);
   }
 };
 

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/numeric.h"
+
 namespace sluice {
 namespace {
 
@@ -56,10 +58,10 @@ void read_range(const ByteRange& range, std::span<std::uint8_t> out) {
   if (!out.empty()) range.source->read(range.offset, out);
 }
 
-// Eight codes fill exactly kBits bytes.
+// Eight codes fill exactly kBits bytes. It may read a word past the end of the stream.
 template <std::size_t kBits>
 void unpack_stream(const std::uint8_t* __restrict stream, std::uint8_t* __restrict codes, std::size_t count) {
-  if constexpr (8 % kBits == 0) {
+  if constexpr (kBits == 4 || kBits == 8) {
     constexpr std::size_t kPerByte = 8 / kBits;
     for (std::size_t i = 0; i < count / kPerByte; ++i) {
       for (std::size_t j = 0; j < kPerByte; ++j) {
@@ -68,9 +70,8 @@ void unpack_stream(const std::uint8_t* __restrict stream, std::uint8_t* __restri
     }
   } else {
     for (std::size_t i = 0; i < count / 8; ++i) {
-      std::uint64_t word = 0;
-      std::memcpy(&word, stream + i * kBits, kBits);
-      for (std::size_t j = 0; j < 8; ++j) codes[i * 8 + j] = (word >> (j * kBits)) & ((1U << kBits) - 1);
+      const std::uint64_t bytes = spread_to_bytes<kBits>(load_unaligned<std::uint64_t>(stream + i * kBits));
+      std::memcpy(codes + i * 8, &bytes, sizeof(bytes));
     }
   }
 }
@@ -145,10 +146,11 @@ const CodedRows& RowReader::read(const StoredMatrix& matrix) {
     read_range(matrix.data, rows_.codes);
     return rows_;
   }
-  raw_.resize(matrix.data.size);
-  read_range(matrix.data, raw_);
+  raw_.resize(matrix.data.size + sizeof(std::uint64_t));
+  const std::span<std::uint8_t> raw = std::span(raw_).first(matrix.data.size);
+  read_range(matrix.data, raw);
   if (matrix.encoding.unpack_blocks != nullptr) {
-    matrix.encoding.unpack_blocks(raw_, rows_);
+    matrix.encoding.unpack_blocks(raw, rows_);
     return rows_;
   }
   kUnpackStreamByBits[scheme.bits - 1](raw_.data(), rows_.codes.data(), rows_.codes.size());
@@ -156,9 +158,9 @@ const CodedRows& RowReader::read(const StoredMatrix& matrix) {
   if (scheme.sub_block == 0) {
     read_range(matrix.offsets, rows_.offsets);
   } else {
-    raw_.resize(matrix.offsets.size);
-    read_range(matrix.offsets, raw_);
-    spread_zero_points(scheme, raw_, rows_);
+    const std::span<std::uint8_t> zeros = raw.first(matrix.offsets.size);
+    read_range(matrix.offsets, zeros);
+    spread_zero_points(scheme, zeros, rows_);
   }
   return rows_;
 }
