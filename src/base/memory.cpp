@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/numeric.h"
 
 namespace sluice {
 
@@ -19,6 +20,10 @@ Pages::Pages(std::size_t bytes, Size size) {
 
 Pages::~Pages() {
   if (data_ != nullptr) munmap(data_, size_);
+}
+
+void WorkArea::grow(std::size_t bytes) {
+  pages_ = Pages(round_up(bytes * 5 / 4, size_ == Pages::Size::kHuge ? Pages::kHugeBytes : 1), size_);
 }
 
 }  // namespace sluice

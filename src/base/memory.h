@@ -10,6 +10,7 @@ class Pages {
  public:
   // Huge pages suit memory that will all be touched: they fault in faster and spare the TLB.
   enum class Size { kSmall, kHuge };
+  static constexpr std::size_t kHugeBytes = std::size_t{2} << 20;
 
   Pages() = default;
   explicit Pages(std::size_t bytes, Size size = Size::kSmall);
@@ -32,14 +33,20 @@ class Pages {
 // Working memory that grows to the largest request and is then reused.
 class WorkArea {
  public:
+  WorkArea() = default;
+  explicit WorkArea(Pages::Size size) : size_(size) {}
+
   // Room for `count` values. The previous contents and address are lost.
   template <class T>
   T* take(std::size_t count) {
-    if (count * sizeof(T) > pages_.size()) pages_ = Pages(count * sizeof(T) * 5 / 4);
+    if (count * sizeof(T) > pages_.size()) grow(count * sizeof(T));
     return reinterpret_cast<T*>(pages_.data());
   }
 
  private:
+  void grow(std::size_t bytes);
+
+  Pages::Size size_ = Pages::Size::kSmall;
   Pages pages_;
 };
 

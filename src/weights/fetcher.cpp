@@ -9,17 +9,17 @@
 namespace sluice {
 namespace {
 
-constexpr std::size_t kPieceBytes = std::size_t{2} << 20;
+constexpr std::size_t kPieceBytes = std::size_t{1} << 20;
 
 // Each has one read in flight, and then repacks what it has read. A fast disk needs several cores for that.
 std::size_t thread_count() {
-  static const std::size_t count = std::clamp<std::size_t>(Topology::read().cores, 8, 32);
+  static const std::size_t count = std::clamp<std::size_t>(Topology::read().cores, 16, 32);
   return count;
 }
 
 }  // namespace
 
-std::uint64_t Fetcher::work_bytes() { return thread_count() * 3 * kPieceBytes; }
+std::uint64_t Fetcher::work_bytes() { return thread_count() * (Pages::kHugeBytes + 2 * kPieceBytes); }
 
 Fetcher::Fetcher(const Backend& backend) : backend_(backend) {
   try {
@@ -75,7 +75,8 @@ void Fetcher::await(Order& order) {
 
 void Fetcher::serve() {
   const FlushDenormals flush;  // a recipe must round as it does in a backend's own load
-  std::array<WorkArea, 3> areas;
+  // The first takes the codes. A read into small pages is split into many segments, and is much slower.
+  std::array<WorkArea, 3> areas = {WorkArea(Pages::Size::kHuge)};
   RowReader reader;
   std::unique_lock lock(mutex_);
   while (true) {
