@@ -1,7 +1,6 @@
 """Checkpoints of the published sizes, as sparse files. $SLUICE is the program's path."""
 
 import json
-import math
 import resource
 import struct
 import sys
@@ -10,86 +9,9 @@ import unittest
 from cli_test import MODELS, Case
 
 sys.path.append(str(MODELS))
-import kimi_layout
+from sparse import K3, KIMI_LINEAR, published, write_header, write_sparse
 
-ELEMENT_BYTES = {"U8": 1, "BF16": 2, "F32": 4}
 PAST_32_BITS = 5 << 30
-
-
-def published(layers, heads, **settings):
-    full = [*range(4, layers, 4), layers]
-    linear = {"kda_layers": [i for i in range(1, layers) if i not in full], "full_attn_layers": full}
-    linear |= {"num_heads": heads, "head_dim": 128, "short_conv_kernel_size": 4, **settings.pop("linear", {})}
-    shared = {
-        "model_type": "kimi_linear",
-        "vocab_size": 163840,
-        "first_k_dense_replace": 1,
-        "mla_use_nope": True,
-    }
-    latent = {"kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
-    return {
-        "num_hidden_layers": layers,
-        "num_attention_heads": heads,
-        "linear_attn_config": linear,
-        **shared,
-        **latent,
-        **settings,
-    }
-
-
-KIMI_LINEAR = published(
-    27,
-    32,
-    hidden_size=2304,
-    intermediate_size=9216,
-    num_experts=256,
-    num_experts_per_token=8,
-    num_shared_experts=1,
-    moe_intermediate_size=1024,
-)
-K3_TEXT = published(
-    93,
-    96,
-    hidden_size=7168,
-    intermediate_size=33792,
-    num_experts=896,
-    num_experts_per_token=16,
-    num_shared_experts=2,
-    moe_intermediate_size=3072,
-    routed_expert_hidden_size=3584,
-    latent_moe_use_norm=True,
-    q_lora_rank=1536,
-    mla_use_output_gate=True,
-    attn_res_block_size=12,
-    hidden_act="situ",
-    linear={"gate_lower_bound": -5.0, "use_full_rank_gate": True},
-)
-K3 = {"model_type": "kimi_k3", "text_config": K3_TEXT, "vision_config": {}}
-
-
-def write_header(file, header):
-    text = json.dumps(header).encode()
-    file.write(struct.pack("<Q", len(text)) + text)
-
-
-def write_sparse(folder, config, shard_of):
-    """`shard_of(index, name)` names the file of each tensor."""
-    headers, ends, weight_map = {}, {}, {}
-    for index, (name, dtype, shape) in enumerate(kimi_layout.tensors(config)):
-        shard = weight_map[name] = shard_of(index, name)
-        start = ends.get(shard, 0)
-        ends[shard] = start + math.prod(shape) * ELEMENT_BYTES[dtype]
-        headers.setdefault(shard, {})[name] = {
-            "dtype": dtype,
-            "shape": shape,
-            "data_offsets": [start, ends[shard]],
-        }
-    for shard, header in headers.items():
-        with open(folder / shard, "wb") as file:
-            write_header(file, header)
-            file.truncate(file.tell() + ends[shard])
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
-    (folder / "config.json").write_text(json.dumps(config))
 
 
 class RealSizes(Case):
@@ -117,7 +39,7 @@ class RealSizes(Case):
 
 class LargerThanMemory(Case):
     def write(self, config):
-        write_sparse(self.folder, config, lambda index, _: f"model-{index // 5000}.safetensors")
+        write_sparse(self.folder, config)
 
     def placement(self, memory):
         facts = json.loads(self.output("inspect", self.folder, "--memory", memory, "--json"))
