@@ -12,7 +12,7 @@
 namespace sluice {
 namespace {
 
-constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // as in the reference reader
+constexpr std::uint64_t kMaxJsonBytes = 100'000'000;  // as in the reference reader
 
 // Zero for a type that is unknown here, which matters only if a model asks for the tensor.
 std::uint64_t element_bytes(const std::string& type) {
@@ -35,7 +35,7 @@ std::string read_header(const File& file) {
   file.refuse_lfs_pointer();
   std::uint64_t size = 0;
   file.read(0, std::as_writable_bytes(std::span(&size, 1)));
-  if (size > kMaxHeaderBytes || size > file.size() - sizeof(size)) {
+  if (size > kMaxJsonBytes || size > file.size() - sizeof(size)) {
     fail("{}: cut short, or not a safetensors file: its header claims {} bytes", file.path().string(), size);
   }
   std::string header(size, '\0');

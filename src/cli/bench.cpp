@@ -122,7 +122,7 @@ OrderedJson measure_model(const BenchOptions& options) {
   return report;
 }
 
-std::string as_text(const OrderedJson& report) {
+std::string speeds_as_text(const OrderedJson& report) {
   const auto bytes_per_token = report["bytes_per_token"].get<std::uint64_t>();
   const auto read_rate = report["read_gb_per_s"].get<double>();
   std::string text = fmt::format("backend  {}\nload     {:.2f} s, peak memory {}\n",
@@ -188,7 +188,7 @@ void bench(const BenchOptions& options) {
       measure_read_rate(options.model.cpu.threads, options.model.memory.value_or(usable_memory_bytes())) /
       1e9;
   report["multiply_adds_per_s"] = measure_multiply_rate(options.model.cpu);
-  print(options.json ? report.dump(2) + "\n" : as_text(report));
+  print(options.json ? report.dump(2) + "\n" : speeds_as_text(report));
 }
 
 }  // namespace sluice::cli

@@ -72,7 +72,7 @@ OrderedJson describe(const OpenModel& open, std::size_t context) {
        std::min(usable_memory_bytes(), open.options.memory.value_or(MemoryBudget::kUnlimited))}};
 }
 
-std::string as_text(const OrderedJson& facts) {
+std::string facts_as_text(const OrderedJson& facts) {
   std::string text;
   const auto row = [&](std::string_view label, std::string_view value) {
     text += fmt::format("{:<16}{}\n", label, value);
@@ -136,7 +136,7 @@ void inspect(const InspectOptions& options) {
   const OrderedJson facts =
       describe(open, options.context.value_or(std::min(kUsualContext, open.model->context_length)));
   print(options.json ? facts.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n"
-                     : as_text(facts));
+                     : facts_as_text(facts));
 }
 
 }  // namespace sluice::cli

@@ -8,7 +8,7 @@
 namespace sluice::cli {
 namespace {
 
-std::string as_text(const OrderedJson& report) {
+std::string scores_as_text(const OrderedJson& report) {
   const auto number = [&](const char* key) { return report[key].get<double>(); };
   std::string text =
       fmt::format("perplexity       {:.4f} over {} tokens\n", number("perplexity"), report["tokens"].dump());
@@ -66,7 +66,7 @@ void perplexity(const PerplexityOptions& options) {
     report["kl_divergence"] = result.divergence;
     report["top1_agreement"] = result.agreement;
   }
-  print(options.json ? report.dump(2) + "\n" : as_text(report));
+  print(options.json ? report.dump(2) + "\n" : scores_as_text(report));
 }
 
 }  // namespace sluice::cli

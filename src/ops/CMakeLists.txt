@@ -24,6 +24,7 @@ function(sluice_kernels isa vector_bytes)
   else()
     target_compile_options(sluice_kernels_${isa} PRIVATE -O2)
   endif()
+  set_target_properties(sluice_kernels_${isa} PROPERTIES UNITY_BUILD OFF)
   target_sources(sluice_ops PRIVATE $<TARGET_OBJECTS:sluice_kernels_${isa}>)
 endfunction()
 

@@ -19,3 +19,4 @@ sluice_library(server
           dialects/response_writer.cpp dialects/responses.cpp
   USES sluice_engine sluice_output
   PRIVATE Boost::headers)
+set_source_files_properties(http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # Beast stays in one file

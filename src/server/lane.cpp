@@ -5,8 +5,6 @@
 
 namespace sluice::server {
 
-using Kind = ReplyPiece::Kind;
-
 Lane::Lane(const Plan& plan, const grammar::TokenIndex& index)
     : plan_(plan),
       parser_(plan.is_chat() ? ReplyParser(plan.model.text.tokenizer(), plan.model.text.call_syntax(),
@@ -29,7 +27,8 @@ Lane::Pieces Lane::take(Token token) {
 
 Lane::Pieces Lane::finish(Reply::End end) {
   Pieces pieces = screen(parser_.finish(end != Reply::End::kStopToken));
-  if (std::string held = stops_.release(); !held.empty()) pieces.push_back({Kind::kText, std::move(held)});
+  if (std::string held = stops_.release(); !held.empty())
+    pieces.push_back({ReplyPiece::Kind::kText, std::move(held)});
   return pieces;
 }
 
@@ -38,11 +37,11 @@ Lane::Pieces Lane::screen(Pieces pieces) {
   Pieces passed;
   for (ReplyPiece& piece : pieces) {
     if (has_ended()) break;
-    const bool is_text = piece.kind == Kind::kText;
+    const bool is_text = piece.kind == ReplyPiece::Kind::kText;
     if (std::string text = is_text ? stops_.pass(piece.text) : stops_.release(); !text.empty())
-      passed.push_back({Kind::kText, std::move(text)});
-    if (piece.kind == Kind::kReasoning) reasoning_tokens_ = tokens_;
-    has_enough_calls_ = piece.kind == Kind::kCallEnd && plan_.rules.is_one_call_enough;
+      passed.push_back({ReplyPiece::Kind::kText, std::move(text)});
+    if (piece.kind == ReplyPiece::Kind::kReasoning) reasoning_tokens_ = tokens_;
+    has_enough_calls_ = piece.kind == ReplyPiece::Kind::kCallEnd && plan_.rules.is_one_call_enough;
     if (!is_text) passed.push_back(std::move(piece));
   }
   return passed;

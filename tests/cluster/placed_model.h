@@ -5,6 +5,8 @@
 
 namespace sluice::test {
 
+inline constexpr cluster::Terms kTerms{50, 0};
+
 // Where a tiny model's weights are.
 struct Placing {
   std::size_t ranks = 1;

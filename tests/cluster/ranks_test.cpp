@@ -7,8 +7,6 @@ namespace {
 
 using cluster::Split;
 
-constexpr cluster::Terms kTerms{50, 0};
-
 class PlacedOnRanks : public testing::TestWithParam<Layout> {
  protected:
   const Path path = model_path(GetParam().model);

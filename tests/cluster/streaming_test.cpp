@@ -6,8 +6,6 @@
 namespace sluice::test {
 namespace {
 
-constexpr cluster::Terms kTerms{50, 0};
-
 class PlacedOnDisk : public testing::TestWithParam<Layout> {};
 
 TEST_P(PlacedOnDisk, GivesTheLogitsOfResidentWeights) {

@@ -8,10 +8,6 @@
 namespace sluice::test {
 namespace {
 
-std::span<const Token> prompt(std::size_t first, std::size_t count) {
-  return std::span(prompt_tokens()).subspan(first, count);
-}
-
 // The recurrent state with its convolution history, and then the rows that the next token will see. They are
 // f32.
 std::vector<float> visible_state(const Model& model, Sequence& sequence) {

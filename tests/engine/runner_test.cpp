@@ -6,10 +6,6 @@
 namespace sluice::test {
 namespace {
 
-std::span<const Token> prompt(std::size_t first, std::size_t count) {
-  return std::span(prompt_tokens()).subspan(first, count);
-}
-
 class SameBits : public testing::TestWithParam<const char*> {
  protected:
   TinyModel tiny{model_path(GetParam())};

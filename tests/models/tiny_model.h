@@ -16,6 +16,9 @@ using Logits = std::vector<std::vector<float>>;
 Path model_path(const std::string& name);
 // The prompt that the logits in tests/data/models belong to.
 const std::vector<Token>& prompt_tokens();
+inline std::span<const Token> prompt(std::size_t first, std::size_t count) {
+  return std::span(prompt_tokens()).subspan(first, count);
+}
 LogitSink collect(Logits& logits);
 
 // Without a tokenizer.

@@ -8,13 +8,13 @@
 namespace sluice::test {
 namespace {
 
-struct Inputs {
+struct AttentionInputs {
   AttentionShape shape;
   Floats queries, keys, values;
 };
 
 // Runs one sequence, cut into pieces of the given lengths.
-Floats run(Rig rig, const Inputs& in, const std::vector<std::size_t>& pieces) {
+Floats run(Rig rig, const AttentionInputs& in, const std::vector<std::size_t>& pieces) {
   constexpr std::size_t kLayer = 2;
   const AttentionShape& shape = in.shape;
   const std::size_t tokens = in.keys.size() / (shape.kv_heads * shape.key_dim);
@@ -39,7 +39,7 @@ Floats run(Rig rig, const Inputs& in, const std::vector<std::size_t>& pieces) {
 
 class Attend : public BackendTest {
  protected:
-  Inputs random_inputs(const AttentionShape& shape, std::size_t tokens) {
+  AttentionInputs random_inputs(const AttentionShape& shape, std::size_t tokens) {
     return {shape, normal(tokens * shape.heads * shape.key_dim),
             normal(tokens * shape.kv_heads * shape.key_dim),
             normal(tokens * shape.kv_heads * shape.value_dim)};
@@ -54,10 +54,10 @@ constexpr AttentionShape kSliding{4, 2, 16, 16, false, 70};
 void expect_each_position_to_see_its_window(const std::string& backend, CacheType cache, double tolerance) {
   constexpr std::size_t kTokens = 272;
   for (const std::size_t window : {0, 1, 5, 64, 257}) {
-    Inputs in{{3, 1, 8, kTokens, false, window},
-              Floats(kTokens * 3 * 8),
-              Floats(kTokens * 8, 1),
-              Floats(kTokens * kTokens)};
+    AttentionInputs in{{3, 1, 8, kTokens, false, window},
+                       Floats(kTokens * 3 * 8),
+                       Floats(kTokens * 8, 1),
+                       Floats(kTokens * kTokens)};
     for (std::size_t position = 0; position < kTokens; ++position)
       in.values[position * kTokens + position] = 1;
     const Floats out = run(Rig(backend, 2, cache), in, {3, 1, 61, 190, 1, 1, 15});
@@ -77,7 +77,7 @@ TEST_P(Attend, EachPositionSeesItselfAndThoseBeforeItInItsWindowAndNothingElse) 
 }
 
 TEST_P(Attend, AThreeTokenLatentPrefillIsFiniteAndStartsWithTheFirstValue) {
-  const Inputs in = random_inputs({32, 1, 576, 512, true}, 3);
+  const AttentionInputs in = random_inputs({32, 1, 576, 512, true}, 3);
   const Floats out = run(Rig(GetParam()), in, {3});
   EXPECT_LE(largest_magnitude(out), largest_magnitude(in.keys) * 1.0001F);
   EXPECT_TRUE(std::equal(in.keys.begin(), in.keys.begin() + 512, out.begin()));
@@ -85,7 +85,7 @@ TEST_P(Attend, AThreeTokenLatentPrefillIsFiniteAndStartsWithTheFirstValue) {
 
 TEST_P(Attend, MatchesThePlainTwinAlsoWithHugeScores) {
   for (const AttentionShape& shape : {kLatent, kGrouped, kSliding}) {
-    Inputs in = random_inputs(shape, 300);
+    AttentionInputs in = random_inputs(shape, 300);
     EXPECT_LE(largest_difference(run(Rig(GetParam()), in, {300}), run(Rig("reference"), in, {300})), 1e-5F);
     for (float& value : in.queries) value *= 100;
     EXPECT_LE(largest_difference(run(Rig(GetParam()), in, {300}), run(Rig("reference"), in, {300})), 1e-3F);
@@ -94,7 +94,7 @@ TEST_P(Attend, MatchesThePlainTwinAlsoWithHugeScores) {
 
 TEST_P(Attend, AnySplitAndAnyThreadsGiveTheSameBits) {
   for (const AttentionShape& shape : {kLatent, kGrouped, kSliding}) {
-    const Inputs in = random_inputs(shape, 540);
+    const AttentionInputs in = random_inputs(shape, 540);
     EXPECT_EQ(run(Rig(GetParam(), 3), in, {1, 2, 250, 2, 1, 1, 250, 7, 1, 24, 1}),
               run(Rig(GetParam(), 1), in, {540}));
   }
@@ -144,7 +144,7 @@ TEST_P(AttendIntegers, EachPositionSeesItsWindowAndNothingElse) {
 
 TEST_P(AttendIntegers, StaysWithinItsRoundingOfThePlainTwin) {
   for (const AttentionShape& shape : {kLatent, kGrouped, kSliding, AttentionShape{3, 1, 72, 72, true}}) {
-    const Inputs in = random_inputs(shape, 300);
+    const AttentionInputs in = random_inputs(shape, 300);
     const Floats expected = run(Rig("reference"), in, {300});
     for (const CacheType cache : kIntegerCaches)
       EXPECT_LE(relative_error(run(rig(cache), in, {300}), expected), tolerance_of(cache));
@@ -152,7 +152,7 @@ TEST_P(AttendIntegers, StaysWithinItsRoundingOfThePlainTwin) {
 }
 
 TEST_P(AttendIntegers, AHugeSharedKeyDoesNotCoarsenTheLatent) {
-  Inputs in = random_inputs(kLatent, 100);
+  AttentionInputs in = random_inputs(kLatent, 100);
   for (std::size_t i = 0; i < in.queries.size(); ++i) {
     if (i % kLatent.key_dim < kLatent.value_dim) continue;
     in.queries[i] /= 1e4F;
@@ -168,7 +168,7 @@ TEST_P(AttendIntegers, TheLargestSumsDoNotOverflow) {
   constexpr AttentionShape kShape{1, 1, 576, 512, true};
   constexpr std::size_t kTokens = 70;
   for (const std::size_t filled : {1, 2, 33, 576}) {
-    Inputs in{kShape, Floats(kTokens * 576), Floats(kTokens * 576), {}};
+    AttentionInputs in{kShape, Floats(kTokens * 576), Floats(kTokens * 576), {}};
     for (std::size_t token = 0; token < kTokens; ++token) {
       std::fill_n(&in.queries[token * 576], filled, 1e6F);
       std::fill_n(&in.keys[token * 576], filled, token == 1 ? -3e4F : 3e4F);
@@ -182,8 +182,8 @@ TEST_P(AttendIntegers, TheLargestSumsDoNotOverflow) {
 }
 
 TEST_P(AttendIntegers, ANaNReachesTheTokensThatSeeItAndNoOthers) {
-  for (Floats Inputs::*rows : {&Inputs::keys, &Inputs::values}) {
-    Inputs in = random_inputs({2, 1, 16, 16}, 5);
+  for (Floats AttentionInputs::*rows : {&AttentionInputs::keys, &AttentionInputs::values}) {
+    AttentionInputs in = random_inputs({2, 1, 16, 16}, 5);
     (in.*rows)[3 * 16 + 5] = NAN;
     for (const CacheType cache : kIntegerCaches) {
       const Floats out = run(rig(cache), in, {5});
@@ -194,7 +194,7 @@ TEST_P(AttendIntegers, ANaNReachesTheTokensThatSeeItAndNoOthers) {
 
 TEST_P(AttendIntegers, AnySplitAndAnyThreadsGiveTheSameBits) {
   for (const AttentionShape& shape : {kLatent, kGrouped, kSliding, AttentionShape{32, 1, 16, 8, true}}) {
-    const Inputs in = random_inputs(shape, 540);
+    const AttentionInputs in = random_inputs(shape, 540);
     for (const CacheType cache : kIntegerCaches) {
       const Floats whole = run(rig(cache, 1), in, {540});
       for (const std::size_t threads : {3, 13})

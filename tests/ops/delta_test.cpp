@@ -5,7 +5,7 @@
 namespace sluice::test {
 namespace {
 
-struct Inputs {
+struct DeltaInputs {
   DeltaShape shape;
   std::array<Floats, 3> streams;
   std::array<Floats, 3> taps;
@@ -16,7 +16,7 @@ struct Inputs {
 };
 
 // Runs one sequence, cut into pieces of the given lengths.
-Floats run(Rig rig, const Inputs& in, const std::vector<std::size_t>& pieces) {
+Floats run(Rig rig, const DeltaInputs& in, const std::vector<std::size_t>& pieces) {
   constexpr std::size_t kOffset = 32;
   const std::size_t width = in.shape.value_width();
   const auto stream = [&](std::size_t i, std::size_t cols) {
@@ -47,9 +47,9 @@ Floats run(Rig rig, const Inputs& in, const std::vector<std::size_t>& pieces) {
 
 class Delta : public BackendTest {
  protected:
-  Inputs random_inputs(const DeltaShape& shape, std::size_t tokens, bool decays_by_head = false) {
+  DeltaInputs random_inputs(const DeltaShape& shape, std::size_t tokens, bool decays_by_head = false) {
     const std::size_t width = shape.value_width();
-    Inputs in;
+    DeltaInputs in;
     in.shape = shape;
     for (std::size_t i = 0; i < 3; ++i) {
       in.streams[i] = normal(tokens * (i < 2 ? shape.key_width() : width));
@@ -79,17 +79,18 @@ TEST_P(Delta, GivesTheWorkedExample) {
     return rows;
   };
   // silu cannot reach -1, so the values are an eighth of the example's, and so is the output.
-  Inputs in{{1, 1, 32, 32, 1},
-            {padded({1, 0, 1, 1}), padded({3, 4, 0, 2}), padded({0.125F, 0.25F, -0.125F, 0.125F})},
-            {Floats(32, 1), Floats(32, 1), Floats(32, 1)},
-            padded({0, 0, 1, -1}),
-            Floats(32),
-            {-2},
-            {0, 0},
-            Floats(64, 50),
-            // A huge epsilon makes the norm a division by 1e4. Queries shrink by sqrt(32) here, not sqrt(2).
-            Floats(32, 1e4F * 8 * 4),
-            1e8F};
+  DeltaInputs in{
+      {1, 1, 32, 32, 1},
+      {padded({1, 0, 1, 1}), padded({3, 4, 0, 2}), padded({0.125F, 0.25F, -0.125F, 0.125F})},
+      {Floats(32, 1), Floats(32, 1), Floats(32, 1)},
+      padded({0, 0, 1, -1}),
+      Floats(32),
+      {-2},
+      {0, 0},
+      Floats(64, 50),
+      // A huge epsilon makes the norm a division by 1e4. Queries shrink by sqrt(32) here, not sqrt(2).
+      Floats(32, 1e4F * 8 * 4),
+      1e8F};
   for (Floats& stream : in.streams) {
     for (float& value : stream) value = before_silu(value);
   }
@@ -104,21 +105,21 @@ TEST_P(Delta, GivesTheWorkedExample) {
 
 TEST_P(Delta, MatchesThePlainTwin) {
   for (const DeltaShape& shape : {DeltaShape{3, 3, 32, 32, 4}, {2, 2, 128, 128, 4}, {1, 1, 96, 96, 2}}) {
-    const Inputs in = random_inputs(shape, 37);
+    const DeltaInputs in = random_inputs(shape, 37);
     EXPECT_LE(largest_difference(run(Rig(GetParam()), in, {37}), run(Rig("reference"), in, {37})), 2e-5F);
   }
 }
 
 TEST_P(Delta, SharedKeyHeadsAndADecayForEachHeadMatchThePlainTwin) {
   for (const bool tiled : {false, true}) {
-    Inputs in = random_inputs({6, 2, 32, 96, 4, tiled}, 21, true);
+    DeltaInputs in = random_inputs({6, 2, 32, 96, 4, tiled}, 21, true);
     in.gate_kind = DeltaRule::Gate::kSilu;
     EXPECT_LE(largest_difference(run(Rig(GetParam()), in, {21}), run(Rig("reference"), in, {21})), 2e-5F);
   }
 }
 
 TEST_P(Delta, SurvivesExtremeDecayAndARunOfOneToken) {
-  Inputs in = random_inputs({2, 2, 32, 32, 4}, 200);
+  DeltaInputs in = random_inputs({2, 2, 32, 32, 4}, 200);
   for (Floats& stream : in.streams) {
     for (std::size_t i = 64; i < stream.size(); ++i) stream[i] = stream[i - 64];
   }
@@ -128,7 +129,7 @@ TEST_P(Delta, SurvivesExtremeDecayAndARunOfOneToken) {
 }
 
 TEST_P(Delta, AnySplitGivesTheSameBitsEvenPiecesShorterThanTheConvolution) {
-  const Inputs in = random_inputs({4, 2, 32, 96, 4}, 40);
+  const DeltaInputs in = random_inputs({4, 2, 32, 96, 4}, 40);
   const Floats whole = run(Rig(GetParam(), 1), in, {40});
   EXPECT_EQ(run(Rig(GetParam(), 3), in, {1, 2, 1, 3, 17, 16}), whole);
   EXPECT_EQ(run(Rig(GetParam(), 2), in, std::vector<std::size_t>(40, 1)), whole);

@@ -23,7 +23,7 @@ struct AfmoeConfig : DecoderConfig {
   Routing routing;
 };
 
-std::vector<bool> read_layer_kinds(const Settings& settings, std::size_t layers) {
+std::vector<bool> read_unwindowed_layers(const Settings& settings, std::size_t layers) {
   const Name pattern{"global_attn_every_n_layers", "attention.sliding_window_pattern"};
   if (settings.is_gguf() && settings.config().has_list(pattern.gguf)) {
     const auto slides = settings.config().get<std::vector<std::int64_t>>(pattern.gguf);
@@ -54,7 +54,7 @@ AfmoeConfig read_config(const Settings& settings) {
   static_cast<DecoderConfig&>(config) = DecoderConfig::read(settings);
   config.attention = read_attention_shape(settings, 0);
   config.window = settings.size({"sliding_window", "attention.sliding_window"});
-  config.layer_is_full = read_layer_kinds(settings, config.layers);
+  config.layer_is_full = read_unwindowed_layers(settings, config.layers);
   config.dense_layers = settings.size({"num_dense_layers", "leading_dense_block_count"}, 0);
   config.dense_inner = settings.size({"intermediate_size", "feed_forward_length"});
   config.experts = {settings.size({"num_experts", "expert_count"}), config.hidden,

@@ -32,7 +32,7 @@ std::vector<bool> read_layer_lists(const Config& linear, std::size_t layers) {
   return is_delta;
 }
 
-std::vector<bool> read_layer_kinds(const Settings& settings, std::size_t layers) {
+std::vector<bool> read_delta_layers(const Settings& settings, std::size_t layers) {
   const std::string kv_heads = "attention.head_count_kv";  // 0 marks a delta layer
   std::vector<bool> is_delta;
   if (settings.is_gguf()) {
@@ -143,7 +143,7 @@ KimiConfig KimiConfig::read(const Settings& settings, const std::string& archite
   static_cast<DecoderConfig&>(kimi) = DecoderConfig::read(settings);
   kimi.residual_block = settings.size({"attn_res_block_size", "attn_res.block_size"}, 0);
   kimi.activation = read_activation(settings, gguf_k3);
-  kimi.layer_is_delta = read_layer_kinds(settings, kimi.layers);
+  kimi.layer_is_delta = read_delta_layers(settings, kimi.layers);
   read_delta(settings.section("linear_attn_config"), gguf_k3, kimi);
   read_latent(settings, gguf_k3, kimi);
   read_feed_forward(settings, gguf_k3, kimi);

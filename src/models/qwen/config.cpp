@@ -9,7 +9,7 @@
 namespace sluice {
 namespace {
 
-std::vector<bool> read_layer_kinds(const Settings& settings, std::size_t layers) {
+std::vector<bool> read_full_layers(const Settings& settings, std::size_t layers) {
   const std::string list_key = "attention.recurrent_layers";
   if (const auto recurrent = settings.config().find<std::vector<std::int64_t>>(list_key)) {
     if (recurrent->size() < layers) settings.config().refuse(list_key, "must have one entry for each layer");
@@ -89,7 +89,7 @@ QwenConfig QwenConfig::read(const Settings& settings, const std::string& archite
   if (qwen.draft_layers >= qwen.layers)
     settings.config().refuse("nextn_predict_layers", "must be less than 'block_count'");
   qwen.layers -= qwen.draft_layers;
-  qwen.layer_is_full = read_layer_kinds(settings, qwen.layers);
+  qwen.layer_is_full = read_full_layers(settings, qwen.layers);
 
   settings.choice("hidden_act", {"silu"});
   if (const Name gated{"attn_output_gate", ""}; !settings.flag(gated, true))

@@ -18,7 +18,7 @@ std::string_view without_billing_header(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of("\r\n", text.find('\n')), text.size()));
 }
 
-List read_parts(const Field& content, bool is_system = false);
+List read_blocks(const Field& content, bool is_system = false);
 
 void add_part(const Field& block, bool is_system, List& parts) {
   const std::string type(block["type"].string());
@@ -31,7 +31,7 @@ void add_part(const Field& block, bool is_system, List& parts) {
   } else if (type == "document" && block["source"]["type"].string() == "text") {
     parts.push_back(ChatBuilder::text(block["source"]["data"].string()));
   } else if (type == "search_result") {
-    for (const Value& part : read_parts(block["content"])) parts.push_back(part);
+    for (const Value& part : read_blocks(block["content"])) parts.push_back(part);
   } else {
     parts.push_back(ChatBuilder::placeholder(type));
   }
@@ -43,7 +43,7 @@ std::vector<Field> blocks_of(const Field& content) {
   return content.items();
 }
 
-List read_parts(const Field& content, bool is_system) {
+List read_blocks(const Field& content, bool is_system) {
   List parts;
   for (const Field& block : blocks_of(content)) add_part(block, is_system, parts);
   return parts;
@@ -58,7 +58,7 @@ void read_user_turn(const Field& content, ChatBuilder& chat) {
       add_part(block, false, parts);
       continue;
     }
-    List result = read_parts(block["content"]);
+    List result = read_blocks(block["content"]);
     if (block["is_error"].boolean_or(false))
       result.insert(result.begin(), ChatBuilder::text("The tool failed."));
     chat.add_result(block["tool_use_id"].string(), result);
@@ -102,7 +102,7 @@ void read_tools(const Field& body, ChatBuilder& chat) {
 
 Value read_chat(const Field& body) {
   ChatBuilder chat;
-  if (const List system = read_parts(body["system"], true);
+  if (const List system = read_blocks(body["system"], true);
       std::ranges::any_of(system, [](const Value& part) { return part.member("text").is_truthy(); }))
     chat.add_message("system", system);
   body["messages"].require(body["messages"].value().is_list(), "a list");
@@ -113,7 +113,7 @@ Value read_chat(const Field& body) {
     } else if (role == "assistant") {
       read_reply(message["content"], chat);
     } else if (role == "system") {
-      chat.add_message("system", read_parts(message["content"], true));
+      chat.add_message("system", read_blocks(message["content"], true));
     } else {
       message["role"].refuse("must be user, assistant or system");
     }

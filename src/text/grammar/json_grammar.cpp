@@ -16,7 +16,7 @@ namespace {
 using jinja::List;
 using jinja::Value;
 
-constexpr int kDeepest = 200;
+constexpr int kDeepestSchema = 200;
 constexpr std::size_t kLongestName = 512;
 
 // Other formats are annotations, as the standard has it.
@@ -108,7 +108,7 @@ JsonGrammar::JsonGrammar(Grammar& grammar, Keys keys)
 NodeId JsonGrammar::value(const Schema& schema, Types types) {
   const auto key = std::pair(schema.key(), types);
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
-  if (++depth_ > kDeepest) fail("is nested more than {} deep", kDeepest);
+  if (++depth_ > kDeepestSchema) fail("is nested more than {} deep", kDeepestSchema);
   const NodeId node = known_[key] = grammar_.declare();
   std::vector<NodeId> options;
   for (const Schema& each : schema.alternatives()) options.push_back(alternative(each, types & each.types()));

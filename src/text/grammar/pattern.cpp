@@ -9,7 +9,7 @@
 namespace sluice::grammar {
 namespace {
 
-constexpr int kDeepest = 64;
+constexpr int kDeepestGroup = 64;
 constexpr std::size_t kLongest = 16384;
 
 CharacterSet just(char32_t code) { return {{code, code}}; }
@@ -127,7 +127,7 @@ class PatternReader {
   }
 
   Piece read_group(int depth) {
-    if (depth == kDeepest) refuse("groups nested too deeply");
+    if (depth == kDeepestGroup) refuse("groups nested too deeply");
     for (const char* opening : {"?=", "?!", "?<=", "?<!"}) {
       if (take(opening)) refuse("a look-around");
     }

@@ -71,8 +71,6 @@ constexpr auto kFunctions = std::to_array<Builtin>({
     {"strftime_now", strftime_now},
 });
 
-using Kind = Value::Kind;
-
 struct Predicate {
   std::string_view name;
   bool (*holds)(const Value&);
@@ -84,21 +82,25 @@ bool is_collection(const Value& value) {
 }
 
 constexpr auto kPredicates = std::to_array<Predicate>({
-    {"boolean", [](const Value& v) { return v.kind() == Kind::kBoolean; }},
-    {"callable", [](const Value& v) { return v.kind() == Kind::kMacro || v.kind() == Kind::kFunction; }},
+    {"boolean", [](const Value& v) { return v.kind() == Value::Kind::kBoolean; }},
+    {"callable",
+     [](const Value& v) { return v.kind() == Value::Kind::kMacro || v.kind() == Value::Kind::kFunction; }},
     {"defined", [](const Value& v) { return v.is_defined(); }},
     {"even", [](const Value& v) { return v.as_integer() % 2 == 0; }},
-    {"false", [](const Value& v) { return v.kind() == Kind::kBoolean && !v.is_truthy(); }},
-    {"float", [](const Value& v) { return v.kind() == Kind::kFloat; }},
-    {"integer", [](const Value& v) { return v.kind() == Kind::kInteger || v.kind() == Kind::kLargeInteger; }},
+    {"false", [](const Value& v) { return v.kind() == Value::Kind::kBoolean && !v.is_truthy(); }},
+    {"float", [](const Value& v) { return v.kind() == Value::Kind::kFloat; }},
+    {"integer",
+     [](const Value& v) {
+       return v.kind() == Value::Kind::kInteger || v.kind() == Value::Kind::kLargeInteger;
+     }},
     {"iterable", is_collection},
     {"mapping", [](const Value& v) { return v.is_mapping(); }},
-    {"none", [](const Value& v) { return v.kind() == Kind::kNone; }},
+    {"none", [](const Value& v) { return v.kind() == Value::Kind::kNone; }},
     {"number", [](const Value& v) { return v.is_number(); }},
     {"odd", [](const Value& v) { return v.as_integer() % 2 != 0; }},
     {"sequence", is_collection},
     {"string", [](const Value& v) { return v.is_string(); }},
-    {"true", [](const Value& v) { return v.kind() == Kind::kBoolean && v.is_truthy(); }},
+    {"true", [](const Value& v) { return v.kind() == Value::Kind::kBoolean && v.is_truthy(); }},
     {"undefined", [](const Value& v) { return !v.is_defined(); }},
 });
 

@@ -10,7 +10,6 @@
 namespace sluice::jinja {
 namespace {
 
-using Kind = Lexeme::Kind;
 constexpr std::size_t kNowhere = std::string_view::npos;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -27,6 +26,8 @@ std::string normalise_lines(std::string_view source) {
 }
 
 class Lexer {
+  using Kind = Lexeme::Kind;
+
  public:
   explicit Lexer(std::string_view source) : source_(normalise_lines(source)), rest_(source_) {}
 

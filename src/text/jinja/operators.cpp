@@ -10,8 +10,6 @@
 namespace sluice::jinja {
 namespace {
 
-using Kind = Value::Kind;
-
 [[noreturn]] void refuse_operands(std::string_view symbol, const Value& left, const Value& right) {
   fail("cannot apply '{}' to {} and {}", symbol, left.describe(), right.describe());
 }
@@ -144,7 +142,7 @@ bool equal(const Value& left, const Value& right, Budget& budget) {
     return left.is_tuple() == right.is_tuple() && size == right.as_list().size() &&
            first_difference(left.as_list(), right.as_list(), budget) == size;
   }
-  if (left.kind() == Kind::kNamespace) return &left.as_namespace() == &right.as_namespace();
+  if (left.kind() == Value::Kind::kNamespace) return &left.as_namespace() == &right.as_namespace();
   if (!left.is_absent()) refuse_operands("==", left, right);
   return true;
 }
@@ -176,12 +174,12 @@ std::vector<std::uint32_t> character_offsets(std::string_view text, Budget& budg
 struct Selection {
   Selection(std::int64_t size, const Value& start, const Value& stop, const Value& stride) {
     // A step past the size selects no fewer, and clamping it keeps the arithmetic in range.
-    step = stride.kind() == Kind::kNone ? 1 : std::clamp(stride.as_integer(), -size - 1, size + 1);
+    step = stride.kind() == Value::Kind::kNone ? 1 : std::clamp(stride.as_integer(), -size - 1, size + 1);
     if (step == 0) fail("a slice's step cannot be zero");
     const std::int64_t low = step > 0 ? 0 : -1;
     const std::int64_t high = low + size;
     const auto resolve = [&](const Value& bound, std::int64_t fallback) {
-      if (bound.kind() == Kind::kNone) return fallback;
+      if (bound.kind() == Value::Kind::kNone) return fallback;
       const std::int64_t index = bound.as_integer();
       return std::clamp(index < 0 ? index + size : index, low, high);
     };
@@ -227,7 +225,7 @@ bool compare(std::string_view symbol, const Value& left, const Value& right, Bud
 
 Value subscript(const Value& subject, const Value& key, Budget& budget) {
   if (!subject.is_defined()) fail("cannot index {}", subject.describe());
-  if (subject.is_mapping() || subject.kind() == Kind::kNamespace) {
+  if (subject.is_mapping() || subject.kind() == Value::Kind::kNamespace) {
     const Value* found =
         find_key(subject.is_mapping() ? subject.as_mapping() : subject.as_namespace(), key, budget);
     return found != nullptr ? *found : Value();

@@ -9,9 +9,9 @@
 namespace sluice::jinja {
 namespace {
 
-using Kind = Statement::Kind;
-
 class Parser {
+  using Kind = Statement::Kind;
+
  public:
   explicit Parser(std::string_view source) : in_(lex(source)) {}
 

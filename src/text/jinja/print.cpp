@@ -8,11 +8,9 @@
 namespace sluice::jinja {
 namespace {
 
-using Kind = Value::Kind;
-
 std::string number_text(const Value& value) {
-  if (value.kind() == Kind::kInteger) return std::to_string(value.as_integer());
-  if (value.kind() == Kind::kLargeInteger) return std::to_string(value.as_large_integer());
+  if (value.kind() == Value::Kind::kInteger) return std::to_string(value.as_integer());
+  if (value.kind() == Value::Kind::kLargeInteger) return std::to_string(value.as_large_integer());
   if (std::isnan(value.as_number())) return "nan";
   // fmt takes the shortest digits, and turns to an exponent where Python does.
   const std::string digits = fmt::format("{}", value.as_number());
@@ -54,7 +52,7 @@ class Writer {
       python_list(value.as_list(), value.is_tuple());
     } else if (value.is_mapping()) {
       python_mapping(value.as_mapping());
-    } else if (value.kind() == Kind::kBoolean) {
+    } else if (value.kind() == Value::Kind::kBoolean) {
       write(value.is_truthy() ? "True" : "False");
     } else if (value.is_number()) {
       write(number_text(value));
@@ -120,8 +118,8 @@ class Writer {
   }
 
   static std::string json_scalar(const Value& value) {
-    if (value.kind() == Kind::kNone) return "null";
-    if (value.kind() == Kind::kBoolean) return value.is_truthy() ? "true" : "false";
+    if (value.kind() == Value::Kind::kNone) return "null";
+    if (value.kind() == Value::Kind::kBoolean) return value.is_truthy() ? "true" : "false";
     if (!value.is_number()) fail("cannot write {} as JSON", value.describe());
     const double number = value.as_number();
     if (std::isfinite(number)) return number_text(value);
