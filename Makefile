@@ -26,14 +26,15 @@ test-clients: configure
 	venv=$$(scripts/python-env.sh tests/clients/requirements.txt) && SLUICE=$(CURDIR)/$(BUILD)/sluice \
 	  PYTHONPATH=tests/server "$$venv/bin/python" -B -m unittest discover --start-directory tests/clients --pattern '*_test.py'
 
-lint: configure
-	@scripts/lint.sh check $(BUILD)
+lint:
+	@$(MAKE) --no-print-directory configure PRESET=lint
+	@scripts/lint.sh check build-lint
 
 format:
 	@scripts/lint.sh format
 
 clean:
-	rm -rf build build-sanitize build-threads build-arm64
+	rm -rf build build-lint build-sanitize build-threads build-arm64
 
 configure:
 	@scripts/install-packages.sh build $(PRESET)
