@@ -55,6 +55,7 @@ Reply Engine::generate(Request request) {
 Counters Engine::counters() const {
   const std::lock_guard lock(mutex_);
   Counters counters = counters_;
+  counters.waiting += arrivals_.size();
   counters.cache.disk = scheduler_->cache().disk_counters();
   return counters;
 }
@@ -70,6 +71,7 @@ void Engine::serve() {
     });
     if (stopping_ && arrivals_.empty() && !scheduler_->has_work()) return;
     auto arrivals = std::exchange(arrivals_, {});
+    counters_.waiting += arrivals.size();  // the scheduler's count comes only after the pass
     const auto cancellations = std::exchange(cancellations_, {});
     const bool stopping = stopping_;
     lock.unlock();

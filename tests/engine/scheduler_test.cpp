@@ -316,5 +316,18 @@ TEST(EngineThread, ServesSeveralThreadsAndEndsEveryRequestOnce) {
   for (Token i = 0; i < 4; ++i) EXPECT_EQ(replies[i], alone.answer(branch(80, i), 20).reply.tokens);
 }
 
+TEST(EngineThread, CountsARequestFromTheMomentItIsSubmitted) {
+  TinyModel tiny(model_path("kimi-mlx"));
+  Engine engine(tiny.runner, {});
+  Counters in_first_pass;
+  const auto submit_another = [&](Token, std::span<const float>) {
+    engine.submit({.prompt = stem(5), .max_tokens = 1});
+    in_first_pass = engine.counters();
+    return true;
+  };
+  engine.generate({.prompt = stem(3), .max_tokens = 1, .on_token = submit_another});
+  EXPECT_EQ(in_first_pass.running + in_first_pass.waiting, 2U);
+}
+
 }  // namespace
 }  // namespace sluice::test
