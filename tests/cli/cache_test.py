@@ -93,7 +93,9 @@ class Accidents(Cached):
             self.await_files(victim, files)
             victim.kill()
             victim.communicate()
-            self.assertEqual(survivor.communicate(timeout=PATIENCE), (expected, b""))
+            said, report = survivor.communicate(timeout=PATIENCE)
+            # Only a slow machine reports progress.
+            self.assertEqual((said, re.sub(rb"Reading the prompt: .*\n", b"", report)), (expected, b""))
         self.assertGreater(self.reused(KIMI, *flags), 2100)
 
     def test_a_lone_process_that_is_killed_costs_a_recomputation(self):
