@@ -20,3 +20,7 @@ sluice_library(server
   USES sluice_engine sluice_output
   PRIVATE Boost::headers)
 set_source_files_properties(http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # Beast stays in one file
+if(SLUICE_SANITIZE STREQUAL thread AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # Asio has fences that ThreadSanitizer does not model. That could add reports, but hides none.
+  set_source_files_properties(http.cpp PROPERTIES COMPILE_OPTIONS -Wno-tsan)
+endif()
