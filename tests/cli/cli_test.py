@@ -20,7 +20,7 @@ from pathlib import Path
 SLUICE = os.environ["SLUICE"]
 MODELS = Path(__file__).resolve().parent.parent / "data" / "models"
 KIMI = MODELS / "kimi"
-PATIENCE = 120
+PATIENCE = 600 if "SLUICE_SANITIZED" in os.environ else 120  # only so that a hang ends
 
 
 class Case(unittest.TestCase):
