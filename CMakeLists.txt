@@ -3,6 +3,7 @@ project(sluice VERSION 0.1.0 LANGUAGES CXX)
 
 option(SLUICE_TESTS "Build the tests and benchmarks" ON)
 option(SLUICE_MPI "Support several machines, if Open MPI is found" ON)
+option(SLUICE_CUDA "Support NVIDIA cards, if the nvcc of CUDA 13 is found" ON)
 option(SLUICE_WERROR "Treat compiler warnings as errors" OFF)
 set(SLUICE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -15,16 +16,30 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+if(SLUICE_CUDA AND NOT SLUICE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  find_package(CUDAToolkit 13 QUIET)
+endif()
+if(SLUICE_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
+  set(SLUICE_HAS_CUDA ON)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "nvcc")
+  # Code for sm_80 also runs on sm_86 and sm_89. The driver compiles that of sm_90 for newer cards.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The cards to compile for")
+  enable_language(CUDA)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # which CMake knows only from 3.25.2 on
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
 # Implicit contraction would let the compiler round a loop's body and its tail differently.
-add_compile_options(-ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion)
+set(cxx_flags -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion)
 if(SLUICE_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND cxx_flags -Werror)
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>")
 if(SLUICE_SANITIZE)
   add_compile_options(-fsanitize=${SLUICE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)

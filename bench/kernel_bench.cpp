@@ -9,8 +9,8 @@
 #include "base/read_rate.h"
 #include "checkpoint/derived.h"
 #include "engine/sampler.h"
+#include "ops/check/random_weights.h"
 #include "ops/cpu/cpu_backend.h"
-#include "ops/random_weights.h"
 
 namespace sluice {
 namespace {
@@ -49,7 +49,7 @@ class Bench {
   // Repeats a few random rows.
   StoredMatrix stored(const Encoding& encoding, std::size_t rows) {
     constexpr std::size_t kDistinct = 64;
-    StoredMatrix piece = test::random_matrix(encoding, kDistinct, kWidth, random_);
+    StoredMatrix piece = check::random_matrix(encoding, kDistinct, kWidth, random_);
     if (encoding.scheme.levels == Levels::kE4M3) piece.scales.stored_share = 1.0 / 128;  // as in files
     if (encoding.scheme.sub_block != 0) piece.offsets.stored_share = 0.5;
     return stacked(std::vector(ceil_div(rows, kDistinct), piece));
@@ -75,7 +75,7 @@ Counter rate(double per_iteration) { return {per_iteration, Counter::kIsIteratio
 
 // The encodings as files usually have them.
 std::vector<Encoding> formats() {
-  std::vector<Encoding> encodings = test::all_encodings();
+  std::vector<Encoding> encodings = check::all_encodings();
   for (Encoding& encoding : encodings) {
     Scheme& scheme = encoding.scheme;
     if (encoding.name.starts_with("MLX") && scheme.has_offset)

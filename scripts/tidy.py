@@ -64,7 +64,9 @@ def read_groups(build: Path) -> list[tuple[Unit, ...]]:
             tuple(
                 Unit(source, directory, command)
                 for source in (Path(name).resolve() for name in names)
-                if source.suffix in (".c", ".cpp") and ROOT in source.parents and build not in source.parents
+                if source.suffix in (".c", ".cpp", ".cu")
+                and ROOT in source.parents
+                and build not in source.parents
             )
         )
     return list(dict.fromkeys(groups))

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/read_rate.h"
+#include "cli/devices.h"
 #include "cli/placement_report.h"
 #include "cli/ranks.h"
 #include "cli/standard_streams.h"
@@ -65,7 +65,7 @@ void measure(const std::string& phase, std::size_t tokens, const BenchOptions& o
     report[phase + "_sent_bytes_per_token"] =
         std::llround(static_cast<double>(after.sent.bytes - before.sent.bytes) / all_tokens);
   }
-  if (!options.profile) return;
+  if (!options.model.profile) return;
   for (const Profile::Entry& zone : backend.profile().take()) {
     const std::string name(zone.name);
     report[phase + "_ms_per_token"][name] = 1e3 * zone.seconds / all_tokens;
@@ -137,8 +137,10 @@ std::string speeds_as_text(const OrderedJson& report) {
     text += fmt::format("rank {:<4}{} of weights, peak memory {}\n", number++, bytes(rank["weight_bytes"]),
                         bytes(rank["peak_rss_bytes"]));
   }
-  // The ceilings are those of one process with its weights in memory.
-  const bool has_ceilings = !report.contains("ranks") && report["placement"]["streams"] == false;
+  // The ceilings are those of one process with all its weights in one memory.
+  const OrderedJson& placement = report["placement"];
+  const bool has_ceilings = !report.contains("ranks") && placement["streams"] == false &&
+                            (placement["device_bytes"] == 0 || placement["resident_bytes"] == 0);
   for (const std::string phase : {"prefill", "decode"}) {
     if (report[phase + "_tokens_per_s"].is_null()) continue;
     const auto rate = report[phase + "_tokens_per_s"].get<double>();
@@ -184,10 +186,10 @@ void bench(const BenchOptions& options) {
   if (work_for_leader(options.model)) return;
   OrderedJson report = measure_model(options);
   // After the model has been freed, so that this adds nothing to the peak of a large one.
-  report["read_gb_per_s"] =
-      measure_read_rate(options.model.cpu.threads, options.model.memory.value_or(usable_memory_bytes())) /
-      1e9;
-  report["multiply_adds_per_s"] = measure_multiply_rate(options.model.cpu);
+  const Ceilings ceilings =
+      measure_ceilings(options.model, options.model.memory.value_or(usable_memory_bytes()));
+  report["read_gb_per_s"] = ceilings.bytes_per_s / 1e9;
+  report["multiply_adds_per_s"] = ceilings.multiply_adds_per_s;
   print(options.json ? report.dump(2) + "\n" : speeds_as_text(report));
 }
 

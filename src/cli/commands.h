@@ -14,9 +14,19 @@
 
 namespace sluice::cli {
 
-struct ModelOptions {
+enum class Device { kCpu, kCuda };
+enum class ExpertPlace { kAuto, kGpu, kCpu };
+
+struct DeviceOptions {
+  Device device = Device::kCpu;
+  CpuOptions cpu;  // its precision and type of cache hold on any device
+  bool profile = false;
+};
+
+struct ModelOptions : DeviceOptions {
   std::string model;  // a folder, a GGUF file or a hub name
-  CpuOptions cpu;
+  ExpertPlace experts = ExpertPlace::kAuto;
+  std::optional<std::uint64_t> device_memory;
   std::optional<std::size_t> chunk;
   std::optional<std::string> quantize;  // the name of a Recipe
   std::optional<std::string> chat_template;
@@ -81,7 +91,6 @@ struct BenchOptions {
   std::size_t batch = 1;
   std::size_t repeats = 3;
   bool json = false;
-  bool profile = false;
 };
 void bench(const BenchOptions& options);
 
@@ -111,6 +120,11 @@ struct QuantizeOptions {
   std::size_t threads = 0;
 };
 void quantize(const QuantizeOptions& options);
+
+struct SelfTestOptions : DeviceOptions {
+  bool quick = false;
+};
+void self_test(const SelfTestOptions& options);
 
 void pull(const std::string& name);
 

@@ -69,7 +69,8 @@ OrderedJson describe(const OpenModel& open, std::size_t context) {
       {"state_limit_bytes", allotment.state_bytes},
       {"shortfall", allotment.shortfall},
       {"usable_memory_bytes",
-       std::min(usable_memory_bytes(), open.options.memory.value_or(MemoryBudget::kUnlimited))}};
+       std::min(usable_memory_bytes(), open.options.memory.value_or(MemoryBudget::kUnlimited))},
+      {"free_device_bytes", open.backend->device_room().value_or(0)}};
 }
 
 std::string facts_as_text(const OrderedJson& facts) {
@@ -103,7 +104,10 @@ std::string facts_as_text(const OrderedJson& facts) {
   row("Read per token", bytes(facts["bytes_per_token"]));
   const OrderedJson& memory = facts["memory"];
   row("Memory",
-      fmt::format("{} of the {} usable here", bytes(memory["total"]), bytes(facts["usable_memory_bytes"])));
+      fmt::format("{} of the {} usable here{}", bytes(memory["total"]), bytes(facts["usable_memory_bytes"]),
+                  facts["free_device_bytes"] == 0
+                      ? ""
+                      : " and the " + bytes(facts["free_device_bytes"]) + " free on the GPU"));
   row("  weights", bytes(memory["weights"]));
   row("  one sequence",
       fmt::format("{} at {} tokens ({}, and {} a token)", bytes(memory["state"]), facts["context"].dump(),

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "cli/devices.h"
 #include "cli/progress_line.h"
 #include "cli/ranks.h"
 #include "cluster/launch.h"
@@ -10,12 +11,23 @@
 namespace sluice::cli {
 namespace {
 
-std::shared_ptr<Backend> make_backend(CpuOptions options) {
+ModelOptions with_own_cores(ModelOptions options) {
   if (const cluster::Launch launch = cluster::Launch::read(); launch.ranks > 1) {
     const std::size_t cores = launch.claim_cores();
-    if (options.threads == 0) options.threads = cores;
+    if (options.cpu.threads == 0) options.cpu.threads = cores;
   }
-  return make_cpu_backend(options);
+  return options;
+}
+
+void place_experts(const OpenModel& open, const Purpose& purpose) {
+  const ModelOptions& options = open.options;
+  Backend& backend = *open.backend;
+  if (options.device == Device::kCpu || backend.offloads_experts() || options.experts == ExpertPlace::kGpu ||
+      open.model->weights.expert_bytes(backend) == 0)
+    return;
+  if (options.experts == ExpertPlace::kCpu ||
+      !open.plan(purpose).has_room_for_experts(options.chunk, cluster::Launch::read().ranks))
+    backend.offload_experts(make_cpu_backend(options.cpu));
 }
 
 void read_weights(const OpenModel& open, const Placement& placement) {
@@ -50,11 +62,13 @@ TextModel read_text_model(const Checkpoint& checkpoint, const std::optional<std:
 }
 
 OpenModel::OpenModel(ModelOptions chosen, bool draft_head, std::shared_ptr<Backend> shared)
-    : options(std::move(chosen)),
-      backend(shared ? std::move(shared) : make_backend(options.cpu)),
+    : options(shared ? std::move(chosen) : with_own_cores(std::move(chosen))),
+      backend(shared ? std::move(shared) : make_checked_backend(options)),
       checkpoint(locate(options.model)),
       recipe(options.quantize ? std::optional(Recipe(*options.quantize)) : std::nullopt),
-      model(read_model(checkpoint, {.recipe = recipe ? &*recipe : nullptr, .draft_head = draft_head})) {}
+      model(read_model(checkpoint, {.recipe = recipe ? &*recipe : nullptr, .draft_head = draft_head})) {
+  place_experts(*this, {});
+}
 
 std::vector<std::string> remarks_on(const Checkpoint& checkpoint) {
   std::vector<std::string> remarks;
@@ -70,14 +84,21 @@ std::vector<std::string> remarks_on(const Checkpoint& checkpoint) {
 OpenModel::~OpenModel() = default;
 
 MemoryPlan OpenModel::plan(const Purpose& purpose) const {
-  MemoryPlan plan({options.memory, options.resident, cluster::Launch::read().ranks_here});
+  MemoryPlan plan(
+      {options.memory, options.resident, cluster::Launch::read().ranks_here, options.device_memory});
   plan.add(*model, *backend, purpose.draft_rows, purpose.sequences);
   if (purpose.companion != nullptr) plan.add(*purpose.companion->model, *purpose.companion->backend);
   return plan;
 }
 
 Runner OpenModel::load(const Purpose& purpose) {
-  if (cluster::Launch::read().ranks > 1) ranks = std::make_unique<Ranks>(*this, purpose);
+  if (cluster::Launch::read().ranks > 1) {
+    ranks = std::make_unique<Ranks>(*this, purpose);
+  } else {
+    place_experts(*this, purpose);  // ranks must agree, and only this one knows the purpose
+  }
+  if (backend->offloads_experts() && options.experts == ExpertPlace::kAuto)
+    warn("the routed experts do not fit on the GPU, so the CPU computes them");
   Allotment allotment = ranks ? ranks->allotment() : plan(purpose).allot(options.chunk);
   if (!allotment.weights.is_resident() && !options.resident) {
     warn(fmt::format("the weights do not fit in {} of memory, so about {} a token is read from disk",

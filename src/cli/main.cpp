@@ -108,25 +108,38 @@ void add_model(CLI::App& app, std::string& model, std::optional<std::string>& ch
       ->type_name("FILE");
 }
 
-void add_model(CLI::App& app, ModelOptions& options) {
-  add_model(app, options.model, options.chat_template);
+void add_device(CLI::App& app, DeviceOptions& options) {
+  add_choice<Device, Device>(
+      app, "--device", options.device,
+      "Where it runs; by default cpu. cuda has been compiled and emulated, but not run on a GPU",
+      {{"cpu", Device::kCpu}, {"cuda", Device::kCuda}});
   add_threads(app, options.cpu.threads);
-  add_count(
-      app, "--chunk", options.chunk,
-      "The most tokens in one forward pass; by default 512, or more if weights stream or layers are split", 1,
-      65536);
+  app.add_option("--isa", options.cpu.isa, "The instruction set of the CPU's kernels")
+      ->check(CLI::IsMember({"auto", "portable", "avx2", "avx512bw", "avx512", "neon"}));
   add_precision(app, "--precision", options.cpu.precision,
                 "'fast' (the default) rounds activations and cached rows; 'exact' keeps them in f32");
   add_cache_type(app, "--cache-type", options.cpu.cache,
                  "How attention rows are kept; by default q16, or f32 if exact");
+}
+
+void add_model(CLI::App& app, ModelOptions& options) {
+  add_model(app, options.model, options.chat_template);
+  add_device(app, options);
+  add_count(
+      app, "--chunk", options.chunk,
+      "The most tokens in one forward pass; by default 512, or more if weights stream or layers are split", 1,
+      65536);
   add_recipe(app, "--quantize", options.quantize, "Quantise the weights while loading, to one of:");
-  app.add_option("--isa", options.cpu.isa, "The instruction set of the kernels")
-      ->check(CLI::IsMember({"auto", "portable", "avx2", "avx512bw", "avx512", "neon"}));
-  app.add_option("--device", "Where the model runs")->check(CLI::IsMember({"cpu"}));
   add_size(app, "--memory", options.memory,
            "One limit for the whole process, such as 20G; by default most of what is free");
   add_size(app, "--resident", options.resident,
            "The most weights to keep in memory, reading the rest as needed; by default all that fit");
+  add_size(app, "--device-memory", options.device_memory,
+           "A limit for the GPU's memory; by default most of what is free");
+  add_choice<ExpertPlace, ExpertPlace>(
+      app, "--experts", options.experts,
+      "With --device cuda, where routed experts are; by default on the GPU if they fit",
+      {{"auto", ExpertPlace::kAuto}, {"gpu", ExpertPlace::kGpu}, {"cpu", ExpertPlace::kCpu}});
   add_choice<cluster::Split, cluster::Split>(
       app, "--split", options.split, "How ranks under mpirun divide the model; by default by layers",
       {{"layers", cluster::Split::kLayers}, {"experts", cluster::Split::kExperts}});
@@ -251,7 +264,7 @@ void add_bench(CLI::App& parent) {
                "Reach the depth by copying a few tokens' rows, which is quick");
   add_count(app, "--batch", options.batch, "Sequences that run together", 1, 1024);
   add_count(app, "-r,--repeats", options.repeats, "Runs to take the median of", 1, 1000);
-  app.add_flag("--profile", options.profile, "Also show the time and the barriers in each operation");
+  app.add_flag("--profile", options.model.profile, "Also show the time and the barriers in each operation");
   app.add_flag("--json", options.json, "Print one JSON object");
 }
 
@@ -284,6 +297,13 @@ void add_quantize(CLI::App& parent) {
   add_threads(app, options.threads);
 }
 
+void add_self_test(CLI::App& parent) {
+  auto [app, options] =
+      add_command(parent, "self-test", "Check and time the kernels on this machine", self_test);
+  add_device(app, options);
+  app.add_flag("--quick", options.quick, "Small shapes, and no timing");
+}
+
 void add_pull(CLI::App& parent) {
   auto [app, name] = add_command(parent, "pull", "Download a model into the Hugging Face cache", pull);
   app.add_option("NAME", name, "owner/repo, or owner/repo:Q4_K_M for one GGUF")->required();
@@ -292,9 +312,10 @@ void add_pull(CLI::App& parent) {
 int parse_and_run(int argc, char** argv) {
   CLI::App app("Sluice runs hybrid-attention mixture-of-experts language models.", "sluice");
   app.set_version_flag("--version", "sluice " SLUICE_VERSION);
+  app.footer("The CUDA backend (--device cuda) has been compiled and emulated, but not run on a GPU.");
   app.require_subcommand(0, 1);
   for (const auto add : {add_run, add_serve, add_pull, add_inspect, add_quantize, add_perplexity, add_bench,
-                         add_logits, add_tokenize})
+                         add_logits, add_tokenize, add_self_test})
     add(app);
   try {
     app.parse(argc, argv);

@@ -9,6 +9,7 @@ namespace sluice::cli {
 
 OrderedJson describe_placement(const Placement& placement) {
   return {{"streams", !placement.is_resident()},
+          {"device_bytes", placement.device_bytes},
           {"resident_bytes", placement.resident_bytes},
           {"expert_cache_bytes", placement.cache_bytes},
           {"buffer_bytes", placement.buffer_bytes},
@@ -21,9 +22,16 @@ OrderedJson describe_placement(const Placement& placement) {
 std::vector<std::string> placement_lines(const OrderedJson& described) {
   const auto count = [&](const char* key) { return described[key].get<std::uint64_t>(); };
   const auto bytes = [&](const char* key) { return format_bytes(count(key)); };
-  if (described["streams"] == false) return {fmt::format("all {} in memory", bytes("resident_bytes"))};
+  const bool has_device = count("device_bytes") != 0;
+  if (described["streams"] == false) {
+    if (!has_device) return {fmt::format("all {} in memory", bytes("resident_bytes"))};
+    if (count("resident_bytes") == 0) return {fmt::format("all {} on the GPU", bytes("device_bytes"))};
+    return {fmt::format("{} on the GPU, and {} of routed experts in memory", bytes("device_bytes"),
+                        bytes("resident_bytes"))};
+  }
   std::vector<std::string> lines = {
-      fmt::format("{} resident, and {} of buffers", bytes("resident_bytes"), bytes("buffer_bytes"))};
+      fmt::format("{} {}, and {} of buffers", bytes(has_device ? "device_bytes" : "resident_bytes"),
+                  has_device ? "on the GPU" : "resident", bytes("buffer_bytes"))};
   if (count("streamed_experts") != 0) {
     lines.push_back(fmt::format("{} of cache, for {} of the {} routed experts", bytes("expert_cache_bytes"),
                                 count("cached_experts"), count("streamed_experts")));

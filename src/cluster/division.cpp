@@ -52,7 +52,7 @@ Division::Division(const Model& model, const Backend& backend, Split split,
 std::uint64_t Division::bytes_of(std::size_t group) const {
   const Group& whole = model_.weights.groups()[group];
   std::uint64_t bytes = loaded_bytes(whole.matrices, backend_);
-  for (const Bundle& expert : whole.held_experts()) bytes += loaded_bytes(expert, backend_);
+  for (const Bundle& expert : whole.held_experts()) bytes += loaded_bytes(expert, backend_.expert_backend());
   return bytes;
 }
 
@@ -83,7 +83,8 @@ void Division::divide_experts(std::span<const std::uint64_t> rooms) {
   blocks_[0] = {0, model_.tail()};
   std::uint64_t experts = 0;
   for (const Group& group : model_.weights.groups().subspan(Model::group_of(0), model_.blocks.size())) {
-    for (const Bundle& expert : group.held_experts()) experts += loaded_bytes(expert, backend_);
+    for (const Bundle& expert : group.held_experts())
+      experts += loaded_bytes(expert, backend_.expert_backend());
   }
   std::vector<std::uint64_t> left(rooms.begin(), rooms.end());
   left[0] = left_of(left[0], model_.weights.loaded_bytes(backend_) - experts);

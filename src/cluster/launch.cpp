@@ -26,7 +26,13 @@ bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
 Launch Launch::read() {
   return {number_in("OMPI_COMM_WORLD_RANK", 0),
           std::max<std::size_t>(1, number_in("OMPI_COMM_WORLD_SIZE", 1)),
-          std::max<std::size_t>(1, number_in("OMPI_COMM_WORLD_LOCAL_SIZE", 1))};
+          std::max<std::size_t>(1, number_in("OMPI_COMM_WORLD_LOCAL_SIZE", 1)),
+          number_in("OMPI_COMM_WORLD_LOCAL_RANK", 0)};
+}
+
+std::size_t Launch::card() const {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return visible != nullptr && std::strchr(visible, ',') == nullptr ? 0 : rank_here;
 }
 
 std::size_t Launch::claim_cores() const {

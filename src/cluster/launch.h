@@ -15,9 +15,13 @@ struct Launch {
   // stays.
   std::size_t claim_cores() const;
 
+  // Ranks on one machine take its cards in turn, unless each has been given just one.
+  std::size_t card() const;
+
   std::size_t rank = 0;
   std::size_t ranks = 1;
   std::size_t ranks_here = 1;  // on this machine
+  std::size_t rank_here = 0;
 };
 
 // Loads the MPI module, and waits until every rank has. Once only.

@@ -38,7 +38,8 @@ Leader::~Leader() {
 
 void Leader::divide(const Terms& terms) {
   link_.broadcast(Writer(terms));
-  if (division_->split() == Split::kExperts) experts_.emplace(link_, model_, backend_, *division_);
+  if (division_->split() == Split::kExperts)
+    experts_.emplace(link_, model_, backend_.expert_backend(), *division_);
   division_->keep_share(model_, 0, experts_ ? &*experts_ : nullptr);
 }
 

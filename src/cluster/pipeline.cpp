@@ -187,6 +187,7 @@ void Stage::replay(Reader& arguments) {
   for (SpanState& span : spans_)
     span.record = std::ranges::find(record.spans, span.recurrent, &std::pair<Address, Tensor>::first)->second;
   model_.replay({backend_, state_.here(spans_), scratch_.slice(0, rows)}, blocks_);
+  backend_.wait();  // the next command may be to save this state
 }
 
 }  // namespace sluice::cluster

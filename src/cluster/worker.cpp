@@ -31,7 +31,7 @@ void Worker::serve(std::uint64_t state_limit) {
   if (division_.split() == Split::kLayers) {
     stage.emplace(link_, model_, backend_, division_, terms_);
   } else {
-    experts.emplace(link_, model_, backend_, terms_);
+    experts.emplace(link_, model_, backend_.expert_backend(), terms_);
   }
   link_.send(0, Channel::kControl, Writer(Readiness{state_limit, !model_.weights.placement().is_resident()}));
   while (true) {

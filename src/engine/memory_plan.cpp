@@ -9,6 +9,7 @@ namespace {
 
 // For code that is yet to be paged in, the buffers of loading, and lists of tokens and pages.
 constexpr std::uint64_t kMargin = std::uint64_t{48} << 20;
+constexpr std::uint64_t kDeviceMargin = std::uint64_t{256} << 20;
 // State gets one part in this many of the total while weights stream. They do so rather than leave it half
 // that.
 constexpr std::uint64_t kStateParts = 16;
@@ -18,6 +19,10 @@ constexpr std::uint64_t kFairState = std::uint64_t{1} << 30;
 std::uint64_t scaled(std::uint64_t bytes, double factor) {
   constexpr double kMost = 0x1p62;
   return static_cast<std::uint64_t>(std::min(kMost, static_cast<double>(bytes) * factor));
+}
+
+const AttentionShape& cache_shape(const Model& model) {
+  return (model.state.full().layers != 0 ? model.state.full() : model.state.sliding()).shape;
 }
 
 }  // namespace
@@ -30,7 +35,11 @@ MemoryPlan::MemoryPlan(const MemoryLimits& limits)
 
 void MemoryPlan::add(const Model& model, const Backend& backend, std::size_t draft_rows,
                      std::size_t sequences) {
-  if (!entries_.empty()) other_weights_ += model.weights.loaded_bytes(backend);
+  if (!entries_.empty()) {
+    const Placement whole = model.weights.place(backend);
+    other_weights_ += whole.resident_bytes;
+    other_device_weights_ += whole.device_bytes;
+  }
   entries_.push_back({&model, &backend, draft_rows});
   process_ += sequences * model.vocabulary() * Sampler::kBytesPerToken;
   for (const std::size_t bytes : {model.state.recurrent_bytes(), model.state.full().page_bytes(backend),
@@ -40,14 +49,18 @@ void MemoryPlan::add(const Model& model, const Backend& backend, std::size_t dra
 
 std::uint64_t MemoryPlan::scratch_bytes(const Model& model, const Backend& backend, std::size_t chunk,
                                         std::size_t draft_rows, std::size_t context) {
-  const StateLayout::Cache& cache =
-      model.state.full().layers != 0 ? model.state.full() : model.state.sliding();
   return Runner::scratch_bytes(model, chunk, draft_rows) +
-         backend.work_bytes(chunk * model.work_width(), cache.shape, context);
+         backend.work_bytes(chunk * model.work_width(), cache_shape(model), context);
 }
 
 std::uint64_t MemoryPlan::usual_total() const {
   return std::min(usable_, limits_.total.value_or(available_ / 10 * 9));
+}
+
+// The rest is for the driver, and for the gaps between buffers.
+std::uint64_t MemoryPlan::device_total() const {
+  const std::uint64_t room = first_backend().device_room().value_or(0);
+  return std::min(room, limits_.device.value_or(left_of(room / 100 * 97, kDeviceMargin)));
 }
 
 std::uint64_t MemoryPlan::least_state() const { return scaled(least_state_, part_.state); }
@@ -55,10 +68,10 @@ std::uint64_t MemoryPlan::least_state() const { return scaled(least_state_, part
 std::uint64_t MemoryPlan::scratch_for(std::size_t chunk, std::uint64_t state) const {
   const std::uint64_t whole = part_.state > 0 ? scaled(state, 1 / part_.state) : 0;
   std::uint64_t bytes = part_.bytes + chunk * part_.bytes_per_row;
-  for (const auto& [model, backend, draft_rows] : entries_) {
-    const std::uint64_t pages = whole / std::max<std::size_t>(1, model->state.full().page_bytes(*backend));
+  for (const auto& [model, own, draft_rows] : entries_) {
+    const std::uint64_t pages = whole / std::max<std::size_t>(1, model->state.full().page_bytes(*own));
     const std::size_t context = std::min(ceil_div(model->context_length, kPageTokens), pages) * kPageTokens;
-    bytes += scratch_bytes(*model, *backend, chunk, draft_rows, context);
+    bytes += scratch_bytes(*model, *own, chunk, draft_rows, context);
   }
   return bytes;
 }
@@ -67,22 +80,88 @@ std::uint64_t MemoryPlan::needs(std::size_t chunk, std::uint64_t state) const {
   return process_ + other_weights_ + scratch_for(chunk, state) + state;
 }
 
+std::uint64_t MemoryPlan::device_needs(std::size_t chunk, std::uint64_t state) const {
+  return other_device_weights_ + scratch_for(chunk, state) + state;
+}
+
+std::uint64_t MemoryPlan::host_needs(std::size_t chunk) const {
+  std::uint64_t bytes = process_ + other_weights_ + part_.bytes + chunk * part_.bytes_per_row;
+  for (const Entry& entry : entries_) {
+    if (!entry.backend->offloads_experts()) continue;
+    bytes += entry.backend->expert_backend().work_bytes(chunk * entry.model->work_width(),
+                                                        cache_shape(*entry.model), 0);
+  }
+  return bytes;
+}
+
+// Scratch grows with the context that the state allows, so this errs on the safe side.
+std::uint64_t MemoryPlan::state_within(std::uint64_t rest, std::size_t chunk) const {
+  if (part_.state <= 0) return MemoryBudget::kUnlimited;
+  const std::uint64_t state = left_of(rest, scratch_for(chunk, rest - scratch_for(chunk, least_state())));
+  return std::max(least_state_, scaled(state, 1 / part_.state));
+}
+
 std::size_t MemoryPlan::large_chunk() const {
+  const std::uint64_t total = first_backend().device_room() ? device_total() : usual_total();
   std::size_t chunk = 8 * Runner::kDefaultChunk;
-  while (chunk > Runner::kDefaultChunk && scratch_for(chunk, least_state()) > usual_total() / 8) chunk /= 2;
+  while (chunk > Runner::kDefaultChunk && scratch_for(chunk, least_state()) > total / 8) chunk /= 2;
   return chunk;
 }
 
 std::uint64_t MemoryPlan::room_for_weights() const {
-  return left_of(usual_total(), needs(Runner::kDefaultChunk, usual_total() / kStateParts));
+  constexpr std::size_t kChunk = Runner::kDefaultChunk;
+  if (!first_backend().device_room())
+    return left_of(usual_total(), needs(kChunk, usual_total() / kStateParts));
+  return left_of(device_total(), device_needs(kChunk, device_total() / kStateParts)) +
+         (first_backend().offloads_experts() ? left_of(usual_total(), host_needs(kChunk)) : 0);
+}
+
+bool MemoryPlan::has_room_for_experts(std::optional<std::size_t> chunk, std::size_t ranks) const {
+  const std::uint64_t experts = weights().expert_bytes(first_backend());
+  const std::uint64_t share = weights().loaded_bytes(first_backend()) - experts + ceil_div(experts, ranks);
+  const std::uint64_t state = least_state() + std::min(kFairState, device_total() / kStateParts / 2);
+  return share + device_needs(chunk.value_or(Runner::kDefaultChunk), state) <= device_total();
+}
+
+Allotment MemoryPlan::foresee_with_device(std::optional<std::size_t> chunk) const {
+  Allotment result{usual_total(), chunk.value_or(Runner::kDefaultChunk), {}};
+  const auto place = [&] {
+    result.weights = weights().place(first_backend(), {left_of(result.total, host_needs(result.chunk)),
+                                                       limits_.kept_weights.value_or(WeightLimits::kNone)});
+  };
+  place();
+  if (!result.weights.is_resident()) {
+    result.chunk = chunk.value_or(large_chunk());
+    place();
+  }
+  const std::uint64_t on_host = host_needs(result.chunk) + result.weights.memory_bytes();
+  const std::uint64_t fixed = other_device_weights_ + result.weights.device_bytes;
+  const std::uint64_t scratch = scratch_for(result.chunk, least_state());
+  if (fixed + scratch + least_state() > device_total()) {
+    const bool has_experts =
+        !first_backend().offloads_experts() && weights().expert_bytes(first_backend()) != 0;
+    result.shortfall = fmt::format(
+        "on the GPU the weights need {}, scratch {} and a short sequence {}: {} in all, but it has room for "
+        "{}; "
+        "choose {}a smaller file or --chunk, or --quantize",
+        format_bytes(fixed), format_bytes(scratch), format_bytes(least_state()),
+        format_bytes(fixed + scratch + least_state()), format_bytes(device_total()),
+        has_experts ? "--experts cpu, " : "");
+  } else if (const std::uint64_t most = limits_.total ? result.total : usable_; on_host > most) {
+    result.shortfall =
+        fmt::format("beside the GPU, {} of main memory is needed, but only {} may be used; see --memory",
+                    format_bytes(on_host), format_bytes(most));
+  } else {
+    result.state_bytes = state_within(device_total() - fixed, result.chunk);
+  }
+  return result;
 }
 
 Allotment MemoryPlan::foresee(std::optional<std::size_t> chunk) const {
-  const WeightStore& weights = entries_.front().model->weights;
-  const Backend& backend = *entries_.front().backend;
+  if (first_backend().device_room()) return foresee_with_device(chunk);
   const std::uint64_t kept = limits_.kept_weights.value_or(WeightLimits::kNone);
   Allotment result{usual_total(), chunk.value_or(Runner::kDefaultChunk),
-                   weights.place(backend, {.kept = kept})};
+                   weights().place(first_backend(), {.kept = kept})};
   const auto beside_weights = [&](std::uint64_t state) {
     return needs(result.chunk, std::max(least_state(), part_.state > 0 ? state : 0));
   };
@@ -93,8 +172,8 @@ Allotment MemoryPlan::foresee(std::optional<std::size_t> chunk) const {
   if (!result.weights.is_resident() ||
       result.weights.memory_bytes() + beside_weights(modest) > result.total) {
     result.chunk = chunk.value_or(large_chunk());
-    result.weights =
-        weights.place(backend, {left_of(result.total, beside_weights(result.total / kStateParts)), kept});
+    result.weights = weights().place(
+        first_backend(), {left_of(result.total, beside_weights(result.total / kStateParts)), kept});
   }
 
   const std::uint64_t scratch = scratch_for(result.chunk, least_state());
@@ -111,11 +190,7 @@ Allotment MemoryPlan::foresee(std::optional<std::size_t> chunk) const {
         result.total == usable_ ? "what can be used here is" : "--memory is", format_bytes(result.total));
     return result;
   }
-  // Scratch grows with the context that the state allows, so this errs on the safe side.
-  const std::uint64_t rest = result.total - fixed;
-  const std::uint64_t state = left_of(rest, scratch_for(result.chunk, rest - scratch));
-  result.state_bytes =
-      part_.state > 0 ? std::max(least_state_, scaled(state, 1 / part_.state)) : MemoryBudget::kUnlimited;
+  result.state_bytes = state_within(result.total - fixed, result.chunk);
   return result;
 }
 

@@ -10,6 +10,7 @@ struct MemoryLimits {
   std::optional<std::uint64_t> total = {};         // of the process; by default most of what is available
   std::optional<std::uint64_t> kept_weights = {};  // as in WeightLimits
   std::size_t processes = 1;                       // that share the machine equally, unless there is a total
+  std::optional<std::uint64_t> device = {};        // of a device's memory; by default most of what is free
 };
 
 // What a process may use its memory for.
@@ -22,7 +23,8 @@ struct Allotment {
 };
 
 // Divides one limit for the whole process, before anything is loaded. The weights are resident if that leaves
-// room for some state, and are streamed otherwise.
+// room for some state, and are streamed otherwise. A device holds the scratch, the state and the weights;
+// only experts that it offloads are in main memory, or streamed.
 class MemoryPlan {
  public:
   // How being one of several ranks changes a process's needs.
@@ -48,6 +50,8 @@ class MemoryPlan {
   std::size_t large_chunk() const;
   // About how much of the first model could be resident.
   std::uint64_t room_for_weights() const;
+  // Whether a device has room for its share of the routed experts too, if so many ranks divide the model.
+  bool has_room_for_experts(std::optional<std::size_t> chunk, std::size_t ranks) const;
 
   // Of a runner and of its backend, for sequences of up to `context`.
   static std::uint64_t scratch_bytes(const Model& model, const Backend& backend, std::size_t chunk,
@@ -60,12 +64,21 @@ class MemoryPlan {
     std::size_t draft_rows;
   };
 
+  const Backend& first_backend() const { return *entries_.front().backend; }
+  const WeightStore& weights() const { return entries_.front().model->weights; }
   std::uint64_t usual_total() const;
+  std::uint64_t device_total() const;
   std::uint64_t least_state() const;
   // If sequences may take `state` bytes of this process.
   std::uint64_t scratch_for(std::size_t chunk, std::uint64_t state) const;
   // All but the first model's weights.
   std::uint64_t needs(std::size_t chunk, std::uint64_t state) const;
+  // The same for a device's own memory, and for main memory beside it.
+  std::uint64_t device_needs(std::size_t chunk, std::uint64_t state) const;
+  std::uint64_t host_needs(std::size_t chunk) const;
+  // What sequences may take of `rest` bytes that they share with the scratch.
+  std::uint64_t state_within(std::uint64_t rest, std::size_t chunk) const;
+  Allotment foresee_with_device(std::optional<std::size_t> chunk) const;
 
   MemoryLimits limits_;
   Part part_;
@@ -74,6 +87,7 @@ class MemoryPlan {
   std::uint64_t usable_;
   std::uint64_t available_;
   std::uint64_t other_weights_ = 0;
+  std::uint64_t other_device_weights_ = 0;
   std::uint64_t least_state_ = 0;
 };
 

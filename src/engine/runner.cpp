@@ -136,14 +136,6 @@ void Runner::finish() {
   stages_->finish(pass, flight.tokens);
   list_wanted(flight);
   const Tensor hidden = model_.conclude(pass, flight.tokens, wanted_rows_, spoilt_rows_);
-  // Without this, a chunk that asks for no logits could leave a NaN in the state unnoticed. A draft is judged
-  // by its logits, and only if it is accepted.
-  for (std::size_t i = 0; i < flight.states.size(); ++i) {
-    const SpanState& state = flight.states[i];
-    const auto row = std::ranges::lower_bound(spoilt_rows_, state.first_row);
-    if (row != spoilt_rows_.end() && *row < state.first_row + state.certain_rows())
-      outcomes_[i].bad_token = *row - state.first_row;
-  }
   deliver(flight, hidden);
   commit(flight);
 }
@@ -165,8 +157,22 @@ void Runner::project(Tensor hidden, const Matrix* head, const Wanted& wanted, co
   }
 }
 
+// Without this, a chunk that asks for no logits could leave a NaN in the state unnoticed. A draft is judged
+// by its logits, and only if it is accepted.
+void Runner::note_spoilt(const Flight& flight) {
+  backend_.wait();
+  for (std::size_t i = 0; i < flight.states.size(); ++i) {
+    const SpanState& state = flight.states[i];
+    const auto row = std::ranges::lower_bound(spoilt_rows_, state.first_row);
+    if (row != spoilt_rows_.end() && *row < state.first_row + state.certain_rows())
+      outcomes_[i].bad_token = *row - state.first_row;
+  }
+}
+
 void Runner::deliver(const Flight& flight, Tensor hidden) {
+  if (hidden.rows == 0) return note_spoilt(flight);
   const auto wanted = [&](std::size_t row) {
+    if (row == 0) note_spoilt(flight);  // no sooner, so that a device runs through to the logits
     const Outcome& outcome = outcomes_[owners_[row].span];
     return owners_[row].token < outcome.bad_token.value_or(outcome.kept);
   };
@@ -198,6 +204,7 @@ void Runner::commit(const Flight& flight) {
     const Pass pass{backend_, stages_->here(replays_), scratch_.slice(0, rows)};
     stages_->replay(pass, replays_);
     if (model_.draft_head) model_.draft_head->replay(pass);
+    backend_.wait();  // another thread may save this state
   }
 
   std::vector<std::size_t> failed;

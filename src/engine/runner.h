@@ -117,6 +117,7 @@ class Runner {
   // Calls take(row) for each row of `hidden` that is wanted(row), with its logits in `logits_`.
   template <class Wanted, class Take>
   void project(Tensor hidden, const Matrix* head, const Wanted& wanted, const Take& take);
+  void note_spoilt(const Flight& flight);
   // `hidden` has a row for each of `owners_`.
   void deliver(const Flight& flight, Tensor hidden);
   void commit(const Flight& flight);

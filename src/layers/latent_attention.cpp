@@ -26,10 +26,7 @@ void LatentAttention::forward(const Pass& pass, Tensor in, Tensor out) const {
   w.latent_norm.apply(pass.backend, keys.columns(0, s.latent_dim));
 
   pass.backend.matmul_heads(w.heads.absorb, queries, latent_queries);
-  for (std::size_t head = 0; head < s.heads; ++head) {
-    pass.backend.assign(queries.part(head, s.heads).columns(s.own_key_dim, s.shared_key_dim),
-                        latent_queries.part(head, s.heads).columns(s.latent_dim, s.shared_key_dim));
-  }
+  pass.backend.assign_head_ends(s.heads, s.shared_key_dim, queries, latent_queries);
   pass.backend.attention({.shape = s.absorbed(),
                           .layer = cache_layer_,
                           .scale = 1 / std::sqrt(static_cast<float>(s.query_dim())),

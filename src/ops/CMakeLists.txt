@@ -1,6 +1,7 @@
 sluice_library(ops
   SOURCES
-    host_backend.cpp
+    backend.cpp host_backend.cpp
+    check/cases.cpp check/random_weights.cpp check/self_test.cpp check/workbench.cpp
     reference/reference_backend.cpp
     cpu/attender.cpp cpu/cpu_backend.cpp cpu/expert_mixer.cpp cpu/isa.cpp cpu/multiplier.cpp cpu/packing.cpp
     cpu/router.cpp
@@ -38,3 +39,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   sluice_kernels(neon 16 -march=armv8.2-a+dotprod)
 endif()
+
+add_subdirectory(cuda)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,14 +16,25 @@ namespace sluice {
 // kFast may round activations to 8 bits, and kExact keeps them in f32.
 enum class Precision { kFast, kExact };
 
+constexpr CacheType usual_cache(Precision precision) {
+  return precision == Precision::kFast ? CacheType::kQ16 : CacheType::kF32;
+}
+
 struct LoadedMatrices {
   Buffer memory;
   std::vector<Matrix> matrices;
 };
 
+// The best that the hardware has been measured to do.
+struct Ceilings {
+  double bytes_per_s = 0;          // read from its memory
+  double multiply_adds_per_s = 0;  // of 8-bit integers
+};
+
 // Where layers meet hardware. A backend owns its memory and the layout of weights and state in it.
 // Each token's results depend on that token and its sequence alone, bit for bit. Operands are
 // trusted: their shapes were checked when the model was read. One thread at a time may use a backend.
+// Operations take effect in order, but may be queued until a download or wait().
 class Backend : public StateMemory {
  public:
   // fill() takes runs of rows that start at a multiple of this.
@@ -33,6 +45,19 @@ class Backend : public StateMemory {
   // Names every setting that changes the bits of results or of stored state.
   virtual std::string arithmetic() const = 0;
   Profile& profile() { return profile_; }
+
+  // How much of a device's memory was free for it at the start; none if it works in main memory.
+  virtual std::optional<std::uint64_t> device_room() const { return std::nullopt; }
+  // The backend that loads routed experts, and whose tensors their provider sees: this one, unless a device
+  // leaves them to the CPU.
+  Backend& expert_backend() { return expert_host_ ? *expert_host_ : *this; }
+  const Backend& expert_backend() const { return expert_host_ ? *expert_host_ : *this; }
+  bool offloads_experts() const { return expert_host_ != nullptr; }
+  // For a device's backend, before any weights are loaded.
+  void offload_experts(std::unique_ptr<Backend> host) { expert_host_ = std::move(host); }
+
+  // Until this has returned, save() may not see what earlier operations have written.
+  virtual void wait() {}
 
   // The memory is zeroed.
   virtual Buffer allocate(std::size_t bytes) = 0;
@@ -58,12 +83,14 @@ class Backend : public StateMemory {
   virtual void gate(Tensor logits, Tensor values) = 0;
   virtual void mix_residuals(const ResidualMix& operands) = 0;
   virtual void assign(Tensor from, Tensor to) = 0;
-  // Sets `rows` to those that hold a NaN or an infinity, in ascending order.
+  // Copies the last `width` columns of each head's part.
+  virtual void assign_head_ends(std::size_t heads, std::size_t width, Tensor from, Tensor to) = 0;
+  // By the end of the next wait(), `rows` has those that hold a NaN or an infinity, in ascending order.
   virtual void find_non_finite(Tensor values, std::vector<std::size_t>& rows) = 0;
   // The products are independent of each other. Neighbours with one input share its preparation.
   virtual void matmul(std::span<const Product> products) = 0;
   // One product for each head, from the first columns of its part of `in` to those of its part of `out`.
-  virtual void matmul_heads(std::span<const Matrix* const> heads, Tensor in, Tensor out) = 0;
+  void matmul_heads(std::span<const Matrix* const> heads, Tensor in, Tensor out);
   virtual void mlp(const Mlp& weights, Tensor in, Tensor out) = 0;
 
   // `bias`, [1, experts] or empty, takes part in the choice but not in the weights. Ties go to the lower
@@ -77,6 +104,8 @@ class Backend : public StateMemory {
 
  private:
   Profile profile_;
+  std::unique_ptr<Backend> expert_host_;
+  std::vector<Product> head_products_;
 };
 
 }  // namespace sluice

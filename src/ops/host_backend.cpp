@@ -79,6 +79,13 @@ void HostBackend::assign(Tensor from, Tensor to) {
   for (std::size_t row = 0; row < from.rows; ++row) std::copy_n(from.row(row), from.cols, to.row(row));
 }
 
+void HostBackend::assign_head_ends(std::size_t heads, std::size_t width, Tensor from, Tensor to) {
+  for (std::size_t head = 0; head < heads; ++head) {
+    assign(from.part(head, heads).columns(from.cols / heads - width, width),
+           to.part(head, heads).columns(to.cols / heads - width, width));
+  }
+}
+
 LoadedMatrices HostBackend::place(std::span<const StoredMatrix> matrices) {
   std::size_t total = 0;
   for (const StoredMatrix& matrix : matrices) total += loaded_bytes(matrix);
@@ -90,15 +97,6 @@ LoadedMatrices HostBackend::place(std::span<const StoredMatrix> matrices) {
     next = next + loaded_bytes(matrix);
   }
   return loaded;
-}
-
-void HostBackend::matmul_heads(std::span<const Matrix* const> heads, Tensor in, Tensor out) {
-  head_products_.clear();
-  for (std::size_t i = 0; i < heads.size(); ++i) {
-    head_products_.push_back({in.part(i, heads.size()).columns(0, heads[i]->cols), heads[i],
-                              out.part(i, heads.size()).columns(0, heads[i]->rows)});
-  }
-  matmul(head_products_);
 }
 
 void HostBackend::rotate(const Rotation& rotation, Spans spans, Tensor heads) {

@@ -18,8 +18,8 @@ class HostBackend : public Backend {
   void restore(std::span<const std::byte> from, Address to) override;
 
   void assign(Tensor from, Tensor to) override;
+  void assign_head_ends(std::size_t heads, std::size_t width, Tensor from, Tensor to) override;
   void find_non_finite(Tensor values, std::vector<std::size_t>& rows) override;
-  void matmul_heads(std::span<const Matrix* const> heads, Tensor in, Tensor out) override;
   void rotate(const Rotation& rotation, Spans spans, Tensor heads) override;
 
  protected:
@@ -32,7 +32,6 @@ class HostBackend : public Backend {
 
  private:
   ThreadPool pool_;
-  std::vector<Product> head_products_;
 };
 
 }  // namespace sluice

@@ -88,8 +88,10 @@ class ExpertProvider {
   // Passes each wanted expert that is on this machine to `consume` once, in any order and grouping. It calls
   // that at least once, if only with none. `wanted` is in ascending order.
   virtual void provide(std::span<const std::size_t> wanted, const Consumer& consume) const = 0;
-  // Of an expert that is being consumed, and valid for as long.
+  // Of an expert that is being consumed, and valid for as long; or for good, if it is resident.
   virtual const Mlp& weights(std::size_t expert) const = 0;
+  // Whether all that are on this machine are in memory, and stay where they are.
+  virtual bool is_resident() const { return false; }
 
   // Before and after provide(), for the experts that other machines compute. `outputs` has the same number of
   // rows for each token, and the first are for its routes.

@@ -81,23 +81,28 @@ void share_cache(std::span<const Group> groups, std::uint64_t room, Placement& p
 
 Placement place(std::span<const Group> groups, std::uint64_t other_bytes, const Backend& backend,
                 const WeightLimits& limits) {
+  const Backend& expert_backend = backend.expert_backend();
+  const bool has_device = backend.device_room().has_value();
   Placement whole;
-  whole.resident_bytes = other_bytes;
+  std::uint64_t& fixed = has_device ? whole.device_bytes : whole.resident_bytes;
+  fixed = other_bytes;
   std::uint64_t movable = 0;
   for (const Group& group : groups) {
     const std::uint64_t matrices = group.is_held ? loaded_bytes(group.matrices, backend) : 0;
-    (group.may_stream ? movable : whole.resident_bytes) += matrices;
-    for (const Bundle& expert : group.held_experts()) movable += loaded_bytes(expert, backend);
+    (group.may_stream && !has_device ? movable : fixed) += matrices;
+    for (const Bundle& expert : group.held_experts())
+      (expert_backend.device_room() ? fixed : movable) += loaded_bytes(expert, expert_backend);
   }
   whole.resident_bytes += movable;
   if (whole.resident_bytes <= limits.memory && movable <= limits.kept) return whole;
 
   Placement placement;
   placement.groups.resize(groups.size());
-  placement.resident_bytes = other_bytes;
+  placement.device_bytes = whole.device_bytes;
+  placement.resident_bytes = has_device ? 0 : other_bytes;
   placement.buffer_bytes = Fetcher::work_bytes();
-  measure_experts(groups, backend, placement);
-  const std::uint64_t kept = choose_groups(groups, backend, limits, placement);
+  measure_experts(groups, expert_backend, placement);
+  const std::uint64_t kept = has_device ? 0 : choose_groups(groups, backend, limits, placement);
   share_cache(groups, std::min(limits.kept - kept, left_of(limits.memory, placement.memory_bytes())),
               placement);
   // The buffers can outweigh a small model.

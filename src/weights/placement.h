@@ -35,6 +35,7 @@ struct Placement {
   std::size_t passage_slot_bytes = 0;
   std::size_t lane_bytes = 0;  // of each of the two that streamed groups pass through
 
+  std::uint64_t device_bytes = 0;  // these always stay, and count in nothing below
   std::uint64_t resident_bytes = 0;
   std::uint64_t cache_bytes = 0;
   std::uint64_t buffer_bytes = 0;
@@ -46,7 +47,7 @@ struct Placement {
 };
 
 // Keeps what every token needs before any expert. If even the least does not fit, it returns that least.
-// `other_bytes` are weights outside the groups, which always stay.
+// `other_bytes` are weights outside the groups, which always stay. The limits are those of main memory.
 Placement place(std::span<const Group> groups, std::uint64_t other_bytes, const Backend& backend,
                 const WeightLimits& limits);
 

@@ -40,6 +40,7 @@ class RoutedExperts : public ExpertProvider {
 
   void provide(std::span<const std::size_t> wanted, const Consumer& consume) const override;
   const Mlp& weights(std::size_t expert) const override { return weights_[expert]; }
+  bool is_resident() const override { return !cache_; }
   void send_out(const ExpertSum& op) const override;
   void bring_in(const ExpertSum& op, Tensor outputs) const override;
 

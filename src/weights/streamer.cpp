@@ -24,7 +24,7 @@ Streamer::Streamer(std::span<Group> groups, const Placement& placement, Backend&
           group.experts->all(), allocate(choice.slots, choice.slot_bytes), passage_, fetcher_));
     }
     if (choice.streams) streamed_.push_back(i);
-    if (choice.streams || !group.is_held) continue;
+    if (choice.streams || !group.is_held || placement.device_bytes != 0) continue;
     const Address memory = allocate(1, loaded_bytes(group.matrices, backend)).front();
     fetcher_.start(loads_[i], group.matrices, memory, Fetcher::Need::kNow);
     loaded_bytes_ += stored_bytes(group.matrices);

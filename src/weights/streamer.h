@@ -8,7 +8,7 @@ namespace sluice {
 // The memory and the reads of weights that are not all resident. For one thread at a time.
 class Streamer {
  public:
-  // Loads what stays, and gives each group's experts their cache. The groups must outlive it.
+  // Loads what stays in main memory, and gives each group's experts their cache. The groups must outlive it.
   Streamer(std::span<Group> groups, const Placement& placement, Backend& backend, const Progress& progress);
 
   // Returns once the group's matrices are in memory, where they stay until another group is entered. The next

@@ -65,6 +65,20 @@ std::size_t WeightStore::float_bytes() const {
   return bytes;
 }
 
+std::uint64_t WeightStore::loaded_bytes(const Backend& backend) const {
+  const Placement whole = place(backend);
+  return whole.device_bytes + whole.resident_bytes;
+}
+
+std::uint64_t WeightStore::expert_bytes(const Backend& backend) const {
+  std::uint64_t bytes = 0;
+  for (const Group& group : groups_) {
+    for (const Bundle& expert : group.held_experts())
+      bytes += sluice::loaded_bytes(expert, backend.expert_backend());
+  }
+  return bytes;
+}
+
 Placement WeightStore::place(const Backend& backend, const WeightLimits& limits) const {
   return sluice::place(groups_, float_bytes(), backend, limits);
 }
@@ -77,22 +91,30 @@ void WeightStore::load(Backend& backend, const Progress& progress, const Placeme
     floats.tensor.data = std::exchange(next, next + aligned_bytes(floats.tensor));
     backend.upload(floats.stored.read_floats(), floats.tensor);
   }
-  if (placement.is_resident()) return load_resident(backend, progress);
-  streamer_ = std::make_unique<Streamer>(groups_, placement, backend, progress);
+
+  Bundle own;
+  Bundle offloaded;
+  for (const Group& group : groups_) {
+    if (group.is_held) own.insert(own.end(), group.matrices.begin(), group.matrices.end());
+    Bundle& experts = backend.offloads_experts() ? offloaded : own;
+    for (const Bundle& expert : group.held_experts())
+      experts.insert(experts.end(), expert.begin(), expert.end());
+  }
+  if (placement.is_resident() || backend.device_room()) load_resident(own, backend, progress);
+  if (!placement.is_resident()) {
+    streamer_ = std::make_unique<Streamer>(groups_, placement, backend.expert_backend(), progress);
+  } else if (!offloaded.empty()) {
+    load_resident(offloaded, backend.expert_backend(), progress);
+  }
 }
 
-void WeightStore::load_resident(Backend& backend, const Progress& progress) {
-  Bundle all;
-  for (const Group& group : groups_) {
-    if (group.is_held) all.insert(all.end(), group.matrices.begin(), group.matrices.end());
-    for (const Bundle& expert : group.held_experts()) all.insert(all.end(), expert.begin(), expert.end());
-  }
+void WeightStore::load_resident(const Bundle& all, Backend& backend, const Progress& progress) {
   std::vector<StoredMatrix> stored;
   stored.reserve(all.size());
   for (const Listed* listed : all) stored.push_back(listed->stored);
   LoadedMatrices loaded = backend.load(stored, progress);
   for (std::size_t i = 0; i < all.size(); ++i) all[i]->matrix = loaded.matrices[i];
-  matrix_memory_ = std::move(loaded.memory);
+  matrix_memory_.push_back(std::move(loaded.memory));
 }
 
 }  // namespace sluice

@@ -41,7 +41,9 @@ class WeightStore {
   double bytes_per_token() const { return bytes_per_token_; }
   double weights_per_token() const { return weights_per_token_; }
   // If all that is held were resident.
-  std::uint64_t loaded_bytes(const Backend& backend) const { return place(backend).resident_bytes; }
+  std::uint64_t loaded_bytes(const Backend& backend) const;
+  // Of the routed experts among them.
+  std::uint64_t expert_bytes(const Backend& backend) const;
 
   Placement place(const Backend& backend, const WeightLimits& limits = {}) const;
   // The backend must outlive the store.
@@ -62,7 +64,7 @@ class WeightStore {
 
   void count_per_token(const StoredMatrix& stored, double reads);
   std::size_t float_bytes() const;
-  void load_resident(Backend& backend, const Progress& progress);
+  void load_resident(const Bundle& all, Backend& backend, const Progress& progress);
 
   std::deque<Listed> listed_;
   std::deque<Floats> floats_;
@@ -71,7 +73,7 @@ class WeightStore {
   double bytes_per_token_ = 0;
   double weights_per_token_ = 0;
   Placement placement_;
-  Buffer matrix_memory_;
+  std::vector<Buffer> matrix_memory_;
   Buffer float_memory_;
   std::unique_ptr<Streamer> streamer_;  // null if all is resident
 };

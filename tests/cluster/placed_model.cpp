@@ -47,12 +47,10 @@ class LocalWire : public Wire {
 void load(Model& model, Backend& backend, std::optional<double> cached) {
   if (!cached) return model.weights.load(backend, {});
   double blocks = 0;
-  double experts = 0;
+  const auto experts = static_cast<double>(model.weights.expert_bytes(backend));
   for (const Group& group : model.weights.groups()) {
-    if (group.is_held && group.may_stream)
+    if (group.is_held && group.may_stream && !backend.device_room())
       blocks += static_cast<double>(loaded_bytes(group.matrices, backend));
-    for (const Bundle& expert : group.held_experts())
-      experts += static_cast<double>(loaded_bytes(expert, backend));
   }
   const double kept = blocks + *cached * (*cached < 0 ? blocks : experts);
   model.weights.load(backend, {}, model.weights.place(backend, {.kept = static_cast<std::uint64_t>(kept)}));
@@ -66,7 +64,7 @@ cluster::Introduction introduce(const Checkpoint& checkpoint, const Placing& pla
 
 PlacedModel::PlacedModel(const Path& path, const Placing& placing, const cluster::Terms& terms,
                          const CpuOptions& cpu, const ReadOptions& options)
-    : terms_(terms), backend_(make_cpu_backend(cpu)) {
+    : terms_(terms), backend_(placing.make_backend(cpu)) {
   const auto path_of = [=](std::size_t rank) {
     return ModelPath::locate(placing.copies.empty() ? path : placing.copies.at(rank));
   };
@@ -77,7 +75,7 @@ PlacedModel::PlacedModel(const Path& path, const Placing& placing, const cluster
     boxes->each.resize(placing.ranks);
     for (std::size_t rank = 1; rank < placing.ranks; ++rank) {
       workers_.emplace_back([=] {
-        const std::unique_ptr<Backend> backend = make_cpu_backend(cpu);
+        const std::unique_ptr<Backend> backend = placing.make_backend(cpu);
         Checkpoint own(path_of(rank));
         const std::unique_ptr<Model> model = read_model(own, options);
         cluster::Link link(std::make_unique<LocalWire>(boxes, rank), kTimeout);

@@ -13,8 +13,13 @@ struct Placing {
   cluster::Split split = cluster::Split::kLayers;
   // The part of its experts that each rank keeps, beside all else. Below 0, blocks stream too.
   std::optional<double> cached = {};
-  std::vector<std::uint64_t> rooms = {};  // by default equal
-  std::vector<Path> copies = {};          // of the model, one for each rank
+  std::vector<std::uint64_t> rooms = {};                   // by default equal
+  std::vector<Path> copies = {};                           // of the model, one for each rank
+  std::function<std::unique_ptr<Backend>()> backend = {};  // in place of the CPU's
+
+  std::unique_ptr<Backend> make_backend(const CpuOptions& cpu) const {
+    return backend ? backend() : make_cpu_backend(cpu);
+  }
 };
 
 // A tiny model that is loaded like that. Ranks are threads, and cut passes into pieces of a few rows.

@@ -21,7 +21,7 @@ Tokens first_of(const Tokens& tokens, std::size_t count) {
 }
 
 ServingRig::ServingRig(const Setup& setup)
-    : cold_(setup.model, make_cpu_backend(setup.cpu)),
+    : cold_(setup.model, setup.placing.make_backend(setup.cpu)),
       served_(setup.model, setup.placing, {setup.chunk, Scheduler::kDraftRows}, setup.cpu,
               {.draft_head = setup.options.drafts.source == DraftOptions::Source::kHead}),
       runner_(served_.runner(MemoryBudget(
@@ -30,7 +30,7 @@ ServingRig::ServingRig(const Setup& setup)
                                                      .cost_at(setup.of_tokens, setup.chunk)))),
       options_(setup.options) {
   if (!setup.draft_model.empty()) {
-    const TinyModel& draft = draft_.emplace(setup.draft_model, make_cpu_backend(setup.cpu));
+    const TinyModel& draft = draft_.emplace(setup.draft_model, setup.placing.make_backend(setup.cpu));
     options_.drafts.source = DraftOptions::Source::kModel;
     options_.drafts.model =
         &draft_runner_.emplace(*draft.model, *draft.backend, setup.chunk, 0, runner_.budget());

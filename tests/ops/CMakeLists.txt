@@ -1,4 +1,9 @@
-sluice_tests(ops SOURCES attention_test.cpp delta_test.cpp matmul_test.cpp random_weights.cpp rig.cpp routing_test.cpp rows_test.cpp USES sluice_ops)
+# The tests of CUDA link these too.
+add_library(operation_suites OBJECT
+  attention_test.cpp delta_test.cpp matmul_test.cpp rig.cpp routing_test.cpp rows_test.cpp)
+target_link_libraries(operation_suites PUBLIC test_support sluice_ops)
+
+sluice_tests(ops SOURCES cpu_backends.cpp USES operation_suites)
 
 # Sanitizers keep functions out of line, and such a build is not one that is handed on.
 foreach(isa avx2 avx512bw avx512 neon)

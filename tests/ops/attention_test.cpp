@@ -2,7 +2,6 @@
 #include <numbers>
 
 #include "base/numeric.h"
-#include "ops/cpu/isa.h"
 #include "ops/rig.h"
 
 namespace sluice::test {
@@ -203,7 +202,8 @@ TEST_P(AttendIntegers, AnySplitAndAnyThreadsGiveTheSameBits) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, AttendIntegers, testing::ValuesIn(cpu::available_isas()),
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(AttendIntegers);
+INSTANTIATE_TEST_SUITE_P(Backends, AttendIntegers, testing::ValuesIn(integer_cache_backends()),
                          BackendTest::name);
 INSTANTIATE_TEST_SUITE_P(Backends, Attend, testing::ValuesIn(all_backends()), BackendTest::name);
 

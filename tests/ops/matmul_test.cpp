@@ -250,7 +250,7 @@ TEST_P(Matmul, ExpertsMatchThePlainTwinInWhateverOrderTheyArrive) {
   EXPECT_GT(largest_difference(run(Rig(GetParam()), false, true), expected), 10 * tolerance);
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, Matmul, testing::ValuesIn(cpu_backends()), BackendTest::name);
+INSTANTIATE_TEST_SUITE_P(Backends, Matmul, testing::ValuesIn(tuned_backends()), BackendTest::name);
 
 }  // namespace
 }  // namespace sluice::test

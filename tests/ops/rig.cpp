@@ -4,8 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/cpu/cpu_backend.h"
-#include "ops/cpu/isa.h"
 #include "ops/reference/reference_backend.h"
 
 namespace sluice::test {
@@ -16,23 +14,11 @@ constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
 }  // namespace
 
-std::vector<std::string> cpu_backends() {
-  std::vector<std::string> names;
-  for (const std::string& isa : cpu::available_isas())
-    names.insert(names.end(), {isa + "_fast", isa + "_exact"});
-  return names;
-}
-
-std::vector<std::string> all_backends() {
-  std::vector<std::string> names = cpu_backends();
-  names.emplace_back("reference");
-  return names;
-}
-
 Rig::Rig(const std::string& name, std::size_t threads, CacheType cache) : is_fast_(name.ends_with("_fast")) {
-  backend_ = name == "reference" ? std::make_unique<ReferenceBackend>()
-                                 : make_cpu_backend({threads, name.substr(0, name.find('_')),
-                                                     is_fast_ ? Precision::kFast : Precision::kExact, cache});
+  backend_ = name == "reference"
+                 ? std::make_unique<ReferenceBackend>()
+                 : make_tuned_backend(name.substr(0, name.find('_')),
+                                      is_fast_ ? Precision::kFast : Precision::kExact, threads, cache);
 }
 
 Address Rig::zeroed(std::size_t bytes) { return buffers_.emplace_back(backend_->allocate(bytes)).address(); }

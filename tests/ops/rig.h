@@ -6,13 +6,19 @@
 #include <random>
 
 #include "ops/backend.h"
-#include "ops/random_weights.h"
+#include "ops/check/random_weights.h"
 
 namespace sluice::test {
 
-// A backend under test, such as "avx2_fast"; or "reference".
-std::vector<std::string> cpu_backends();
+using namespace check;
+
+// Each program links one file that defines these four. A backend has a name such as "avx2_fast".
+std::vector<std::string> tuned_backends();
 std::vector<std::string> all_backends();
+// What "_fast" follows, in the backends whose caches hold 16-bit integers.
+std::vector<std::string> integer_cache_backends();
+std::unique_ptr<Backend> make_tuned_backend(const std::string& kind, Precision precision, std::size_t threads,
+                                            CacheType cache);
 
 // A backend, with tensors, matrices and sequence state that live as long as it does.
 class Rig {
@@ -20,6 +26,7 @@ class Rig {
   explicit Rig(const std::string& name, std::size_t threads = 2, CacheType cache = CacheType::kF32);
 
   Backend* operator->() const { return backend_.get(); }
+  Backend& operator*() const { return *backend_; }
   bool is_fast() const { return is_fast_; }
 
   // Rows lie apart, among NaNs, so reading outside a tensor shows in the result.

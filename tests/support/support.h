@@ -13,8 +13,10 @@
 
 namespace sluice::test {
 
+// A variable of the macro's name lets the tests run away from the sources.
 inline std::filesystem::path data_path(std::string_view name) {
-  return std::filesystem::path(SLUICE_TEST_DATA) / name;
+  const char* moved = std::getenv("SLUICE_TEST_DATA");
+  return std::filesystem::path(moved != nullptr ? moved : SLUICE_TEST_DATA) / name;
 }
 
 // A fresh folder, removed with its contents at the end of the scope.

@@ -1,11 +1,11 @@
-#include "ops/random_weights.h"
+#include "ops/check/random_weights.h"
 
 #include <cmath>
 #include <limits>
 
 #include "checkpoint/gguf_types.h"
 
-namespace sluice::test {
+namespace sluice::check {
 namespace {
 
 using Bytes = std::vector<std::uint8_t>;
@@ -100,4 +100,4 @@ float largest_magnitude(const Floats& values) {
   return largest;
 }
 
-}  // namespace sluice::test
+}  // namespace sluice::check

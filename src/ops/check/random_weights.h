@@ -1,11 +1,11 @@
-// For tests and benchmarks.
+// For the self-test, the tests and the benchmarks.
 #pragma once
 
 #include <random>
 
 #include "checkpoint/stored_matrix.h"
 
-namespace sluice::test {
+namespace sluice::check {
 
 using Floats = std::vector<float>;
 
@@ -19,4 +19,4 @@ StoredMatrix float_matrix(std::size_t cols, const Floats& values);
 // Infinite if a value is not finite.
 float largest_magnitude(const Floats& values);
 
-}  // namespace sluice::test
+}  // namespace sluice::check

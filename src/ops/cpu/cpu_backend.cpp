@@ -28,9 +28,7 @@ class CpuBackend : public HostBackend {
         workers_(pool(), kernels_for(isa_)),
         multiplier_(workers_, options.precision),
         expert_mixer_(workers_, multiplier_),
-        attender_(workers_, options.cache.value_or(options.precision == Precision::kFast ? CacheType::kQ16
-                                                                                         : CacheType::kF32)) {
-  }
+        attender_(workers_, options.cache.value_or(usual_cache(options.precision))) {}
 
   std::string description() const override {
     return fmt::format("cpu, {}, {} thread{}", isa_, threads(), threads() == 1 ? "" : "s");

@@ -1,0 +1,64 @@
+#include "ops/check/self_test.h"
+
+#include "cli/devices.h"
+#include "cli/standard_streams.h"
+#include "ops/reference/reference_backend.h"
+
+namespace sluice::cli {
+namespace {
+
+// The plain twins would take far too long at real shapes. The exact kernels are held to them by the quick
+// test.
+std::unique_ptr<Backend> make_twin(const SelfTestOptions& options) {
+  if (options.quick) return std::make_unique<ReferenceBackend>();
+  return make_cpu_backend({options.cpu.threads, options.device == Device::kCpu ? "portable" : options.cpu.isa,
+                           Precision::kExact});
+}
+
+std::string speed_of(const check::Case& test, double seconds, const Ceilings& ceilings) {
+  std::string text = fmt::format("{:10.1f} us", 1e6 * seconds);
+  const auto add = [&](double amount, double ceiling, const char* unit) {
+    if (amount != 0)
+      text += fmt::format("{:10.1f} {:<7}{:4.0f}%", amount / seconds / 1e9, unit,
+                          100 * amount / seconds / ceiling);
+  };
+  add(test.bytes, ceilings.bytes_per_s, "GB/s");
+  add(test.multiply_adds, ceilings.multiply_adds_per_s, "GMAC/s");
+  return text;
+}
+
+}  // namespace
+
+void self_test(const SelfTestOptions& options) {
+  const std::unique_ptr<Backend> backend = make_backend(options);
+  const std::unique_ptr<Backend> twin = make_twin(options);
+  print(fmt::format("{}, against {}\n", backend->description(), twin->description()));
+  Ceilings ceilings;
+  if (!options.quick) {
+    ceilings = measure_ceilings(options);
+    print(fmt::format(
+        "ceilings: {:.1f} GB/s from memory, {:.0f} billion 8-bit multiply-adds a second (GMAC/s)\n",
+        ceilings.bytes_per_s / 1e9, ceilings.multiply_adds_per_s / 1e9));
+  }
+
+  const CpuOptions& cpu = options.cpu;
+  std::vector<check::Case> cases =
+      check::list_cases(options.quick ? check::Scale::kQuick : check::Scale::kReal, cpu.precision,
+                        cpu.cache.value_or(usual_cache(cpu.precision)));
+  std::size_t failed = 0;
+  for (check::Case& listed : cases) {
+    const check::Case test = std::move(listed);  // so that its weights are freed after it
+    const check::Verdict verdict = check::compare(test, *backend, *twin);
+    failed += verdict.passes() ? 0 : 1;
+    print(fmt::format("{:<48}{:<9} error {:7.1e} of {:7.1e}{}\n", test.name,
+                      !verdict.is_close       ? "WRONG"
+                      : verdict.has_same_bits ? "ok"
+                                              : "UNSTEADY",
+                      verdict.error, test.tolerance,
+                      options.quick ? "" : speed_of(test, check::measure_seconds(test, *backend), ceilings)));
+  }
+  if (failed != 0) fail("{} of {} checks have failed", failed, cases.size());
+  print(fmt::format("all {} checks have passed\n", cases.size()));
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,327 @@
+#include <cmath>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "checkpoint/gguf_types.h"
+#include "ops/check/loaded_experts.h"
+#include "ops/check/self_test.h"
+
+namespace sluice::check {
+namespace {
+
+// Sums of a few thousand terms in f32, or of operands that have 16 bits.
+constexpr double kFloatTolerance = 5e-5;
+// An MLP's middle is rounded to 8 bits, by up to 1/254 of each group's largest value.
+constexpr double kRoundedTolerance = 4.0 / 254;
+constexpr std::size_t kBeyondCaches = std::size_t{256} << 20;
+// Up to this many tokens, reading the weights is what takes time.
+constexpr std::size_t kFewTokens = 8;
+
+double real(std::size_t count) { return static_cast<double>(count); }
+
+// Drawn when it is first needed, and then shared.
+class LazyMatrix {
+ public:
+  LazyMatrix(const Encoding& encoding, std::size_t rows, std::size_t cols, unsigned seed = 1)
+      : shape_{rows, cols, encoding, {}}, seed_(seed) {}
+
+  const StoredMatrix& operator*() const {
+    std::mt19937 random(seed_);
+    if (!*drawn_) *drawn_ = random_matrix(shape_.encoding, shape_.rows, shape_.cols, random);
+    return **drawn_;
+  }
+
+  // As few as any layout needs: the codes, and the scales at their smallest.
+  double bytes() const {
+    const Encoding& encoding = shape_.encoding;
+    const Scheme& scheme = encoding.scheme;
+    if (scheme.is_plain() || encoding.block_bytes != 0) return real(encoding.bytes_of(weights()));
+    return real(weights() * scheme.bits / 8 +
+                weights() / scheme.block * byte_size(scheme.scalar) * (scheme.has_offset ? 2 : 1));
+  }
+  std::size_t weights() const { return shape_.rows * shape_.cols; }
+
+ private:
+  StoredMatrix shape_;
+  unsigned seed_;
+  std::shared_ptr<std::optional<StoredMatrix>> drawn_ = std::make_shared<std::optional<StoredMatrix>>();
+};
+
+Case product_case(const std::string& name, const LazyMatrix& stored, std::size_t tokens, bool exact) {
+  const bool is_few = tokens <= kFewTokens;
+  return {fmt::format("matrix {}, {} token{}", name, tokens, tokens == 1 ? "" : "s"), kFloatTolerance,
+          [=](Workbench& bench) {
+            const std::size_t copies =
+                bench.is_timed() && is_few ? ceil_div(kBeyondCaches, (*stored).stored_bytes()) : 1;
+            const std::span<const Matrix> matrices =
+                bench.load(std::vector(std::min<std::size_t>(copies, 64), *stored));
+            const Tensor in =
+                exact ? bench.normal(tokens, (*stored).cols) : bench.rounded(tokens, (*stored).cols);
+            const Tensor out = bench.zeros(tokens, (*stored).rows);
+            return Trial{
+                [=, &bench, &turn = bench.keep(std::size_t{0})](std::size_t first, std::size_t count) {
+                  const Matrix* matrix = &matrices[turn++ % matrices.size()];
+                  bench->matmul(
+                      std::array{Product{in.slice(first, count), matrix, out.slice(first, count), exact}});
+                },
+                out};
+          },
+          is_few ? stored.bytes() : 0, is_few ? 0 : real(stored.weights() * tokens)};
+}
+
+// The operations on single rows, one after another.
+Case rows_case(std::size_t tokens, std::size_t width) {
+  const LazyMatrix table(*gguf_encoding(8), 50, width);
+  return {fmt::format("norms, rotation, residuals, {} tokens", tokens), kFloatTolerance,
+          [=](Workbench& bench) {
+            const Matrix& embedding = bench.load({&*table, 1}).front();
+            const Tensor entries = bench.normal(tokens, 3 * width);
+            const Tensor vectors = bench.normal(2, width, 0.1F);
+            const Tensor frequencies = bench.normal(1, 8, 0.1F);
+            const Tensor marked = bench.zeros(tokens, width);
+            bench->upload(Floats{INFINITY}, marked.slice(1, 1).columns(width - 1, 1));
+            const Tensor out = bench.zeros(tokens, width);
+            return Trial{[=, &bench, &embedding](std::size_t first, std::size_t count) {
+                           std::vector<Token> ids;
+                           for (std::size_t i = first; i < first + count; ++i)
+                             ids.push_back(static_cast<Token>(i * 7 % 50));
+                           const Tensor own = entries.slice(first, count);
+                           const Tensor sum = out.slice(first, count);
+                           const SpanState span{0, count, first, {}, {}};
+                           bench->embed(embedding, ids, 2, sum);
+                           bench->rms_norm(sum, vectors.slice(0, 1).columns(0, 32), 1e-5F, own.part(2, 3));
+                           bench->rotate({32, frequencies}, {&span, 1}, own.part(2, 3));
+                           bench->assign_head_ends(2, 8, own.part(0, 3), own.part(1, 3));
+                           bench->mix_residuals({own, vectors.slice(0, 1), vectors.slice(1, 1), 1e-5F, sum});
+                           bench->gate(own.part(0, 3), sum);
+                           bench->add(own.part(2, 3), sum);
+                           std::vector<std::size_t> spoilt;
+                           bench->find_non_finite(marked.slice(first, count), spoilt);
+                           bench->wait();
+                           for (const std::size_t row : spoilt)
+                             bench->add(own.part(0, 3).slice(row, 1), sum.slice(row, 1));
+                         },
+                         out};
+          }};
+}
+
+// Each row is a permutation of evenly spaced values, so that no rounding changes a choice.
+Tensor spaced_logits(Workbench& bench, std::size_t rows, std::size_t experts) {
+  std::mt19937 random(1);
+  Floats values(rows * experts);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = static_cast<float>(2 * real(i % experts) / real(experts));
+  for (float* row = values.data(); row != values.data() + values.size(); row += experts)
+    std::shuffle(row, row + experts, random);
+  return bench.tensor(experts, values);
+}
+
+Case routing_case(std::size_t tokens) {
+  constexpr std::size_t kExperts = 896;
+  constexpr Routing kRouting{.top_k = 16, .scale = 2};
+  return {fmt::format("routing, 16 of 896, {} tokens", tokens), kFloatTolerance, [=](Workbench& bench) {
+            const Tensor logits = spaced_logits(bench, tokens, kExperts);
+            const auto chosen = bench.zeros(tokens, kRouting.top_k).holding<std::uint32_t>();
+            const Tensor out = bench.zeros(tokens, kRouting.top_k);
+            return Trial{[=, &bench](std::size_t first, std::size_t count) {
+                           bench->route(kRouting, logits.slice(first, count), {},
+                                        {chosen.slice(first, count), out.slice(first, count)});
+                         },
+                         out};
+          }};
+}
+
+struct ExpertsShape {
+  std::size_t count, top_k, width, inner_width;
+};
+
+Case experts_case(ExpertsShape shape, std::size_t tokens, Activation activation, double tolerance) {
+  constexpr unsigned kDistinct = 5;
+  constexpr std::size_t kTurns = 16;  // of routes, in a timed run
+  std::vector<LazyMatrix> matrices;
+  for (unsigned i = 0; i < 3 * kDistinct; ++i) {
+    const bool is_down = i % 3 == 2;
+    matrices.emplace_back(*gguf_encoding(2), is_down ? shape.width : shape.inner_width,
+                          is_down ? shape.inner_width : shape.width, i);
+  }
+  const std::size_t visits = 3 * (shape.top_k + 1) * tokens;
+  return {
+      fmt::format("experts with {}, {} of {}, {} token{}", activation.gate_cap != 0 ? "SiTU" : "SwiGLU",
+                  shape.top_k, shape.count, tokens, tokens == 1 ? "" : "s"),
+      tolerance,
+      [=](Workbench& bench) {
+        std::vector<StoredMatrix> stored;
+        for (std::size_t i = 0; i < 3 * (shape.count + 1); ++i)
+          stored.push_back(*matrices[i % matrices.size()]);
+        const LoadedExperts& experts = bench.keep(LoadedExperts(bench.load(stored), activation));
+        const std::size_t turns = bench.is_timed() ? kTurns : 1;
+        const Routes routes{bench.zeros(turns * tokens, shape.top_k).holding<std::uint32_t>(),
+                            bench.zeros(turns * tokens, shape.top_k)};
+        bench->route({.top_k = shape.top_k}, spaced_logits(bench, turns * tokens, shape.count), {}, routes);
+        const Tensor in = bench.rounded(tokens, shape.width);
+        const Tensor out = bench.zeros(tokens, shape.width);
+        return Trial{
+            [=, &bench, &experts, &turn = bench.keep(std::size_t{0})](std::size_t first, std::size_t count) {
+              const std::size_t at = turn++ % turns * tokens + first;
+              bench->experts({&experts,
+                              {routes.experts.slice(at, count), routes.weights.slice(at, count)},
+                              &experts.weights(shape.count),
+                              in.slice(first, count).columns(1, 1),
+                              in.slice(first, count),
+                              out.slice(first, count)});
+            },
+            out};
+      },
+      tokens == 1 ? real(visits) * matrices[0].bytes() : 0,
+      tokens == 1 ? 0 : real(visits * matrices[0].weights())};
+}
+
+// A batch of `sequences` spans of `tokens` each. One of the two is 1.
+struct Batch {
+  std::size_t sequences = 1;
+  std::size_t tokens = 1;
+
+  std::size_t rows() const { return sequences * tokens; }
+  std::string name() const {
+    return tokens == 1 ? fmt::format("{} sequences", sequences) : fmt::format("{} tokens", tokens);
+  }
+
+  // The parts of the sequences' spans that are in these rows.
+  std::vector<SpanState> cut(std::span<const SpanState> all, std::size_t first, std::size_t count) const {
+    if (tokens == 1)
+      return {all.begin() + static_cast<std::ptrdiff_t>(first),
+              all.begin() + static_cast<std::ptrdiff_t>(first + count)};
+    SpanState span = all.front();
+    span.first_row = first;
+    span.rows = count;
+    span.position += first;
+    return {span};
+  }
+};
+
+Case delta_case(DeltaShape shape, Batch batch) {
+  const bool is_kda = shape.heads == shape.key_heads;
+  const std::size_t rows = batch.rows();
+  return {fmt::format("{}, {} heads, {}", is_kda ? "KDA" : "Gated DeltaNet", shape.heads, batch.name()),
+          kFloatTolerance,
+          [=](Workbench& bench) {
+            const auto stream = [&](std::size_t width) {
+              return DeltaRule::Stream{bench.normal(rows, width), bench.normal(shape.taps, width, 0.5F)};
+            };
+            const std::size_t decays = is_kda ? shape.key_width() : shape.heads;
+            const DeltaRule op{shape,
+                               0,
+                               stream(shape.key_width()),
+                               stream(shape.key_width()),
+                               stream(shape.value_width()),
+                               {bench.normal(rows, decays, 2), bench.normal(1, decays, 1, -4),
+                                bench.normal(1, shape.heads, 0.3F, -2)},
+                               bench.normal(rows, shape.heads),
+                               bench.normal(rows, shape.value_width()),
+                               is_kda ? DeltaRule::Gate::kSigmoid : DeltaRule::Gate::kSilu,
+                               bench.normal(1, shape.value_dim, 0.2F, 1),
+                               1e-5F,
+                               bench.zeros(rows, shape.value_width())};
+            std::vector<SpanState> spans;
+            for (std::size_t i = 0; i < batch.sequences; ++i)
+              spans.push_back({i, 1, 0, bench.zeroed(shape.state_floats() * sizeof(float)), {}});
+            if (batch.tokens == 1) bench->delta_rule(op, spans);  // so that the states are not empty
+            return Trial{[=, &bench](std::size_t first, std::size_t count) {
+                           bench->delta_rule(op, batch.cut(spans, first, count));
+                         },
+                         op.out};
+          },
+          batch.tokens == 1 ? real(2 * rows * shape.state_floats() * sizeof(float)) : 0};
+}
+
+Case attention_case(AttentionShape shape, Batch batch, std::size_t depth, CacheType cache) {
+  // Scores have a deviation of 1, so outputs are off by a few times the rounding of the rows.
+  const double tolerance = cache == CacheType::kF32   ? kFloatTolerance
+                           : cache == CacheType::kQ16 ? 8 * 0x1p-11
+                                                      : 8.0 / 254;
+  const std::size_t middle = depth + batch.tokens / 2;
+  const std::size_t seen = batch.rows() * (middle + 1 - shape.first_seen(middle));
+  const std::size_t value_bytes = cache == CacheType::kF32 ? 4 : cache == CacheType::kQ16 ? 2 : 1;
+  return {fmt::format("{} attention, {} after {}",
+                      shape.values_in_keys ? "latent"
+                      : shape.window != 0  ? "sliding"
+                                           : "grouped",
+                      batch.name(), depth),
+          tolerance,
+          [=](Workbench& bench) {
+            const auto operands = [&](std::size_t rows) {
+              return Attention{
+                  shape,
+                  0,
+                  1 / std::sqrt(static_cast<float>(shape.key_dim)),
+                  {},
+                  bench.normal(rows, shape.kv_heads * shape.key_dim),
+                  shape.values_in_keys ? Tensor() : bench.normal(rows, shape.kv_heads * shape.value_dim),
+                  {}};
+            };
+            const Attention earlier = operands(depth + batch.sequences);
+            std::vector<SpanState> spans;
+            for (std::size_t i = 0; i < batch.sequences; ++i) {
+              auto& pages = bench.keep(std::vector<Address>(ceil_div(depth + batch.tokens, kPageTokens)));
+              for (Address& page : pages) page = bench.zeroed(bench->page_bytes(shape));
+              bench->attention(earlier, std::array{SpanState{i, depth, 0, {}, pages, pages}});
+              spans.push_back({i, 1, depth, {}, pages, pages});
+            }
+            Attention op = operands(batch.rows());
+            op.queries = bench.normal(batch.rows(), shape.heads * shape.key_dim);
+            op.out = bench.zeros(batch.rows(), shape.heads * shape.value_dim);
+            return Trial{[=, &bench](std::size_t first, std::size_t count) {
+                           bench->attention(op, batch.cut(spans, first, count));
+                         },
+                         op.out};
+          },
+          batch.tokens == 1 ? real(seen * shape.kv_heads * shape.row_width() * value_bytes) : 0,
+          batch.tokens == 1 ? 0 : real(seen * shape.heads * (shape.key_dim + shape.value_dim))};
+}
+
+// The quick shapes lie just past the points at which a card changes kernels, so that the last row, alone,
+// goes through the other.
+std::vector<Case> quick_cases(double mlp_tolerance, CacheType cache) {
+  std::vector<Case> cases;
+  for (const Encoding& encoding : all_encodings())
+    cases.push_back(product_case(encoding.name, LazyMatrix(encoding, 20, 256), 17, false));
+  cases.insert(cases.end(),
+               {product_case("BF16, exactly", LazyMatrix(*gguf_encoding(30), 20, 256), 17, true),
+                rows_case(3, 160), routing_case(2), experts_case({6, 3, 64, 32}, 9, {4, 25}, mlp_tolerance),
+                delta_case({1, 1, 128, 128, 4}, {1, 18}), delta_case({2, 1, 32, 32, 4}, {2, 1}),
+                attention_case({16, 1, 576, 512, true}, {2, 1}, 70, cache),
+                attention_case({32, 2, 16, 16, false, 50}, {1, 33}, 60, cache)});
+  return cases;
+}
+
+std::vector<Case> real_cases(double mlp_tolerance, CacheType cache) {
+  constexpr ExpertsShape kExperts{256, 8, 2304, 1024};
+  constexpr AttentionShape kLatent{32, 1, 576, 512, true};
+  constexpr AttentionShape kGrouped{16, 2, 256, 256};
+  constexpr AttentionShape kSliding{32, 4, 128, 128, false, 2048};
+  std::vector<Case> cases;
+  for (const Encoding& encoding : all_encodings()) {
+    const LazyMatrix matrix(encoding, 3 * 4096, 2304);
+    cases.push_back(product_case(encoding.name, matrix, 1, false));
+    cases.push_back(product_case(encoding.name, matrix, 256, false));
+  }
+  cases.insert(
+      cases.end(),
+      {product_case("BF16, exactly", LazyMatrix(*gguf_encoding(30), 256, 2304), 512, true),
+       rows_case(512, 2304), routing_case(512), experts_case(kExperts, 1, {}, mlp_tolerance),
+       experts_case(kExperts, 512, {4, 25}, mlp_tolerance), delta_case({32, 32, 128, 128, 4}, {64, 1}),
+       delta_case({96, 96, 128, 128, 4}, {64, 1}), delta_case({32, 16, 128, 128, 4}, {64, 1}),
+       delta_case({32, 32, 128, 128, 4}, {1, 8192}), delta_case({96, 96, 128, 128, 4}, {1, 2048}),
+       attention_case(kLatent, {16, 1}, 8192, cache), attention_case(kLatent, {1, 512}, 4096, cache),
+       attention_case(kGrouped, {16, 1}, 8192, cache), attention_case(kSliding, {1, 512}, 4096, cache)});
+  return cases;
+}
+
+}  // namespace
+
+std::vector<Case> list_cases(Scale scale, Precision precision, CacheType cache) {
+  const double mlp_tolerance = precision == Precision::kFast ? kRoundedTolerance : kFloatTolerance;
+  return scale == Scale::kQuick ? quick_cases(mlp_tolerance, cache) : real_cases(mlp_tolerance, cache);
+}
+
+}  // namespace sluice::check

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/operands.h"
+
+namespace sluice::check {
+
+// Each three matrices are an expert's gate, up and down. The last expert is not routed.
+class LoadedExperts : public ExpertProvider {
+ public:
+  LoadedExperts(std::span<const Matrix> matrices, Activation activation) {
+    for (std::size_t i = 0; i < matrices.size(); i += 3)
+      experts_.push_back({&matrices[i], &matrices[i + 1], &matrices[i + 2], activation});
+  }
+
+  std::size_t count() const override { return experts_.size() - 1; }
+  std::size_t inner_width() const override { return experts_.front().gate->rows; }
+  void provide(std::span<const std::size_t> wanted, const Consumer& consume) const override {
+    consume(wanted);
+  }
+  const Mlp& weights(std::size_t expert) const override { return experts_[expert]; }
+  bool is_resident() const override { return true; }
+
+ private:
+  std::vector<Mlp> experts_;
+};
+
+}  // namespace sluice::check

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "ops/backend.h"
+#include "ops/check/random_weights.h"
+
+namespace sluice::check {
+
+// Owns operands on one backend. Every workbench draws the same values in the same order.
+class Workbench {
+ public:
+  explicit Workbench(Backend& backend, bool is_timed = false) : backend_(backend), is_timed_(is_timed) {}
+
+  Backend* operator->() const { return &backend_; }
+  // If so, a case should read more than any cache holds before it reads anything again.
+  bool is_timed() const { return is_timed_; }
+
+  Address zeroed(std::size_t bytes);
+  Tensor zeros(std::size_t rows, std::size_t cols);
+  Tensor tensor(std::size_t cols, const Floats& values);
+  Tensor normal(std::size_t rows, std::size_t cols, float deviation = 1, float mean = 0);
+  // Values of up to 1 that rounding to 8 bits in groups of 32 leaves as they are.
+  Tensor rounded(std::size_t rows, std::size_t cols);
+  std::span<const Matrix> load(std::span<const StoredMatrix> stored);
+
+  // Keeps an object for as long as the operands.
+  template <class T>
+  T& keep(T object) {
+    auto kept = std::make_shared<T>(std::move(object));
+    objects_.push_back(kept);
+    return *kept;
+  }
+
+  Floats read(Tensor tensor) const;
+
+ private:
+  template <class Draw>
+  Floats draw(std::size_t count, Draw one);
+
+  Backend& backend_;
+  bool is_timed_;
+  std::mt19937 random_{1};
+  std::vector<std::shared_ptr<void>> objects_;
+};
+
+}  // namespace sluice::check

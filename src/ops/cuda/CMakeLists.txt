@@ -1,0 +1,29 @@
+# sluice_cuda is the backend, or a refusal where there is no nvcc. The tests build the same sources again.
+set(host_sources
+  attender.cpp ceilings.cpp cuda_backend.cpp device.cpp graphs.cpp multiplier.cpp packing.cpp queue.cpp
+  recurrence.cpp staging.cpp)
+set(kernel_sources
+  kernels/attention.cu kernels/ceilings.cu kernels/delta.cu kernels/experts.cu kernels/matrix.cu kernels/rows.cu)
+foreach(kind host kernel)
+  list(TRANSFORM ${kind}_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+  set_property(GLOBAL PROPERTY sluice_cuda_${kind}_sources ${${kind}_sources})
+endforeach()
+
+# Objects, so that it may come anywhere among a program's libraries.
+add_library(sluice_cuda OBJECT)
+target_link_libraries(sluice_cuda PUBLIC sluice_ops)
+if(NOT SLUICE_HAS_CUDA)
+  target_sources(sluice_cuda PRIVATE absent.cpp)
+  return()
+endif()
+
+# The runtime is linked statically, and looks for the driver only when it is first called.
+target_sources(sluice_cuda PRIVATE ${host_sources} ${kernel_sources})
+target_link_libraries(sluice_cuda PUBLIC CUDA::cudart_static)
+set(nvcc_flags --expt-relaxed-constexpr --fmad=false -Xcompiler=-Wall,-Wextra
+  -Xptxas=--warn-on-spills)
+if(SLUICE_WERROR)
+  list(APPEND nvcc_flags -Werror=all-warnings)
+endif()
+target_compile_options(sluice_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
+set_source_files_properties(packing.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

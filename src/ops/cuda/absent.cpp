@@ -1,0 +1,17 @@
+// In place of the backend, where there was no nvcc.
+#include "base/error.h"
+#include "ops/cuda/cuda_backend.h"
+
+namespace sluice {
+namespace {
+
+[[noreturn]] void refuse() {
+  fail("this build has no CUDA backend; build Sluice again with the nvcc of CUDA 13 on the path");
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cuda_backend(const CudaOptions& /*options*/) { refuse(); }
+Ceilings measure_cuda_ceilings(const CudaOptions& /*options*/) { refuse(); }
+
+}  // namespace sluice

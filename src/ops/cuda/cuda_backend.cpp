@@ -1,0 +1,260 @@
+#include "ops/cuda/cuda_backend.h"
+
+#include <atomic>
+
+#include "base/error.h"
+#include "base/thread_pool.h"
+#include "ops/cuda/attender.h"
+#include "ops/cuda/multiplier.h"
+#include "ops/cuda/packing.h"
+#include "ops/cuda/recurrence.h"
+
+namespace sluice {
+namespace cuda {
+namespace {
+
+class CudaBackend : public Backend {
+ public:
+  explicit CudaBackend(const CudaOptions& options)
+      : options_(options),
+        queue_(options.card),
+        room_(queue_.device().free_bytes()),
+        multiplier_(queue_, options.precision),
+        recurrence_(queue_),
+        attender_(queue_, options.cache.value_or(usual_cache(options.precision))) {}
+
+  std::string description() const override {
+    return fmt::format("cuda, {}{}", queue_.device().name(),
+                       offloads_experts() ? "; experts on " + expert_backend().description() : "");
+  }
+
+  std::string arithmetic() const override {
+    // Saved state is keyed by this. Raise it with any change to a kernel's bits or to the layout of state.
+    constexpr int kVersion = 1;
+    return fmt::format("cuda {}, toolkit {}, sm_{}, precision {}, cache {}, experts on {}", kVersion,
+                       CUDART_VERSION, queue_.device().architecture(), static_cast<int>(options_.precision),
+                       static_cast<int>(attender_.type()),
+                       offloads_experts() ? expert_backend().arithmetic() : "the card");
+  }
+
+  std::optional<std::uint64_t> device_room() const override { return room_; }
+
+  void wait() override {
+    std::vector<std::size_t>* rows = std::exchange(non_finite_rows_, nullptr);
+    if (rows == nullptr) return queue_.wait();
+    queue_.copy(flag_memory_.address().as<void>(), flags_.data(), flags_.size(), cudaMemcpyDeviceToHost);
+    for (std::size_t row = 0; row < flags_.size(); ++row) {
+      if (flags_[row] != 0) rows->push_back(row);
+    }
+  }
+
+  Buffer allocate(std::size_t bytes) override { return queue_.allocate(bytes); }
+  void upload(std::span<const float> from, Tensor to) override { queue_.upload(dense(from, to), to); }
+  void download(Tensor from, std::span<float> to) override { queue_.download(from, dense(to, from)); }
+
+  std::size_t page_bytes(const AttentionShape& shape) const override { return attender_.page_bytes(shape); }
+  std::size_t piece_bytes() const override { return std::size_t{1} << 22; }
+  void copy(Address from, Address to, std::size_t bytes) override {
+    queue_.copy(from.as<void>(), to.as<void>(), bytes, cudaMemcpyDeviceToDevice);
+  }
+  void save(Address from, std::span<std::byte> to) const override { queue_.device().read_aside(from, to); }
+  void restore(std::span<const std::byte> from, Address to) override {
+    queue_.copy(from.data(), to.as<void>(), from.size(), cudaMemcpyHostToDevice);
+  }
+
+  // The steps of a delta rule may be nearly twice its operands. The rest is for inputs and graphs.
+  std::size_t work_bytes(std::size_t floats, const AttentionShape& shape,
+                         std::size_t /*context*/) const override {
+    return std::max(2 * floats * sizeof(float), Attender::work_bytes(shape)) + (std::size_t{32} << 20);
+  }
+
+  std::size_t loaded_bytes(const StoredMatrix& matrix) const override {
+    const Weights w = describe({matrix.rows, matrix.cols, matrix.encoding.scheme, {}});
+    return round_up(static_cast<std::size_t>(w.tiles()) * w.tile_bytes, 256);
+  }
+
+  LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) override {
+    constexpr std::size_t kPieceWeights = std::size_t{1} << 22;
+    struct Piece {
+      std::size_t matrix;
+      std::size_t first_row;
+      StoredMatrix rows;
+    };
+    multiplier_.forget_tables();
+    std::size_t bytes = 0;
+    for (const StoredMatrix& matrix : matrices) bytes += loaded_bytes(matrix);
+    LoadedMatrices loaded{allocate(bytes), {}};
+    std::vector<Piece> pieces;
+    std::uint64_t total = 0;
+    for (Address next = loaded.memory.address(); const StoredMatrix& matrix : matrices) {
+      const std::size_t rows = round_up(ceil_div(kPieceWeights, matrix.cols), kRowUnit);
+      for (std::size_t first = 0; first < matrix.rows; first += rows) {
+        pieces.push_back(
+            {loaded.matrices.size(), first, matrix.slice(first, std::min(rows, matrix.rows - first))});
+        total += pieces.back().rows.stored_bytes();
+      }
+      loaded.matrices.push_back({matrix.rows, matrix.cols, matrix.encoding.scheme, next});
+      next = next + loaded_bytes(matrix);
+    }
+
+    ThreadPool pool(pieces.size() > 1 ? options_.threads : 1, Topology());
+    std::vector<RowReader> readers(pool.size());
+    std::atomic<std::uint64_t> done = 0;
+    pool.run(pieces.size(), [&](std::size_t i, std::size_t thread) {
+      fill(pieces[i].rows, readers[thread], loaded.matrices[pieces[i].matrix], pieces[i].first_row);
+      done += pieces[i].rows.stored_bytes();
+      if (progress && thread == 0) progress(done, total);
+    });
+    if (progress) progress(total, total);
+    return loaded;
+  }
+
+  void fill(const StoredMatrix& rows, RowReader& reader, const Matrix& into,
+            std::size_t first_row) const override {
+    static_assert(kRowUnit % kTileRows == 0);
+    std::vector<std::uint8_t> tiles;
+    pack_tiles(rows, reader, tiles);
+    queue_.device().write_aside(std::as_bytes(std::span(tiles)),
+                                into.data + first_row / kTileRows * describe(into).tile_bytes);
+  }
+
+  void embed(const Matrix& table, std::span<const Token> tokens, float scale, Tensor out) override {
+    timed("embed", [&] {
+      queue_.add(embed_tokens({describe(table), queue_.stage(tokens), out, scale}, tokens.size()));
+    });
+  }
+
+  void rms_norm(Tensor in, Tensor gain, float epsilon, Tensor out) override {
+    const NormCall call{in, out, gain.row(0), static_cast<int>(gain.cols), epsilon};
+    launch("norm", normalise(call, in.rows, in.cols / gain.cols));
+  }
+
+  void add(Tensor term, Tensor sum) override { launch("add", add_rows({term, sum, sum.cols}, sum.rows)); }
+
+  void gate(Tensor logits, Tensor values) override {
+    launch("gate", gate_rows({logits, values, values.cols}, values.rows));
+  }
+
+  void mix_residuals(const ResidualMix& op) override {
+    const NormCall norm{op.out, op.out, op.gain.row(0), static_cast<int>(op.out.cols), op.epsilon};
+    launch("residuals",
+           mix_entries({op.entries, op.score.row(0), norm, op.entries.cols / op.out.cols}, op.out.rows));
+  }
+
+  void assign(Tensor from, Tensor to) override { assign_head_ends(1, from.cols, from, to); }
+
+  // The addresses are inputs, since some are a sequence's.
+  void assign_head_ends(std::size_t heads, std::size_t width, Tensor from, Tensor to) override {
+    const auto first_end = [&](Tensor all) { return all.columns(all.cols / heads - width, width); };
+    const Copy copy{first_end(from), first_end(to), width, from.cols / heads, to.cols / heads};
+    launch("copy", copy_rows(queue_.stage(std::array{copy}), from.rows, width, heads));
+  }
+
+  void find_non_finite(Tensor values, std::vector<std::size_t>& rows) override {
+    if (flag_memory_.bytes() < values.rows) flag_memory_ = allocate(round_up(values.rows, 4096));
+    launch("check",
+           flag_non_finite(values, values.rows, values.cols, flag_memory_.address().as<std::uint8_t>()));
+    flags_.resize(values.rows);
+    rows.clear();
+    non_finite_rows_ = &rows;
+  }
+
+  void matmul(std::span<const Product> products) override {
+    timed("matmul", [&] { multiplier_.matmul(products); });
+  }
+
+  void mlp(const Mlp& weights, Tensor in, Tensor out) override {
+    timed("mlp", [&] { multiplier_.mlp(weights, in, out); });
+  }
+
+  void route(const Routing& routing, Tensor logits, Tensor bias, const Routes& out) override {
+    if (logits.cols > kMostExperts)
+      fail("the CUDA backend takes up to {} experts in a layer, and this model has {}", kMostExperts,
+           logits.cols);
+    const RouteCall call{.logits = logits,
+                         .bias = Rows(bias).data,
+                         .experts = out.experts,
+                         .weights = out.weights,
+                         .count = static_cast<int>(logits.cols),
+                         .top_k = static_cast<int>(routing.top_k),
+                         .groups = static_cast<int>(routing.groups),
+                         .top_groups = static_cast<int>(routing.top_groups),
+                         .scale = routing.scale,
+                         .is_softmax = routing.score == Routing::Score::kSoftmax,
+                         .renormalises = routing.renormalise};
+    launch("route", route_tokens(call, logits.rows));
+  }
+
+  void experts(const ExpertSum& op) override {
+    timed("experts", [&] {
+      if (offloads_experts()) return multiplier_.offloaded_experts(op, expert_backend());
+      multiplier_.experts(op);
+    });
+  }
+
+  void delta_rule(const DeltaRule& op, Spans spans) override {
+    timed("delta rule", [&] { recurrence_.run(op, spans); });
+  }
+
+  void rotate(const Rotation& rotation, Spans spans, Tensor heads) override {
+    positions_.clear();
+    for (const SpanState& span : spans) {
+      for (std::size_t i = 0; i < span.rows; ++i)
+        positions_.push_back({static_cast<int>(span.first_row + i), static_cast<int>(span.position + i)});
+    }
+    const auto pairs = static_cast<int>(rotation.frequencies.cols);
+    const RotateCall call{.heads = heads,
+                          .rows = queue_.stage(positions_),
+                          .frequencies = rotation.frequencies.row(0),
+                          .pairs = pairs,
+                          .gap = rotation.adjacent_pairs ? 1 : pairs,
+                          .head_dim = static_cast<int>(rotation.head_dim),
+                          .head_count = static_cast<int>(heads.cols / rotation.head_dim),
+                          .gain = rotation.gain,
+                          .pair_step = rotation.adjacent_pairs ? 2 : 1};
+    launch("rotate", rotate_heads(call, positions_.size()));
+  }
+
+  void attention(const Attention& op, Spans spans) override {
+    timed("attention", [&] { attender_.attend(op, spans); });
+  }
+
+ private:
+  // The host's values, in the shape of `like`.
+  static Tensor dense(std::span<const float> values, Tensor like) {
+    assert(values.size() == like.rows * like.cols);
+    return {Address(const_cast<float*>(values.data())), like.rows, like.cols, like.cols};
+  }
+
+  template <class Action>
+  void timed(std::string_view zone_name, const Action& action) {
+    if (!options_.profiles) return action();
+    const Profile::Zone zone(profile(), zone_name);
+    action();
+    queue_.wait();
+  }
+
+  void launch(std::string_view zone_name, const Launch& call) {
+    timed(zone_name, [&] { queue_.add(call); });
+  }
+
+  CudaOptions options_;
+  Queue queue_;
+  std::uint64_t room_;
+  Multiplier multiplier_;
+  Recurrence recurrence_;
+  Attender attender_;
+  std::vector<RowPosition> positions_;
+  Buffer flag_memory_;
+  std::vector<std::uint8_t> flags_;
+  std::vector<std::size_t>* non_finite_rows_ = nullptr;  // until wait() has set them
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Backend> make_cuda_backend(const CudaOptions& options) {
+  return std::make_unique<cuda::CudaBackend>(options);
+}
+
+}  // namespace sluice

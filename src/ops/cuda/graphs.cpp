@@ -1,0 +1,81 @@
+#include "ops/cuda/graphs.h"
+
+#include <algorithm>
+
+#include "base/numeric.h"
+
+namespace sluice::cuda {
+namespace {
+
+Owned<cudaGraphExec_t, cudaGraphExecDestroy> capture(const Program& program, cudaStream_t stream) {
+  // Other threads may be saving state meanwhile.
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+  std::exception_ptr failure;
+  try {
+    program.launch_each(stream);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  cudaGraph_t captured = nullptr;
+  const cudaError_t ended = cudaStreamEndCapture(stream, &captured);
+  const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
+  if (failure) std::rethrow_exception(failure);
+  check(ended, "cudaStreamEndCapture");
+  cudaGraphExec_t ready = nullptr;
+  check(cudaGraphInstantiate(&ready, graph.get(), 0), "cudaGraphInstantiate");
+  return Owned<cudaGraphExec_t, cudaGraphExecDestroy>(ready);
+}
+
+}  // namespace
+
+void Program::add(const Launch& launch) {
+  const Grid& grid = launch.header.grid;
+  if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+  bytes_.append(reinterpret_cast<const char*>(&launch.header), sizeof(launch.header));
+  bytes_.append(launch.arguments.data(), launch.header.argument_bytes);
+  ++launches_;
+}
+
+void Program::clear() {
+  bytes_.clear();
+  launches_ = 0;
+}
+
+void Program::launch_each(cudaStream_t stream) const {
+  const auto narrow = [](std::size_t count) { return static_cast<unsigned>(count); };
+  for (const char* at = bytes_.data(); at != bytes_.data() + bytes_.size();) {
+    const auto [kernel, grid, threads, shared_bytes, argument_bytes] = load_unaligned<Launch::Header>(at);
+    void* arguments = const_cast<char*>(at) + sizeof(Launch::Header);
+    check(cudaLaunchKernel(kernel, dim3(narrow(grid.x), narrow(grid.y), narrow(grid.z)),
+                           dim3(narrow(threads)), &arguments, shared_bytes, stream),
+          "cudaLaunchKernel");
+    at += sizeof(Launch::Header) + argument_bytes;
+  }
+}
+
+void Graphs::make_room(std::size_t launches) {
+  while (!entries_.empty() && launches_ + launches > kMostLaunches) {
+    const auto oldest =
+        std::ranges::min_element(entries_, {}, [](const auto& each) { return each.second.last_run; });
+    launches_ -= oldest->second.launches;
+    entries_.erase(oldest);
+  }
+}
+
+void Graphs::run(const Program& program, cudaStream_t stream) {
+  if (program.launches() < kFewestLaunches) return program.launch_each(stream);
+  const auto found = entries_.find(program.bytes());
+  if (found == entries_.end()) {
+    program.launch_each(stream);
+    make_room(program.launches());
+    entries_.emplace(program.bytes(), Entry{nullptr, program.launches(), ++runs_});
+    launches_ += program.launches();
+    return;
+  }
+  Entry& entry = found->second;
+  if (!entry.graph) entry.graph = capture(program, stream);
+  entry.last_run = ++runs_;
+  check(cudaGraphLaunch(entry.graph.get(), stream), "cudaGraphLaunch");
+}
+
+}  // namespace sluice::cuda

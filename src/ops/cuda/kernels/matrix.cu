@@ -1,0 +1,216 @@
+// Matrix products. An output is the sum, in order, of kSlices slices of columns, and each of those is the sum
+// of its groups in order. The slices depend only on the matrix, so both kernels give the same bits.
+#include "ops/cuda/kernels/products.cuh"
+
+namespace sluice::cuda {
+namespace {
+
+constexpr int kSlices = 8;
+constexpr int kMatrixThreads = kSlices * kLanes;
+constexpr int kSliceUnit = 4;       // groups; a multiple of every product's batch
+constexpr int kStagedBytes = 2048;  // of a batch, for one tile of tokens
+
+// Who stages an input together.
+struct OneWarp {
+  static constexpr int kTokenTiles = 1;
+  static constexpr int kWarps = 1;
+  static SLUICE_DEVICE int rank() { return 0; }
+  static SLUICE_DEVICE void meet() { __syncwarp(); }
+};
+
+struct WholeBlock {
+  static constexpr int kTokenTiles = static_cast<int>(Panel::kMany) / kTileTokens;
+  static constexpr int kWarps = kSlices;
+  static SLUICE_DEVICE int rank() { return warp(); }
+  static SLUICE_DEVICE void meet() { __syncthreads(); }
+};
+
+// A block's tokens of a task.
+struct Tokens {
+  SLUICE_DEVICE Tokens(const Task& task, Panel panel)
+      : first(block_z() * static_cast<int>(panel)),
+        count(min(static_cast<int>(panel), task.tokens - first)) {}
+
+  SLUICE_DEVICE float* row(Rows rows, const int* indices, int token) const {
+    return rows[indices != nullptr ? indices[first + token] : first + token];
+  }
+
+  int first;
+  int count;
+};
+
+SLUICE_DEVICE Inputs read_inputs(const float* row, int group, int cols) {
+  const int first = group * kGroup + lane() % 4 * 4;
+  if ((group + 1) * kGroup <= cols && reinterpret_cast<std::uintptr_t>(row) % 16 == 0)
+    return {load<Vec<float, 4>>(row + first), load<Vec<float, 4>>(row + first + kGroup / 2)};
+  Inputs in;
+  SLUICE_UNROLL for (int i = 0; i < 8; ++i) {
+    const int col = first + i / 4 * (kGroup / 2) + i % 4;
+    in[i / 4][i % 4] = col < cols ? load<float>(row + col) : 0;
+  }
+  return in;
+}
+
+template <class Team>
+using Sums = Vec<Vec<float, 4>, Team::kTokenTiles>;
+
+// Adds groups [first, end) of this warp's tile. The columns of absent tokens get rubbish.
+template <class Product, class Team>
+SLUICE_DEVICE void sweep(const Task& task, Tokens tokens, const Weights& w, const std::uint8_t* tile,
+                         int first, int end, void* staging, Sums<Team>& sums) {
+  constexpr int kBatch = Product::kBatch;
+  static_assert(sizeof(typename Product::Staged) * kBatch <= kStagedBytes && kSliceUnit % kBatch == 0);
+  auto* staged = static_cast<typename Product::Staged*>(staging);
+  SLUICE_KEEP_LOOP for (int group = first; group < end; group += kBatch) {
+    typename Product::Format formats[kBatch];
+    SLUICE_UNROLL for (int i = 0; i < kBatch; ++i) formats[i].fetch(w, tile, min(group + i, end - 1));
+
+    Team::meet();
+    SLUICE_KEEP_LOOP for (int pairs = 8 * Team::rank(); pairs < tokens.count * kBatch;
+                          pairs += 8 * Team::kWarps) {
+      const int token = (pairs + lane() / 4) / kBatch;
+      const int i = (pairs + lane() / 4) % kBatch;
+      const bool is_live = token < tokens.count && group + i < end;
+      const Inputs in =
+          is_live ? read_inputs(tokens.row(task.in, task.in_rows, token), group + i, w.cols) : Inputs{};
+      Product::stage(w, in, token % kTileTokens, is_live, staged[token / kTileTokens * kBatch + i]);
+    }
+    Team::meet();
+
+    SLUICE_UNROLL for (int i = 0; i < kBatch; ++i) {
+      if (group + i >= end) break;
+      const auto weights = Product::prepare(w, formats[i]);
+      SLUICE_UNROLL for (int j = 0; j < Team::kTokenTiles; ++j) {
+        if (j * kTileTokens < tokens.count) Product::add(weights, staged[j * kBatch + i], sums[j]);
+      }
+    }
+  }
+}
+
+template <class Team>
+SLUICE_DEVICE Sums<Team> sum_slice(const Task& task, Tokens tokens, const Weights& w, int tile_index,
+                                   int slice, void* staging) {
+  const int length = (w.groups + kSlices * kSliceUnit - 1) / (kSlices * kSliceUnit) * kSliceUnit;
+  const int first = slice * length;
+  const int end = min(first + length, w.groups);
+  Sums<Team> sums = {};
+  if (first >= end) return sums;
+  const std::uint8_t* tile = w.data + static_cast<std::size_t>(tile_index) * w.tile_bytes;
+  for (int at = first * w.group_bytes + lane() * 128; at < end * w.group_bytes; at += kLanes * 128)
+    prefetch(tile + at);
+  with_product(w.form, task.is_exact != 0, [&](auto product) {
+    sweep<decltype(product), Team>(task, tokens, w, tile, first, end, staging, sums);
+  });
+  return sums;
+}
+
+SLUICE_DEVICE float activate(Activation activation, float gate, float up) {
+  const auto capped = [](float x, float cap) { return cap == 0 ? x : cap * tanhf(x / cap); };
+  return capped(gate, activation.gate_cap) * sigmoid(gate) * capped(up, activation.up_cap);
+}
+
+struct MultiplyCall {
+  const Task* tasks;
+};
+
+struct FewMemory {
+  Vec<std::uint8_t, kStagedBytes> staging[kSlices];
+  Vec<float, 4> sums[2][kSlices][kLanes];
+};
+
+__global__ void __launch_bounds__(kMatrixThreads, 2) multiply_few(MultiplyCall call) {
+  const Task& task = call.tasks[block_y()];
+  const Tokens tokens(task, Panel::kFew);
+  if (tokens.count <= 0 || block_x() >= task.matrix.tiles()) return;
+  FewMemory& memory = *shared_memory<FewMemory>();
+  const int matrices = task.up.rows != 0 ? 2 : 1;
+  SLUICE_KEEP_LOOP for (int m = 0; m < matrices; ++m) {
+    const Weights w = m == 0 ? task.matrix : task.up;
+    memory.sums[m][warp()][lane()] =
+        sum_slice<OneWarp>(task, tokens, w, block_x(), warp(), &memory.staging[warp()])[0];
+  }
+  __syncthreads();
+
+  const int token = thread_index() / kTileRows;
+  const int row = thread_index() % kTileRows;
+  if (token >= tokens.count || block_x() * kTileRows + row >= task.matrix.rows) return;
+  const auto total = [&](int m) {
+    float sum = 0;
+    for (const auto& slice : memory.sums[m]) sum += slice[row % 8 * 4 + token / 2][row / 8 * 2 + token % 2];
+    return sum;
+  };
+  tokens.row(task.out, task.out_rows, token)[block_x() * kTileRows + row] =
+      matrices == 2 ? activate(task.activation, total(0), total(1)) : total(0);
+}
+
+struct ManyMemory {
+  Vec<std::uint8_t, WholeBlock::kTokenTiles * kStagedBytes> staging;
+  Vec<float, 4> sums[2][WholeBlock::kTokenTiles][kMatrixThreads];  // each thread's own, to spare registers
+};
+
+__global__ void __launch_bounds__(kMatrixThreads, 2) multiply_many(MultiplyCall call) {
+  const Task& task = call.tasks[block_y()];
+  const Tokens tokens(task, Panel::kMany);
+  if (tokens.count <= 0 || block_x() * kSlices >= task.matrix.tiles()) return;
+  ManyMemory& memory = *shared_memory<ManyMemory>();
+  const int tile = block_x() * kSlices + warp();
+  const int matrices = task.up.rows != 0 ? 2 : 1;
+  SLUICE_KEEP_LOOP for (int m = 0; m < matrices; ++m) {
+    for (auto& totals : memory.sums[m]) totals[thread_index()] = {};
+    SLUICE_KEEP_LOOP for (int slice = 0; slice < kSlices; ++slice) {
+      const Weights w = m == 0 ? task.matrix : task.up;
+      // A warp past the last tile still helps with the input.
+      const Sums<WholeBlock> sums =
+          sum_slice<WholeBlock>(task, tokens, w, min(tile, w.tiles() - 1), slice, &memory.staging);
+      SLUICE_UNROLL for (int i = 0; i < 4 * WholeBlock::kTokenTiles; ++i) {
+        memory.sums[m][i / 4][thread_index()][i % 4] += sums[i / 4][i % 4];
+      }
+    }
+  }
+
+  SLUICE_KEEP_LOOP for (int i = 0; i < 4 * WholeBlock::kTokenTiles; ++i) {
+    const int token = i / 4 * kTileTokens + lane() % 4 * 2 + i % 2;
+    const int row = tile * kTileRows + lane() / 4 + i % 4 / 2 * 8;
+    if (token >= tokens.count || row >= task.matrix.rows) continue;
+    const auto total = [&](int m) { return memory.sums[m][i / 4][thread_index()][i % 4]; };
+    tokens.row(task.out, task.out_rows, token)[row] =
+        matrices == 2 ? activate(task.activation, total(0), total(1)) : total(0);
+  }
+}
+
+// A warp for each group of a token's row.
+__global__ void __launch_bounds__(kMatrixThreads) embed(EmbedCall call) {
+  const Weights& w = call.table;
+  const int token = call.tokens[block_x()];
+  const int group = block_y() * kSlices + warp();
+  if (group >= w.groups || lane() / 4 != token % 8) return;
+  AnyFormat format;
+  format.fetch(w, w.data + static_cast<std::size_t>(token / kTileRows) * w.tile_bytes, group);
+  const Widened weights = format.widen(w);
+  SLUICE_UNROLL for (int i = 0; i < 16; ++i) {
+    const int col = group * kGroup + i / 8 * (kGroup / 2) + lane() % 4 * 4 + i % 4;
+    if (i / 4 % 2 == token % kTileRows / 8 && col < w.cols)
+      call.out[block_x()][col] = weights[i / 4][i % 4] * static_cast<float>(call.scale);
+  }
+}
+
+}  // namespace
+
+Launch multiply(Panel panel, const Task* tasks, std::size_t count, int most_tiles, std::size_t most_tokens) {
+  const std::size_t panels = ceil_div(most_tokens, static_cast<std::size_t>(panel));
+  const auto tiles = static_cast<std::size_t>(most_tiles);
+  const MultiplyCall call{tasks};
+  if (panel == Panel::kFew)
+    return {entry<multiply_few>(), {tiles, count, panels}, kMatrixThreads, sizeof(FewMemory), call};
+  return {entry<multiply_many>(),
+          {ceil_div(tiles, kSlices), count, panels},
+          kMatrixThreads,
+          sizeof(ManyMemory),
+          call};
+}
+
+Launch embed_tokens(const EmbedCall& call, std::size_t rows) {
+  return {entry<embed>(), {rows, ceil_div(call.table.groups, kSlices)}, kMatrixThreads, 0, call};
+}
+
+}  // namespace sluice::cuda

@@ -1,0 +1,162 @@
+// The operations that take one token's row at a time.
+#include <algorithm>
+
+#include "ops/cuda/kernels/common.cuh"
+
+namespace sluice::cuda {
+namespace {
+
+constexpr int kRowThreads = 256;
+constexpr std::size_t kMostWarps = 32;
+
+// For a block that reduces a row. The order of its sums follows from this, so it depends on the width alone.
+std::size_t threads_for(std::size_t width) {
+  return kLanes * std::min(ceil_div(width, std::size_t{4} * kLanes), kMostWarps);
+}
+
+// The first kMostWarps floats of shared memory are its own.
+SLUICE_DEVICE float sum_block(float value) {
+  value = sum_lanes(value);
+  if (thread_count() == kLanes) return value;
+  float* sums = shared_memory<float>();
+  __syncthreads();
+  if (lane() == 0) sums[warp()] = value;
+  __syncthreads();
+  return sum_lanes(lane() * kLanes < thread_count() ? sums[lane()] : 0);
+}
+
+SLUICE_DEVICE float dot_block(const float* a, const float* b, int width) {
+  float sum = 0;
+  SLUICE_UNROLL_BY_4 for (int i = thread_index(); i < width; i += thread_count()) sum = fmaf(a[i], b[i], sum);
+  return sum_block(sum);
+}
+
+SLUICE_DEVICE float inverse_rms(const float* values, const NormCall& call) {
+  return 1 / sqrtf(dot_block(values, values, call.width) / static_cast<float>(call.width) + call.epsilon);
+}
+
+// Each thread reads and writes only its own columns.
+SLUICE_DEVICE void normalise_run(const NormCall& call, int first) {
+  const float* in = call.in[block_x()] + first;
+  const float factor = inverse_rms(in, call);
+  SLUICE_UNROLL_BY_4 for (int i = thread_index(); i < call.width; i += thread_count()) {
+    call.out[block_x()][first + i] = in[i] * factor * call.gain[i];
+  }
+}
+
+__global__ void __launch_bounds__(kMostWarps* kLanes, 1) norm(NormCall call) {
+  normalise_run(call, block_y() * call.width);
+}
+
+__global__ void __launch_bounds__(kMostWarps* kLanes, 1) mix(MixCall call) {
+  const int width = call.norm.width;
+  const float* entries = call.entries[block_x()];
+  float* scores = shared_memory<float>() + kMostWarps;
+  float top = minus_infinity();
+  for (std::size_t i = 0; i < call.count; ++i) {
+    const float* values = entries + i * width;
+    const float factor = inverse_rms(values, call.norm);
+    const float score = dot_block(values, call.score, width) * factor;
+    top = fmaxf(top, score);
+    if (thread_index() == 0) scores[i] = score;
+  }
+  __syncthreads();
+  for (int col = thread_index(); col < width; col += thread_count()) {
+    float mixed = 0;
+    float total = 0;
+    for (std::size_t i = 0; i < call.count; ++i) {
+      const float weight = expf(scores[i] - top);
+      total += weight;
+      mixed = fmaf(weight, entries[i * width + col], mixed);
+    }
+    call.norm.out[block_x()][col] = mixed / total;
+  }
+  normalise_run(call.norm, 0);
+}
+
+SLUICE_DEVICE std::size_t own_column() { return std::size_t{blockIdx.y} * kRowThreads + threadIdx.x; }
+
+__global__ void add(Pairing call) {
+  if (const std::size_t col = own_column(); col < call.cols)
+    call.to[block_x()][col] += call.from[block_x()][col];
+}
+
+__global__ void gate(Pairing call) {
+  if (const std::size_t col = own_column(); col < call.cols)
+    call.to[block_x()][col] *= sigmoid(call.from[block_x()][col]);
+}
+
+struct CopyCall {
+  const Copy* copy;
+};
+
+__global__ void copy(CopyCall call) {
+  const Copy& it = *call.copy;
+  if (const std::size_t col = own_column(); col < it.cols)
+    it.to[block_x()][block_z() * it.to_step + col] = it.from[block_x()][block_z() * it.from_step + col];
+}
+
+struct FlagCall {
+  Rows values;
+  std::size_t cols;
+  std::uint8_t* flags;
+};
+
+__global__ void __launch_bounds__(kMostWarps* kLanes, 1) flag(FlagCall call) {
+  float bad = 0;
+  for (std::size_t i = threadIdx.x; i < call.cols; i += blockDim.x)
+    bad += is_finite(call.values[block_x()][i]) ? 0.0F : 1.0F;
+  bad = sum_block(bad);
+  if (thread_index() == 0) call.flags[block_x()] = bad != 0 ? 1 : 0;
+}
+
+__global__ void rotate(RotateCall call) {
+  const int index = block_y() * kRowThreads + thread_index();
+  if (index >= call.head_count * call.pairs) return;
+  const RowPosition token = call.rows[block_x()];
+  const int pair = index % call.pairs;
+  float sine = 0;
+  float cosine = 0;
+  sincosf(static_cast<float>(token.position) * call.frequencies[pair], &sine, &cosine);
+  sine *= call.gain;
+  cosine *= call.gain;
+  float* first = call.heads[token.row] + index / call.pairs * call.head_dim + pair * call.pair_step;
+  const float x = first[0];
+  const float y = first[call.gap];
+  first[0] = x * cosine - y * sine;
+  first[call.gap] = y * cosine + x * sine;
+}
+
+}  // namespace
+
+Launch add_rows(const Pairing& pairing, std::size_t rows) {
+  return {entry<add>(), {rows, ceil_div(pairing.cols, kRowThreads)}, kRowThreads, 0, pairing};
+}
+
+Launch gate_rows(const Pairing& pairing, std::size_t rows) {
+  return {entry<gate>(), {rows, ceil_div(pairing.cols, kRowThreads)}, kRowThreads, 0, pairing};
+}
+
+Launch copy_rows(const Copy* staged, std::size_t rows, std::size_t cols, std::size_t parts) {
+  return {entry<copy>(), {rows, ceil_div(cols, kRowThreads), parts}, kRowThreads, 0, CopyCall{staged}};
+}
+
+Launch normalise(const NormCall& call, std::size_t rows, std::size_t runs) {
+  return {entry<norm>(), {rows, runs}, threads_for(call.width), kMostWarps * sizeof(float), call};
+}
+
+Launch mix_entries(const MixCall& call, std::size_t rows) {
+  return {
+      entry<mix>(), {rows}, threads_for(call.norm.width), (kMostWarps + call.count) * sizeof(float), call};
+}
+
+Launch flag_non_finite(Rows values, std::size_t rows, std::size_t cols, std::uint8_t* flags) {
+  return {
+      entry<flag>(), {rows}, threads_for(cols), kMostWarps * sizeof(float), FlagCall{values, cols, flags}};
+}
+
+Launch rotate_heads(const RotateCall& call, std::size_t rows) {
+  return {entry<rotate>(), {rows, ceil_div(call.head_count * call.pairs, kRowThreads)}, kRowThreads, 0, call};
+}
+
+}  // namespace sluice::cuda

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "ops/cuda/graphs.h"
+#include "ops/cuda/staging.h"
+
+namespace sluice::cuda {
+
+// Collects launches and their inputs until the host needs a result, and then runs them as one program.
+class Queue {
+ public:
+  explicit Queue(std::size_t card) : device_(card) {}
+  ~Queue();
+
+  const Device& device() const { return device_; }
+
+  // These return a place on the card, for launches that are added before the next submit(). The first is for
+  // inputs whose size follows from the batch's shape.
+  template <class Range>
+  auto stage(const Range& values) {
+    return static_cast<const typename Range::value_type*>(
+        stage_in(inputs_, std::as_bytes(std::span(values))));
+  }
+  // Lists of pages grow with the context, and must not move the others. Every layer asks for the same lists
+  // in turn, so equal ones are staged once.
+  std::uint8_t* const* stage_pages(std::span<const Address> pages, bool is_sliding);
+
+  void add(const Launch& launch) { program_.add(launch); }
+  void submit();
+  void wait();
+
+  // All of these wait, so an operation calls them before it stages anything.
+  Buffer allocate(std::size_t bytes);
+  // Waits only to grow. All operations share it, so what one leaves there is lost with the next.
+  Address work(std::size_t bytes);
+  // The tensor at the host's end is in main memory.
+  void upload(Tensor from, Tensor to) { copy_rows(from, to, cudaMemcpyHostToDevice); }
+  void download(Tensor from, Tensor to) { copy_rows(from, to, cudaMemcpyDeviceToHost); }
+  void copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
+
+ private:
+  struct PageList {
+    std::vector<Address> pages;
+    void* staged = nullptr;
+  };
+
+  void* stage_in(Staging& staging, std::span<const std::byte> bytes);
+  void copy_rows(Tensor from, Tensor to, cudaMemcpyKind kind);
+
+  Device device_;
+  Staging inputs_{device_};
+  Staging page_lists_{device_};
+  std::array<PageList, 2> last_lists_;
+  bool is_in_flight_ = false;
+  Program program_;
+  Graphs graphs_;
+  Buffer work_;
+};
+
+}  // namespace sluice::cuda

@@ -1,0 +1,158 @@
+// What only an emulated card can show: which calls the backend makes, and how it takes their failures.
+#include "cuda/shim/emulator.h"
+#include "engine/memory_plan.h"
+#include "models/tiny_model.h"
+#include "ops/check/self_test.h"
+#include "ops/cuda/cuda_backend.h"
+#include "ops/cuda/thresholds.h"
+
+namespace sluice::test {
+namespace {
+
+using emulator::counters;
+using emulator::settings;
+
+class Emulated : public testing::Test {
+ protected:
+  Emulated() { counters() = {}; }
+  ~Emulated() override {
+    settings() = {};
+    EXPECT_EQ(emulator::used_bytes(), 0U);
+  }
+
+  static std::unique_ptr<Backend> card() { return make_cuda_backend({.threads = 1}); }
+
+  // Of new sequences, which start at different positions.
+  static void decode(TinyModel& tiny, std::size_t batch_size, std::size_t steps,
+                     const std::function<void(std::size_t step)>& after) {
+    std::vector<Sequence> sequences;
+    sequences.reserve(batch_size);
+    for (std::size_t i = 0; i < batch_size; ++i)
+      tiny.runner.feed({&sequences.emplace_back(tiny.runner.new_sequence()), prompt(0, i == 0 ? 60 : 1 + i)});
+    for (std::size_t step = 0; step < steps; ++step) {
+      std::vector<Span> batch;
+      for (Sequence& sequence : sequences)
+        batch.push_back({&sequence, prompt(7 * step + batch.size(), 1), 1, [](std::span<const float>) {}});
+      counters() = {};
+      tiny.runner.forward(batch);
+      after(step);
+    }
+  }
+};
+
+// All kernels are in the one graph, so every read comes after it: the flags, and then each row of logits.
+TEST_F(Emulated, AStepOfDecodingIsOneGraphForEachBatchSize) {
+  for (const char* name : {"kimi-mlx", "k3-mlx", "afmoe", "qwen3.5-moe"}) {
+    TinyModel tiny(model_path(name), card());
+    for (const auto& [size, is_new] : {std::pair{2U, true}, {1U, true}, {2U, false}}) {
+      decode(tiny, size, 6, [&, size = size, is_new = is_new](std::size_t step) {
+        if (is_new && step < 2) return;
+        EXPECT_EQ(std::tuple(counters().launches, counters().graph_launches, counters().reads),
+                  std::tuple(0U, 1U, 1U + size))
+            << name << ", batch " << size << ", step " << step;
+        EXPECT_TRUE(counters().captures == 0 || (is_new && step == 2));
+      });
+    }
+  }
+}
+
+TEST_F(Emulated, AShortSpansDeltaRuleIsOneLaunch) {
+  TinyModel tiny(model_path("kimi-mlx"), card());
+  const auto runs = [&](std::size_t rows) {
+    counters() = {};
+    tiny.logits(prompt(0, rows));
+    return std::array{counters().runs["fused"], counters().runs["prepare"], counters().runs["recur"],
+                      counters().runs["finish"]};
+  };
+  EXPECT_EQ(runs(cuda::kMostFusedRows), (std::array<std::size_t, 4>{2, 0, 0, 0}));  // it has two such layers
+  EXPECT_EQ(runs(cuda::kMostFusedRows + 1), (std::array<std::size_t, 4>{0, 2, 2, 2}));
+}
+
+TEST_F(Emulated, TheQuickSelfTestReachesEveryKernel) {
+  check::require_sound(*card(), Precision::kFast, CacheType::kQ16);
+  for (const char* kernel :
+       {"add",   "copy",         "embed",         "finish", "fused",      "gate",  "merge",
+        "mix",   "multiply_few", "multiply_many", "norm",   "one_strand", "plan",  "prepare",
+        "recur", "rotate",       "route",         "store",  "sum_routes", "whole", "flag"})
+    EXPECT_GT(counters().runs[kernel], 0U) << kernel;
+}
+
+TEST_F(Emulated, AFaultyCardIsRefused) {
+  settings().multiplies_wrongly = true;
+  EXPECT_TRUE(fails_with([] { check::require_sound(*card(), Precision::kFast, CacheType::kQ16); },
+                         {"self-test", "matrix"}));
+}
+
+TEST_F(Emulated, UnfitCardsAreNamed) {
+  EXPECT_TRUE(fails_with([] { make_cuda_backend({.card = 3}); }, {"card 3", "sees 3"}));
+  settings().major = 7;
+  EXPECT_TRUE(fails_with(card, {"sm_70", "sm_80"}));
+  settings().cards = 0;
+  EXPECT_TRUE(fails_with(card, {"driver"}));
+}
+
+TEST_F(Emulated, RunningOutOfMemoryIsAnErrorThatHarmsNoSequence) {
+  TinyModel tiny(model_path("kimi-mlx"), card());
+  const Logits expected = tiny.logits(prompt(0, 4));
+  Sequence sequence = tiny.runner.new_sequence();
+  tiny.runner.feed({&sequence, prompt(0, 3)});
+  const Sequence snapshot = sequence.fork();
+  Logits got;
+  const Span last{&sequence, prompt(3, 1), 1, collect(got)};
+  settings().memory = emulator::used_bytes() + 1000;
+  EXPECT_TRUE(fails_with([&] { tiny.runner.feed(last); }, {"out of memory on the GPU", "1 kB free"}));
+  settings() = {};
+  tiny.runner.feed(last);
+  EXPECT_TRUE(got.at(0) == expected.back());
+}
+
+// From opening the card to a graph's replay and a saved state.
+TEST_F(Emulated, AFailureOfAnyCallIsReported) {
+  std::size_t last_call = 0;
+  const auto use = [&] {
+    counters() = {};
+    const std::unique_ptr<Backend> backend = card();
+    check::Workbench bench(*backend);
+    bench.load(std::array{check::float_matrix(1, {1})});
+    const Tensor values = bench.tensor(2, {1, 2, 3, 4});
+    for (int round = 0; round < 3; ++round) {
+      for (int i = 0; i < 4; ++i) backend->assign(values.slice(0, 1), values.slice(1, 1));
+      bench.read(values);
+    }
+    std::array<std::byte, 4> saved{};
+    backend->save(values.data, saved);
+    backend->restore(saved, values.data);
+    backend->copy(values.data, values.data + 8, 8);
+    last_call = counters().calls;
+  };
+  use();
+  EXPECT_EQ(counters().graph_launches, 2U);
+  for (std::size_t call = 1, calls = last_call; call <= calls; ++call) {
+    settings().failing_call = call;
+    EXPECT_TRUE(fails_with(use, {"emulated failure"})) << call;
+  }
+}
+
+TEST_F(Emulated, APlanNeverPromisesMoreThanTheCardHas) {
+  for (const bool offloads : {false, true}) {
+    const std::unique_ptr<Backend> backend = card();
+    if (offloads) backend->offload_experts(make_cpu_backend({.threads = 1}));
+    Checkpoint checkpoint(ModelPath::locate(model_path("kimi-mlx")));
+    const std::unique_ptr<Model> model = read_model(checkpoint, {});
+    const std::uint64_t limit = std::uint64_t{200} << 20;
+    MemoryPlan plan({.device = limit});
+    plan.add(*model, *backend);
+    const Allotment allotment = plan.allot(std::nullopt);
+    EXPECT_EQ(allotment.weights.resident_bytes, offloads ? model->weights.expert_bytes(*backend) : 0);
+
+    model->weights.load(*backend, {}, allotment.weights);
+    Runner runner(*model, *backend, allotment.chunk, 0, MemoryBudget(allotment.state_bytes));
+    Sequence sequence = runner.new_sequence();
+    runner.feed({&sequence, prompt(0, 40)});
+    EXPECT_LE(emulator::used_bytes() - runner.budget().used() + allotment.state_bytes, limit);
+    EXPECT_GT(allotment.state_bytes, limit / 10);
+  }
+}
+
+}  // namespace
+}  // namespace sluice::test

@@ -1,0 +1,160 @@
+// The tiny checkpoints, end to end.
+#include "engine/serving_rig.h"
+#include "models/published.h"
+#include "ops/cuda/cuda_backend.h"
+#include "ops/rig.h"
+
+namespace sluice::test {
+namespace {
+
+std::unique_ptr<Backend> card(Precision precision = Precision::kFast, bool offloads = false) {
+  std::unique_ptr<Backend> backend = make_cuda_backend({.precision = precision, .threads = 1});
+  if (offloads) backend->offload_experts(make_cpu_backend({.threads = 1, .precision = precision}));
+  return backend;
+}
+
+Placing on_cards(bool offloads = false, std::size_t ranks = 1,
+                 cluster::Split split = cluster::Split::kLayers) {
+  return {.ranks = ranks, .split = split, .backend = [=] { return card(Precision::kFast, offloads); }};
+}
+
+TEST_P(Published, ExactLogitsMatchOnTheCard) {
+  EXPECT_LE(errors_on(card(Precision::kExact)).largest, kExactTolerance);
+}
+
+TEST_P(Published, FastLogitsMatchOnTheCard) {
+  EXPECT_LE(errors_on(card()).median_divergence, GetParam().fast_tolerance);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, Published, testing::ValuesIn(all_checkpoints()), Published::name);
+
+struct Kin {
+  const char* name;
+  const char* model;
+  bool has_head = false;
+};
+
+class CudaFamily : public testing::TestWithParam<Kin> {
+ protected:
+  static Path path() { return model_path(GetParam().model); }
+};
+
+// The sequences change places in the batch, cross a page's edge, and move to other memory when they are
+// forked.
+TEST_P(CudaFamily, ReplayedStepsGiveTheBitsOfOnePass) {
+  constexpr std::array<std::size_t, 2> kLengths = {61, 3};
+  constexpr std::size_t kSteps = 6;
+  TinyModel tiny(path(), card());
+  std::vector<Sequence> sequences;
+  sequences.reserve(kLengths.size() + 1);
+  for (std::size_t i = 0; i < kLengths.size(); ++i)
+    tiny.runner.feed({&sequences.emplace_back(tiny.runner.new_sequence()), prompt(100 * i, kLengths[i])});
+  std::array<Logits, kLengths.size()> got;
+  for (std::size_t step = 0; step < kSteps; ++step) {
+    if (step == 4) sequences.push_back(sequences[1].fork());
+    std::vector<Span> batch;
+    for (const std::size_t i : {step % 2, 1 - step % 2})
+      batch.push_back({&sequences[i], prompt(100 * i + kLengths[i] + step, 1), 1, collect(got[i])});
+    tiny.runner.forward(batch);
+  }
+  for (std::size_t i = 0; i < kLengths.size(); ++i) {
+    const Logits whole = tiny.logits(prompt(100 * i, kLengths[i] + kSteps));
+    EXPECT_TRUE(std::equal(got[i].rbegin(), got[i].rend(), whole.rbegin())) << i;
+  }
+}
+
+TEST_P(CudaFamily, SnapshotsTheDiskAndDraftsChangeNoLogit) {
+  const TempDir folder;
+  ServingRig::Setup setup{
+      .model = path(),
+      .chunk = 40,
+      .options = {.disk = {{folder.path(), "tiny"}}, .drafts = {DraftOptions::Source::kHead, nullptr, 2}},
+      .placing = on_cards()};
+  if (!GetParam().has_head) {  // it drafts for itself
+    setup.options.drafts = {.length = 2};
+    setup.draft_model = path();
+  }
+  ServingRig rig(setup);
+  const Tokens start = random_tokens(66, 1);
+  const Exchange& first = rig.submit({.prompt = start, .max_tokens = 4, .sampling = {.temperature = 0}});
+  const Exchange& beside = rig.answer(random_tokens(3, 2), 4);
+  const Exchange& next = rig.answer(joined(first.tokens(), random_tokens(2, 3)), 2);
+  rig.restart();
+  const Exchange& later = rig.answer(joined(next.tokens(), random_tokens(2, 4)), 2);
+  EXPECT_EQ(next.reply.reuse.tier, Tier::kMemory);
+  EXPECT_EQ(later.reply.reuse.tier, Tier::kDisk);
+  EXPECT_GT(GetParam().has_head ? first.reply.rejected_drafts : first.reply.accepted_drafts, 0U);
+  for (const Exchange* exchange : {&first, &beside, &next, &later})
+    EXPECT_TRUE(rig.is_as_if_alone(*exchange));
+}
+
+TEST_P(CudaFamily, RanksAndStreamedExpertsGiveTheBitsOfOneCard) {
+  const auto logits = [](const Placing& placing) {
+    return PlacedModel(path(), placing, kTerms).logits(prompt(0, 14));
+  };
+  const bool has_experts = GetParam().name != std::string_view("Llama");
+  const Logits alone = logits(on_cards());
+  EXPECT_TRUE(logits(on_cards(false, 3)) == alone);
+  if (!has_experts) return;
+  EXPECT_TRUE(logits(on_cards(false, 2, cluster::Split::kExperts)) == alone);
+  Placing spread = on_cards(true, 2, cluster::Split::kExperts);
+  spread.cached = 0.4;
+  EXPECT_TRUE(logits(spread) == logits(on_cards(true)));
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, CudaFamily,
+                         testing::Values(Kin{"KimiLinear", "kimi-mlx"}, Kin{"KimiK3", "k3-mlx"},
+                                         Kin{"Afmoe", "afmoe-mlx"}, Kin{"Qwen3Next", "qwen3-next"},
+                                         Kin{"Qwen35", "qwen3.5-moe", true}, Kin{"Llama", "llama"}),
+                         [](const auto& each) { return each.param.name; });
+
+// With a shared expert, with a gated one, and with latent experts.
+TEST(CudaOffload, ExpertsOnTheCpuMatchThePublishedLogits) {
+  for (const char* name : {"kimi", "qwen3.5-moe", "k3"})
+    EXPECT_LE(compare(model_path(name), name, card(Precision::kExact, true)).largest, kExactTolerance)
+        << name;
+}
+
+TEST(CudaOffload, SavedStateKnowsWhereTheExpertsWere) {
+  EXPECT_NE(card()->arithmetic(), card(Precision::kFast, true)->arithmetic());
+}
+
+TEST(CudaDrafts, TheHeadGuessesAsOnTheCpu) {
+  const auto guess = [](std::unique_ptr<Backend> backend) {
+    TinyModel tiny(model_path("qwen3.5-moe"), std::move(backend), 50, {.draft_head = true});
+    Sequence sequence = tiny.runner.new_sequence();
+    tiny.runner.feed({&sequence, prompt(0, 9)});
+    std::vector<Token> guesses;
+    Floats all;
+    tiny.runner.guess(std::array{HeadGuess{&sequence, 5, 4, &guesses, [&](std::span<const float> logits) {
+                                             all.insert(all.end(), logits.begin(), logits.end());
+                                           }}});
+    EXPECT_EQ(guesses.size(), 4U);
+    return all;
+  };
+  EXPECT_LE(largest_difference(guess(card(Precision::kExact)),
+                               guess(make_cpu_backend({.precision = Precision::kExact}))),
+            kExactTolerance);
+}
+
+TEST(CudaFailures, ANaNFailsItsOwnSequenceEvenWithoutLogits) {
+  const EditedModel edited("kimi");
+  edited.poison("model.embed_tokens.weight", 9);
+  TinyModel tiny(edited.path(), card());
+  for (const std::size_t logit_rows : {0, 1}) {
+    Sequence spoilt = tiny.runner.new_sequence();
+    Sequence sound = tiny.runner.new_sequence();
+    const Tokens bad = {5, 6, 9, 7};
+    const Tokens good = {5, 6, 7};
+    Logits got;
+    const std::array batch = {Span{&spoilt, bad},
+                              Span{&sound, std::span(good).first(2), logit_rows, collect(got)}};
+    EXPECT_TRUE(fails_with([&] { tiny.runner.forward(batch); }, {"position 2", "not finite"}));
+    EXPECT_FALSE(spoilt.is_intact());
+    tiny.runner.feed({&sound, std::span(good).last(1), 1, collect(got)});
+    EXPECT_TRUE(got.back() == tiny.logits(good).back());
+  }
+}
+
+}  // namespace
+}  // namespace sluice::test

@@ -1,0 +1,49 @@
+// The expected logits come from transformers and mlx-lm; see tests/data/models/generate.py.
+#pragma once
+
+#include "models/tiny_model.h"
+
+namespace sluice::test {
+
+// Logits have a deviation of 1. Independent f32 implementations agree to about 2e-5.
+inline constexpr double kExactTolerance = 2e-4;
+// The median KL divergence that 8-bit activations may cost. Now and then they choose another expert.
+inline constexpr double kFastTolerance = 5e-3;
+// K3 is more sensitive. This is twice the 8e-3 that mlx-lm itself loses if its activations are rounded.
+inline constexpr double kQuantisedK3Tolerance = 1.6e-2;
+
+struct Errors {
+  double largest = 0;
+  double median_divergence = 0;
+};
+
+Errors compare(const Path& path, const std::string& expected_name, std::unique_ptr<Backend> backend);
+
+struct PublishedCase {
+  const char* name;
+  const char* model;
+  const char* logits;
+  const char* config_patch = nullptr;
+  double fast_tolerance = kFastTolerance;
+};
+
+// Every family, in each kind of file.
+std::vector<PublishedCase> all_checkpoints();
+
+class Published : public testing::TestWithParam<PublishedCase> {
+ public:
+  static std::string name(const testing::TestParamInfo<PublishedCase>& each) { return each.param.name; }
+
+ protected:
+  Published();
+
+  Path path() const { return edited_ ? edited_->path() : model_path(GetParam().model); }
+  Errors errors_on(std::unique_ptr<Backend> backend) const {
+    return compare(path(), GetParam().logits, std::move(backend));
+  }
+
+ private:
+  std::optional<EditedModel> edited_;
+};
+
+}  // namespace sluice::test
