@@ -7,7 +7,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 BUILD := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 
-.PHONY: all run test test-clients lint format clean configure
+.PHONY: all run test test-clients gpu-check lint format clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -25,6 +25,11 @@ test-clients: configure
 	cmake --build --preset $(PRESET) --parallel $(JOBS) --target sluice scripted_server
 	venv=$$(scripts/python-env.sh tests/clients/requirements.txt) && SLUICE=$(CURDIR)/$(BUILD)/sluice \
 	  PYTHONPATH=tests/server "$$venv/bin/python" -B -m unittest discover --start-directory tests/clients --pattern '*_test.py'
+
+gpu-check: configure
+	@grep -q card_tests $(BUILD)/build.ninja || { echo "This needs the nvcc of CUDA 13." >&2; exit 1; }
+	cmake --build --preset $(PRESET) --parallel $(JOBS) --target sluice card_tests
+	scripts/bundle-gpu-check.sh $(BUILD)
 
 lint:
 	@$(MAKE) --no-print-directory configure PRESET=lint

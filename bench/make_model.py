@@ -2,14 +2,13 @@
 """Write a model with a release's real layer shapes and random weights, for timing.
 
 Only the number of stored experts is cut, so a token reads as many bytes as in the release. K3 also keeps
-just its first layers. There is no tokenizer. Needs the numpy and gguf packages.
+just its first layers. There is no tokenizer. Only mlx4 needs a package: numpy.
 """
 
 import argparse
 from pathlib import Path
 
 from models.gguf_file import MIXES, write_gguf
-from models.mlx_folder import write_mlx
 
 from models import shapes
 
@@ -35,6 +34,8 @@ def main() -> None:
 
     model = SHAPES[args.shape](args.experts)
     if args.format == "mlx4":
+        from models.mlx_folder import write_mlx
+
         write_mlx(model, args.path)
     else:
         write_gguf(model, args.format, args.path)

@@ -1,81 +1,116 @@
-"""Random weights as a GGUF file."""
+"""Random weights as a GGUF file. It uses no package, so that it runs on any machine with a GPU."""
 
+import random
+import struct
+from dataclasses import dataclass
 from functools import cache
 from math import prod
 from pathlib import Path
+from typing import BinaryIO
 
-import gguf
-import numpy as np
-from numpy.typing import NDArray
+from .shapes import Matrix, Model, Tensor
 
-from .shapes import Matrix, Model
+
+@dataclass(frozen=True)
+class BlockType:
+    number: int
+    weights: int
+    size: int
+    scale_at: int = 0
+    deviation: float = 1  # of the weights of a block of random bytes whose scale is 1
+
+
+def spread(bits: int) -> float:
+    """The root mean square of evenly drawn codes, less half their range."""
+    return float(((4**bits + 2) / 12) ** 0.5)
+
+
+F32 = BlockType(0, 1, 4)
+Q4_0 = BlockType(2, 32, 18, 0, spread(4))
+Q8_0 = BlockType(8, 32, 34, 0, spread(8))
+Q4_K = BlockType(12, 256, 144, 0, 63 * spread(4))
+Q6_K = BlockType(14, 256, 210, 208, spread(8) * spread(6))
 
 # The types of ordinary matrices, of sensitive ones and of the head.
-MIXES = {
-    "q4_k_m": ("Q4_K", "Q6_K", "Q6_K"),
-    "q4_0": ("Q4_0", "Q4_0", "Q6_K"),
-    "q8_0": ("Q8_0", "Q8_0", "Q8_0"),
-}
-# Where a block has its scale, and its offset's, among its 16-bit words.
-SCALE_WORDS = {"Q4_0": [0], "Q8_0": [0], "Q4_K": [0, 1], "Q6_K": [104]}
+MIXES = {"q4_k_m": (Q4_K, Q6_K, Q6_K), "q4_0": (Q4_0, Q4_0, Q6_K), "q8_0": (Q8_0, Q8_0, Q8_0)}
 POOL_BLOCKS = 50021  # a prime, so that no two rows of a matrix come out alike
+ALIGNMENT = 32
 
-random = np.random.default_rng(1)
-
-
-def type_of(matrix: Matrix, mix: str) -> str:
-    name = MIXES[mix][2 if matrix.name == "output.weight" else matrix.sensitive]
-    return name if matrix.shape[-1] % block_size(name)[0] == 0 else "Q8_0"
+source = random.Random(1)
 
 
-def block_size(name: str) -> tuple[int, int]:
-    """In weights and in bytes."""
-    weights, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]
-    return weights, size
+def type_of(tensor: Tensor, mix: str) -> BlockType:
+    if not isinstance(tensor, Matrix):
+        return F32
+    kind = MIXES[mix][2 if tensor.name == "output.weight" else tensor.sensitive]
+    return kind if tensor.shape[-1] % kind.weights == 0 else Q8_0
+
+
+def size_of(tensor: Tensor, kind: BlockType) -> int:
+    return prod(tensor.shape) // kind.weights * kind.size
 
 
 @cache
-def pool(name: str, deviation: float) -> NDArray[np.uint8]:
+def pool(kind: BlockType, deviation: float) -> memoryview:
     """Blocks with a mean of zero and the given deviation."""
-    blocks = random.integers(0, 256, (POOL_BLOCKS, block_size(name)[1]), np.uint8)
-    scales = np.repeat(random.choice([-1.0, 1.0], (POOL_BLOCKS, 1)), len(SCALE_WORDS[name]), 1)
-    if name == "Q4_K":  # every sub-scale and sub-offset is 63, so an offset of 7.5 scales centres the codes
-        blocks[:, 4:16] = 255
-        scales = np.abs(scales) * [1, 7.5]
-    blocks.view(np.float16)[:, SCALE_WORDS[name]] = scales
-    measured = gguf.dequantize(blocks[:1000], gguf.GGMLQuantizationType[name]).std()
-    blocks.view(np.float16)[:, SCALE_WORDS[name]] = scales * deviation / measured
-    return blocks
+    blocks = bytearray(source.randbytes(POOL_BLOCKS * kind.size))
+    scale = deviation / kind.deviation
+    for at in range(kind.scale_at, len(blocks), kind.size):
+        if kind is Q4_K:  # every sub-scale and sub-offset is 63, so an offset of 7.5 scales centres the codes
+            struct.pack_into("<ee12s", blocks, at, scale, 7.5 * scale, b"\xff" * 12)
+        else:
+            struct.pack_into("<e", blocks, at, source.choice((-scale, scale)))
+    return memoryview(blocks)
+
+
+def write_weights(file: BinaryIO, tensor: Tensor, kind: BlockType) -> None:
+    if not isinstance(tensor, Matrix):
+        count = prod(tensor.shape)
+        file.write(struct.pack(f"<{count}f", *(source.uniform(*tensor.bounds) for _ in range(count))))
+        return
+    blocks = pool(kind, tensor.deviation)
+    left = size_of(tensor, kind)
+    left -= file.write(blocks[source.randrange(POOL_BLOCKS) * kind.size :][:left])
+    while left > 0:
+        left -= file.write(blocks[:left])
+
+
+def text(string: str) -> bytes:
+    return struct.pack("<Q", len(string.encode())) + string.encode()
+
+
+def typed(value: str | float | list[int]) -> bytes:
+    if isinstance(value, str):
+        return struct.pack("<I", 8) + text(value)
+    if isinstance(value, list):
+        return struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
+    number, code = {int: (4, "I"), float: (6, "f"), bool: (7, "?")}[type(value)]
+    return struct.pack(f"<I{code}", number, value)
+
+
+def header(model: Model, mix: str) -> bytes:
+    settings = {
+        "general.architecture": typed(model.architecture),
+        "tokenizer.ggml.model": typed("no_vocab"),
+        **{f"{model.architecture}.{key}": typed(value) for key, value in model.settings.items()},
+    }
+    parts = [struct.pack("<4sIQQ", b"GGUF", 3, len(model.tensors), len(settings))]
+    parts += [text(key) + value for key, value in settings.items()]
+    offset = 0
+    for tensor in model.tensors:
+        kind, axes = type_of(tensor, mix), len(tensor.shape)
+        parts += [
+            text(tensor.name),
+            struct.pack(f"<I{axes}QIQ", axes, *tensor.shape[::-1], kind.number, offset),
+        ]
+        offset += size_of(tensor, kind) + -size_of(tensor, kind) % ALIGNMENT
+    return b"".join(parts)
 
 
 def write_gguf(model: Model, mix: str, path: Path) -> None:
-    writer = gguf.GGUFWriter(path, model.architecture)
-    writer.add_tokenizer_model("no_vocab")
-    adders = {
-        bool: writer.add_bool,
-        int: writer.add_uint32,
-        float: writer.add_float32,
-        list: writer.add_array,
-    }
-    for key, value in model.settings.items():
-        adders[type(value)](f"{model.architecture}.{key}", value)
-    for tensor in model.tensors:
-        name = type_of(tensor, mix) if isinstance(tensor, Matrix) else "F32"
-        weights, size = block_size(name)
-        size *= prod(tensor.shape) // weights
-        writer.add_tensor_info(
-            tensor.name, tensor.shape, np.dtype(np.float32), size, gguf.GGMLQuantizationType[name]
-        )
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    for tensor in model.tensors:
-        if isinstance(tensor, Matrix):
-            name = type_of(tensor, mix)
-            blocks = np.roll(pool(name, tensor.deviation), random.integers(POOL_BLOCKS), 0)
-            writer.write_tensor_data(
-                np.resize(blocks, (prod(tensor.shape) // block_size(name)[0], blocks.shape[1]))
-            )
-        else:
-            writer.write_tensor_data(random.uniform(*tensor.bounds, tensor.shape).astype(np.float32))
-    writer.close()
+    with path.open("wb") as file:
+        file.write(header(model, mix))
+        for tensor in model.tensors:
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            write_weights(file, tensor, type_of(tensor, mix))
+        file.write(bytes(-file.tell() % ALIGNMENT))

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "checkpoint/derived.h"
 #include "checkpoint/gguf_types.h"
 #include "ops/check/loaded_experts.h"
 #include "ops/check/self_test.h"
@@ -13,6 +14,10 @@ namespace {
 constexpr double kFloatTolerance = 5e-5;
 // An MLP's middle is rounded to 8 bits, by up to 1/254 of each group's largest value.
 constexpr double kRoundedTolerance = 4.0 / 254;
+// GGUF's numbers for Q4_0, Q8_0 and BF16.
+constexpr std::uint32_t kQ4 = 2;
+constexpr std::uint32_t kQ8 = 8;
+constexpr std::uint32_t kBF16 = 30;
 constexpr std::size_t kBeyondCaches = std::size_t{256} << 20;
 // Up to this many tokens, reading the weights is what takes time.
 constexpr std::size_t kFewTokens = 8;
@@ -26,8 +31,13 @@ class LazyMatrix {
       : shape_{rows, cols, encoding, {}}, seed_(seed) {}
 
   const StoredMatrix& operator*() const {
-    std::mt19937 random(seed_);
-    if (!*drawn_) *drawn_ = random_matrix(shape_.encoding, shape_.rows, shape_.cols, random);
+    constexpr std::size_t kPeriod = 251;  // drawing every row would take far longer than the test
+    if (!*drawn_) {
+      std::mt19937 random(seed_);
+      const StoredMatrix rows =
+          random_matrix(shape_.encoding, std::min(kPeriod, shape_.rows), shape_.cols, random);
+      *drawn_ = stacked(std::vector(ceil_div(shape_.rows, kPeriod), rows)).slice(0, shape_.rows);
+    }
     return **drawn_;
   }
 
@@ -71,7 +81,7 @@ Case product_case(const std::string& name, const LazyMatrix& stored, std::size_t
 
 // The operations on single rows, one after another.
 Case rows_case(std::size_t tokens, std::size_t width) {
-  const LazyMatrix table(*gguf_encoding(8), 50, width);
+  const LazyMatrix table(*gguf_encoding(kQ8), 50, width);
   return {fmt::format("norms, rotation, residuals, {} tokens", tokens), kFloatTolerance,
           [=](Workbench& bench) {
             const Matrix& embedding = bench.load({&*table, 1}).front();
@@ -135,20 +145,21 @@ struct ExpertsShape {
   std::size_t count, top_k, width, inner_width;
 };
 
-Case experts_case(ExpertsShape shape, std::size_t tokens, Activation activation, double tolerance) {
+Case experts_case(ExpertsShape shape, std::size_t tokens, Activation activation, const Encoding& down,
+                  Precision precision) {
   constexpr unsigned kDistinct = 5;
   constexpr std::size_t kTurns = 16;  // of routes, in a timed run
   std::vector<LazyMatrix> matrices;
   for (unsigned i = 0; i < 3 * kDistinct; ++i) {
     const bool is_down = i % 3 == 2;
-    matrices.emplace_back(*gguf_encoding(2), is_down ? shape.width : shape.inner_width,
+    matrices.emplace_back(is_down ? down : *gguf_encoding(kQ4), is_down ? shape.width : shape.inner_width,
                           is_down ? shape.inner_width : shape.width, i);
   }
   const std::size_t visits = 3 * (shape.top_k + 1) * tokens;
   return {
       fmt::format("experts with {}, {} of {}, {} token{}", activation.gate_cap != 0 ? "SiTU" : "SwiGLU",
                   shape.top_k, shape.count, tokens, tokens == 1 ? "" : "s"),
-      tolerance,
+      precision == Precision::kFast && down.scheme.is_integral() ? kRoundedTolerance : kFloatTolerance,
       [=](Workbench& bench) {
         std::vector<StoredMatrix> stored;
         for (std::size_t i = 0; i < 3 * (shape.count + 1); ++i)
@@ -202,7 +213,8 @@ struct Batch {
 Case delta_case(DeltaShape shape, Batch batch) {
   const bool is_kda = shape.heads == shape.key_heads;
   const std::size_t rows = batch.rows();
-  return {fmt::format("{}, {} heads, {}", is_kda ? "KDA" : "Gated DeltaNet", shape.heads, batch.name()),
+  return {fmt::format("{}, {} x {} x {}, {}", is_kda ? "KDA" : "Gated DeltaNet", shape.heads, shape.key_dim,
+                      shape.value_dim, batch.name()),
           kFloatTolerance,
           [=](Workbench& bench) {
             const auto stream = [&](std::size_t width) {
@@ -281,20 +293,21 @@ Case attention_case(AttentionShape shape, Batch batch, std::size_t depth, CacheT
 
 // The quick shapes lie just past the points at which a card changes kernels, so that the last row, alone,
 // goes through the other.
-std::vector<Case> quick_cases(double mlp_tolerance, CacheType cache) {
+std::vector<Case> quick_cases(Precision precision, CacheType cache) {
   std::vector<Case> cases;
   for (const Encoding& encoding : all_encodings())
     cases.push_back(product_case(encoding.name, LazyMatrix(encoding, 20, 256), 17, false));
-  cases.insert(cases.end(),
-               {product_case("BF16, exactly", LazyMatrix(*gguf_encoding(30), 20, 256), 17, true),
-                rows_case(3, 160), routing_case(2), experts_case({6, 3, 64, 32}, 9, {4, 25}, mlp_tolerance),
-                delta_case({1, 1, 128, 128, 4}, {1, 18}), delta_case({2, 1, 32, 32, 4}, {2, 1}),
-                attention_case({16, 1, 576, 512, true}, {2, 1}, 70, cache),
-                attention_case({32, 2, 16, 16, false, 50}, {1, 33}, 60, cache)});
+  cases.insert(
+      cases.end(),
+      {product_case("BF16, exactly", LazyMatrix(*gguf_encoding(kBF16), 20, 256), 17, true), rows_case(3, 160),
+       routing_case(2), experts_case({6, 3, 64, 32}, 9, {4, 25}, *gguf_encoding(kBF16), precision),
+       delta_case({1, 1, 128, 128, 4}, {1, 18}), delta_case({2, 1, 32, 32, 4}, {2, 1}),
+       attention_case({16, 1, 576, 512, true}, {2, 1}, 70, cache),
+       attention_case({32, 2, 16, 16, false, 50}, {1, 33}, 60, cache)});
   return cases;
 }
 
-std::vector<Case> real_cases(double mlp_tolerance, CacheType cache) {
+std::vector<Case> real_cases(Precision precision, CacheType cache) {
   constexpr ExpertsShape kExperts{256, 8, 2304, 1024};
   constexpr AttentionShape kLatent{32, 1, 576, 512, true};
   constexpr AttentionShape kGrouped{16, 2, 256, 256};
@@ -307,21 +320,21 @@ std::vector<Case> real_cases(double mlp_tolerance, CacheType cache) {
   }
   cases.insert(
       cases.end(),
-      {product_case("BF16, exactly", LazyMatrix(*gguf_encoding(30), 256, 2304), 512, true),
-       rows_case(512, 2304), routing_case(512), experts_case(kExperts, 1, {}, mlp_tolerance),
-       experts_case(kExperts, 512, {4, 25}, mlp_tolerance), delta_case({32, 32, 128, 128, 4}, {64, 1}),
-       delta_case({96, 96, 128, 128, 4}, {64, 1}), delta_case({32, 16, 128, 128, 4}, {64, 1}),
-       delta_case({32, 32, 128, 128, 4}, {1, 8192}), delta_case({96, 96, 128, 128, 4}, {1, 2048}),
-       attention_case(kLatent, {16, 1}, 8192, cache), attention_case(kLatent, {1, 512}, 4096, cache),
-       attention_case(kGrouped, {16, 1}, 8192, cache), attention_case(kSliding, {1, 512}, 4096, cache)});
+      {product_case("BF16, exactly", LazyMatrix(*gguf_encoding(kBF16), 256, 2304), 512, true),
+       rows_case(512, 2304), routing_case(512), experts_case(kExperts, 1, {}, *gguf_encoding(kQ4), precision),
+       experts_case(kExperts, 512, {4, 25}, *gguf_encoding(kQ4), precision),
+       delta_case({32, 32, 128, 128, 4}, {64, 1}), delta_case({96, 96, 128, 128, 4}, {64, 1}),
+       delta_case({32, 16, 128, 128, 4}, {64, 1}), delta_case({32, 32, 128, 128, 4}, {1, 8192}),
+       delta_case({96, 96, 128, 128, 4}, {1, 2048}), attention_case(kLatent, {16, 1}, 8192, cache),
+       attention_case(kLatent, {1, 512}, 4096, cache), attention_case(kGrouped, {16, 1}, 8192, cache),
+       attention_case(kSliding, {1, 512}, 4096, cache)});
   return cases;
 }
 
 }  // namespace
 
 std::vector<Case> list_cases(Scale scale, Precision precision, CacheType cache) {
-  const double mlp_tolerance = precision == Precision::kFast ? kRoundedTolerance : kFloatTolerance;
-  return scale == Scale::kQuick ? quick_cases(mlp_tolerance, cache) : real_cases(mlp_tolerance, cache);
+  return scale == Scale::kQuick ? quick_cases(precision, cache) : real_cases(precision, cache);
 }
 
 }  // namespace sluice::check
