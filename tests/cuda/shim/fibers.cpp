@@ -133,8 +133,8 @@ void finish_copies() {
 }
 
 void check_global(const void* address, std::size_t alignment) {
-  if (!Memory::instance().contains(address)) crash("a kernel reads the host's memory");
-  if ((reinterpret_cast<std::uintptr_t>(address) & (alignment - 1)) != 0) crash("a read is misaligned");
+  if (!Memory::instance().contains(address)) crash("a kernel uses the host's memory");
+  if ((reinterpret_cast<std::uintptr_t>(address) & (alignment - 1)) != 0) crash("an access is misaligned");
 }
 
 }  // namespace sluice::emulator

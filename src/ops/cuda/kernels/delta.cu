@@ -156,7 +156,7 @@ class Strip {
   }
 
   SLUICE_DEVICE void store() const {
-    SLUICE_UNROLL for (int i = 0; i < 4 * kRuns; ++i) * reinterpret_cast<Columns*>(place(i)) = state_[i];
+    SLUICE_UNROLL for (int i = 0; i < 4 * kRuns; ++i) store_floats(place(i), state_[i]);
   }
 
   // `step` is in shared memory.

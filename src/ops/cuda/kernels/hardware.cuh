@@ -31,6 +31,15 @@ __device__ __forceinline__ T load(const void* address) {
   return *static_cast<const T*>(address);
 }
 
+// To global memory, in one instruction. An assignment would be one for each float.
+__device__ __forceinline__ void store_floats(float* address, const Vec<float, 2>& values) {
+  __stwb(reinterpret_cast<float2*>(address), make_float2(values[0], values[1]));
+}
+
+__device__ __forceinline__ void store_floats(float* address, const Vec<float, 4>& values) {
+  __stwb(reinterpret_cast<float4*>(address), make_float4(values[0], values[1], values[2], values[3]));
+}
+
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }

@@ -100,6 +100,12 @@ T load(const void* address) {
   return load_unaligned<T>(address);
 }
 
+template <int kCount>
+void store_floats(float* address, const Vec<float, kCount>& values) {
+  emulator::check_global(address, sizeof(values));
+  std::copy_n(values.at, kCount, address);
+}
+
 inline void prefetch(const void* address) { emulator::check_global(address, 1); }
 inline void start_copy(const void* from, void* to) { emulator::start_copy(from, to); }
 inline void wait_for_copies() { emulator::finish_copies(); }
