@@ -31,6 +31,7 @@ class Emulated : public testing::Test {
       tiny.runner.feed({&sequences.emplace_back(tiny.runner.new_sequence()), prompt(0, i == 0 ? 60 : 1 + i)});
     for (std::size_t step = 0; step < steps; ++step) {
       std::vector<Span> batch;
+      batch.reserve(batch_size);
       for (Sequence& sequence : sequences)
         batch.push_back({&sequence, prompt(7 * step + batch.size(), 1), 1, [](std::span<const float>) {}});
       counters() = {};

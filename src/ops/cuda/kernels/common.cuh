@@ -62,12 +62,13 @@ struct Split {
   Vec<Word, kWords> parts[kParts];
 };
 
-// Leaves out the terms below the finer operand's last part, and starts with the smallest.
+// Leaves out the terms below b's last part, and starts with the smallest.
 template <int kAParts, int kBParts>
 SLUICE_DEVICE void mma_split(const Split<kAParts, 4>& a, const Split<kBParts, 2>& b, Vec<float, 4>& c) {
-  SLUICE_UNROLL for (int order = (kAParts > kBParts ? kAParts : kBParts) - 1; order >= 0; --order) {
+  static_assert(kAParts <= kBParts);
+  SLUICE_UNROLL for (int order = kBParts - 1; order >= 0; --order) {
     SLUICE_UNROLL for (int i = 0; i < kAParts; ++i) {
-      if (i <= order && order - i < kBParts) mma_bf16(a.parts[i], b.parts[order - i], c);
+      if (i <= order) mma_bf16(a.parts[i], b.parts[order - i], c);
     }
   }
 }

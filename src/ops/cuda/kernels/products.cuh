@@ -91,12 +91,11 @@ struct FloatProduct {
 
   static SLUICE_DEVICE void stage(const Weights& /*w*/, const Inputs& in, int token, bool is_live,
                                   Staged& to) {
-    if (!is_live) return;
     SLUICE_UNROLL for (int half = 0; half < 2; ++half) {
       Split<kInputParts, 2> split;
       split.set(0, in[half][0], in[half][1]);
       split.set(1, in[half][2], in[half][3]);
-      to.halves[half][4 * token + lane() % 4] = split;
+      if (is_live) to.halves[half][4 * token + lane() % 4] = split;
     }
   }
 
