@@ -21,7 +21,7 @@ bool is_split(const AttentionShape& shape, const SpanState& span) {
 }
 
 std::size_t tile_partial_bytes(const AttentionShape& shape) {
-  return shape.kv_heads * kTileQueries * kStrands * (shape.value_dim + 2) * sizeof(float);
+  return shape.kv_heads * kTileQueries * kStrands * partial_floats(shape.value_dim) * sizeof(float);
 }
 
 std::size_t round_tiles(const AttentionShape& shape) {

@@ -260,6 +260,9 @@ struct QueryTile {
   int queries;
 };
 
+// A query's part from one strand: its weighted values, its highest score, and the sum of its weights.
+constexpr std::size_t partial_floats(std::size_t value_dim) { return value_dim + 2; }
+
 struct AttendCall {
   CacheShape shape;
   const QueryTile* tiles;
@@ -270,8 +273,6 @@ struct AttendCall {
   int window;
   int skips_first;
   float scale;
-
-  constexpr int partial_floats() const { return shape.value_dim + 2; }
 };
 Launch attend_whole(CacheType type, const AttendCall& call, std::size_t tiles);
 std::array<Launch, 2> attend_split(CacheType type, const AttendCall& call, std::size_t tiles);

@@ -75,7 +75,7 @@ struct Queries {
   // Its weighted values, and then its Softmax.
   SLUICE_DEVICE float* partial(int query, int strand) const {
     return call.partials + static_cast<std::size_t>((index * kTileQueries + query) * kStrands + strand) *
-                               call.partial_floats();
+                               partial_floats(call.shape.value_dim);
   }
 
   const AttendCall& call;
