@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(sluice VERSION 0.1.0 LANGUAGES CXX)
+project(sluice VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Inference engine and server for hybrid-attention language models")
+include(GNUInstallDirs)
 
 option(SLUICE_TESTS "Build the tests and benchmarks" ON)
 option(SLUICE_MPI "Support several machines, if Open MPI is found" ON)
@@ -11,6 +13,11 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The same objects make the program and the shared library, which exports its API alone.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)  # presets that join sources join all of a target
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -50,6 +57,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # sluice_library(NAME SOURCES ... [USES ...] [PRIVATE ...]) defines the static library sluice_NAME.
 function(sluice_library name)
@@ -61,7 +69,7 @@ endfunction()
 
 # For a folder whose code takes far longer to compile under a sanitizer than to run.
 macro(sluice_unoptimised_if_sanitized)
-  if(SLUICE_SANITIZE)
+  if(SLUICE_SANITIZE AND NOT SLUICE_SANITIZE MATCHES fuzzer)
     add_compile_options(-O0)
   endif()
 endmacro()
@@ -77,8 +85,11 @@ add_subdirectory(src/layers)
 add_subdirectory(src/models)
 add_subdirectory(src/cluster)
 add_subdirectory(src/engine)
+add_subdirectory(src/loading)
+add_subdirectory(src/api)
 add_subdirectory(src/server)
 add_subdirectory(src/cli)
+add_subdirectory(packaging)
 
 if(SLUICE_TESTS)
   enable_testing()

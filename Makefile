@@ -2,19 +2,28 @@
 
 PRESET ?= release
 ARGS ?= HuggingFaceTB/SmolLM2-135M-Instruct -p "Hello! What is the capital of France?"
+FUZZ_SECONDS ?= 300
+PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 # Ninja's default is two more than the cores, which a small machine lacks the memory for.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 BUILD := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 
-.PHONY: all run test test-clients gpu-check lint format clean configure
+.PHONY: all run install package test fuzz test-clients gpu-check lint format clean configure
 .NOTPARALLEL:
 
 all: configure
-	cmake --build --preset $(PRESET) --parallel $(JOBS) --target sluice
+	cmake --build --preset $(PRESET) --parallel $(JOBS) --target product
 
 run: all
 	$(BUILD)/sluice run $(ARGS)
+
+install: all
+	cmake --install $(BUILD) --strip --prefix "$(PREFIX)"
+
+package: all
+	@scripts/install-packages.sh package
+	cpack --config $(BUILD)/CPackConfig.cmake
 
 test: configure
 	cmake --build --preset $(PRESET) --parallel $(JOBS)
@@ -25,6 +34,11 @@ test-clients: configure
 	cmake --build --preset $(PRESET) --parallel $(JOBS) --target sluice scripted_server
 	venv=$$(scripts/python-env.sh tests/clients/requirements.txt) && SLUICE=$(CURDIR)/$(BUILD)/sluice \
 	  PYTHONPATH=tests/server "$$venv/bin/python" -B -m unittest discover --start-directory tests/clients --pattern '*_test.py'
+
+fuzz:
+	@$(MAKE) --no-print-directory configure PRESET=fuzz
+	cmake --build --preset fuzz --parallel $(JOBS)
+	scripts/fuzz.sh build-fuzz $(FUZZ_SECONDS) $(TARGETS)
 
 gpu-check: configure
 	@grep -q card_tests $(BUILD)/build.ninja || { echo "This needs the nvcc of CUDA 13." >&2; exit 1; }
@@ -39,7 +53,7 @@ format:
 	@scripts/lint.sh format
 
 clean:
-	rm -rf build build-lint build-sanitize build-threads build-arm64
+	rm -rf build build-lint build-sanitize build-threads build-arm64 build-fuzz
 
 configure:
 	@scripts/install-packages.sh build $(PRESET)

@@ -7,13 +7,11 @@
 #include <random>
 
 #include "base/system.h"
-#include "cli/serving.h"
+#include "loading/serving.h"
 
 namespace sluice {
 namespace {
 
-using cli::Serving;
-using cli::ServingOptions;
 using Tokens = std::vector<Token>;
 
 constexpr const char* kUsage = R"(usage: serving_bench resume MODEL NEW_FOLDER [HISTORY]
@@ -192,13 +190,14 @@ void speculate(const std::string& model, const std::string& source, std::size_t 
   Serving without(options);
   options.speculate = source;
   Serving with(options);
-  const TextModel text = cli::read_text_model(with.open().checkpoint, std::nullopt);
+  const TextModel text = read_text_model(with.open().checkpoint, std::nullopt);
   const std::array engines = {&without.start(1), &with.start(1)};
   for (const auto& [label, said] : {std::pair{"rewrite", kRewrite}, {"prose", kProse}}) {
-    const Request request{.prompt = text.chat_prompt(std::array{Message{"user", said}}).ids,
-                          .max_tokens = 256,
-                          .stop_tokens = text.stop_tokens(),
-                          .sampling = {.temperature = 0}};
+    const Request request{
+        .prompt = text.chat_prompt(read_conversation(std::array{Message{"user", said}})).ids,
+        .max_tokens = 256,
+        .stop_tokens = text.stop_tokens(),
+        .sampling = {.temperature = 0}};
     std::vector<double> gains;
     std::array<Reply, 2> replies;
     for (std::size_t round = 0; round < rounds; ++round) {

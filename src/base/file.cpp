@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <iconv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,7 +25,10 @@ File::File(Path path)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat status {};
   if (descriptor_.get() < 0 || fstat(descriptor_.get(), &status) != 0) {
-    fail("{}: cannot open: {}", path_.string(), last_system_error());
+    const std::string cause = last_system_error();
+    std::error_code no_link;
+    const Path target = read_symlink(path_, no_link);
+    fail("{}: cannot open{}: {}", path_.string(), no_link ? "" : " the link to " + target.string(), cause);
   }
   if (!S_ISREG(status.st_mode)) fail("{}: not a regular file", path_.string());
   size_ = static_cast<std::uint64_t>(status.st_size);
@@ -82,7 +86,7 @@ void File::refuse_lfs_pointer() const {
 
 OutputFile::OutputFile(Path path, unsigned permissions)
     : path_(std::move(path)),
-      temporary_(fmt::format("{}.{}.partial", path_.string(), getpid())),
+      temporary_(fmt::format("{}.{}.partial", path_.string(), gettid())),
       descriptor_(
           open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, permissions)) {
   if (descriptor_.get() < 0) fail("{}: cannot create: {}", path_.string(), last_system_error());
@@ -113,6 +117,35 @@ void OutputFile::commit() {
   committed_ = true;
 }
 
+Path beyond_links(Path path) {
+  constexpr int kMostLinks = 40;  // as the system has it
+  std::error_code no_link;
+  for (int links = 0; links < kMostLinks; ++links) {
+    const Path target = read_symlink(path, no_link);
+    if (no_link) return path;
+    path = path.parent_path() / target;
+  }
+  fail("{}: cannot create: its symbolic links form a loop", path.string());
+}
+
+std::string decode_text(std::string bytes, std::string_view source) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return bytes;
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) fail("{}: is UTF-16; save it as UTF-8", source);
+  const std::unique_ptr<void, decltype(&iconv_close)> closer(converter, iconv_close);
+  std::string text(bytes.size() / 2 * 3, '\0');
+  char* from = bytes.data();
+  char* to = text.data();
+  std::size_t unread = bytes.size();
+  std::size_t room = text.size();
+  iconv(converter, &from, &unread, &to, &room);
+  if (unread != 0)
+    fail("{}: is not valid UTF-16 at byte {}; save it as UTF-8", source, bytes.size() - unread);
+  text.resize(text.size() - room);
+  return text;
+}
+
 std::string read_text_file(const Path& path) {
   const File file(path);
   file.refuse_lfs_pointer();
@@ -122,8 +155,7 @@ std::string read_text_file(const Path& path) {
   }
   std::string text(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return text;
+  return decode_text(std::move(text), path.string());
 }
 
 }  // namespace sluice

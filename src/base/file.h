@@ -76,9 +76,16 @@ class OutputFile {
   bool committed_ = false;
 };
 
+// For an output that the user has named: an OutputFile would replace a symbolic link, and not its target,
+// which need not exist yet.
+Path beyond_links(Path path);
+
 inline constexpr std::uint64_t kMaxTextFileBytes = 256U << 20;
 
-// The contents of one of a model's text files, less any UTF-8 byte-order mark.
+// Text as an editor has saved it, in UTF-8 and without a byte-order mark. One of UTF-16 has it converted.
+std::string decode_text(std::string bytes, std::string_view source);
+
+// The decoded contents of one of a model's text files.
 std::string read_text_file(const Path& path);
 
 // The system's description of `errno`.

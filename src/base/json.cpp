@@ -8,22 +8,31 @@
 namespace sluice {
 namespace {
 
-// Copying and printing a value recurse, so depth is bounded before a value exists.
-void check_depth(std::string_view text, std::string_view source) {
-  std::ptrdiff_t depth = 0;
+// Calls visit(index) for each character that is no part of a string.
+template <class Visit>
+void outside_strings(std::string_view text, const Visit& visit) {
   bool quoted = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') {
+    if (text[i] == '"') {
       quoted = !quoted;
-    } else if (quoted) {
-      if (c == '\\') ++i;
-    } else if (c == '[' || c == '{') {
-      if (++depth > kMaxJsonDepth) fail("{}: JSON is nested more than {} deep", source, kMaxJsonDepth);
-    } else if (c == ']' || c == '}') {
-      --depth;
+    } else if (!quoted) {
+      visit(i);
+    } else if (text[i] == '\\') {
+      ++i;
     }
   }
+}
+
+// Copying and printing a value recurse, so depth is bounded before a value exists.
+void check_text(std::string_view text, std::string_view source) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    fail("{}: is UTF-16, but must be UTF-8", source);
+  std::ptrdiff_t depth = 0;
+  outside_strings(text, [&](std::size_t i) {
+    if (text[i] == ']' || text[i] == '}') --depth;
+    if ((text[i] == '[' || text[i] == '{') && ++depth > kMaxJsonDepth)
+      fail("{}: JSON is nested more than {} deep", source, kMaxJsonDepth);
+  });
 }
 
 // The code unit of the \uXXXX escape at the start of `text`, or 0.
@@ -50,18 +59,20 @@ std::string mend_surrogates(std::string_view text) {
   return mended;
 }
 
-template <class Value>
-Value parse(std::string_view text, std::string_view source) {
-  check_depth(text, source);
-  try {
-    const std::string mended = mend_surrogates(text);
-    return Value::parse(mended.empty() ? text : std::string_view(mended));
-  } catch (const Json::exception& error) {
-    refuse_json(source, error);
-  }
-}
-
 }  // namespace
+
+std::string quote_non_finite(std::string_view text) {
+  std::string quoted;
+  std::size_t copied = 0;
+  outside_strings(text, [&](std::size_t i) {
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (i < copied || !text.substr(i).starts_with(word)) continue;
+      quoted += fmt::format("{}\"{}\"", text.substr(copied, i - copied), word);
+      copied = i + word.size();
+    }
+  });
+  return quoted.append(text.substr(copied));
+}
 
 void refuse_json(std::string_view source, const std::exception& error) {
   std::string_view reason = error.what();
@@ -70,15 +81,19 @@ void refuse_json(std::string_view source, const std::exception& error) {
 }
 
 void parse_json(std::string_view text, std::string_view source, nlohmann::json_sax<Json>& reader) {
-  check_depth(text, source);
+  check_text(text, source);
   const std::string mended = mend_surrogates(text);
   Json::sax_parse(mended.empty() ? text : std::string_view(mended), &reader);
 }
 
-Json parse_json(std::string_view text, std::string_view source) { return parse<Json>(text, source); }
-
-OrderedJson parse_ordered_json(std::string_view text, std::string_view source) {
-  return parse<OrderedJson>(text, source);
+Json parse_json(std::string_view text, std::string_view source) {
+  check_text(text, source);
+  try {
+    const std::string mended = mend_surrogates(text);
+    return Json::parse(mended.empty() ? text : std::string_view(mended));
+  } catch (const Json::exception& error) {
+    refuse_json(source, error);
+  }
 }
 
 }  // namespace sluice

@@ -3,6 +3,7 @@
 // Declarations only: the full <nlohmann/json.hpp> is slow to compile, so few files include it.
 #include <exception>
 #include <nlohmann/json_fwd.hpp>
+#include <string>
 #include <string_view>
 
 NLOHMANN_JSON_NAMESPACE_BEGIN
@@ -13,17 +14,19 @@ NLOHMANN_JSON_NAMESPACE_END
 namespace sluice {
 
 using Json = nlohmann::json;
-// Keeps the order of keys, as prompts need, at the price of linear look-up.
+// Keeps the order of keys, as reports for people do.
 using OrderedJson = nlohmann::ordered_json;
 
 inline constexpr int kMaxJsonDepth = 128;
 
-// Throw an Error that starts with `source` if the text is malformed or nested too deeply.
+// Throws an Error that starts with `source` if the text is malformed or nested too deeply.
 // The escape of a lone surrogate becomes U+FFFD.
 Json parse_json(std::string_view text, std::string_view source);
-OrderedJson parse_ordered_json(std::string_view text, std::string_view source);
 // The same, for a reader that builds a value of its own. Its parse_error() must call refuse_json().
 void parse_json(std::string_view text, std::string_view source, nlohmann::json_sax<Json>& reader);
+// Python writes NaN, Infinity and -Infinity, which JSON lacks, into a model's settings. This quotes them, so
+// that they are an error only where a number is asked for.
+std::string quote_non_finite(std::string_view text);
 [[noreturn]] void refuse_json(std::string_view source, const std::exception& error);
 
 }  // namespace sluice

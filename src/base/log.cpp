@@ -6,12 +6,43 @@
 #include <charconv>
 #include <cmath>
 #include <cstdio>
+#include <mutex>
 
 #include "base/error.h"
 
 namespace sluice {
+namespace {
 
-void warn(std::string_view message) { fmt::print(stderr, "sluice: warning: {}\n", message); }
+std::mutex handler_mutex;
+std::function<void(std::string_view)> warning_handler;
+
+}  // namespace
+
+void warn(std::string_view message) {
+  std::unique_lock lock(handler_mutex);
+  const auto handler = warning_handler;
+  lock.unlock();
+  if (handler) return handler(message);
+  std::fprintf(stderr, "sluice: warning: %s\n", printable(message).c_str());
+}
+
+void set_warning_handler(std::function<void(std::string_view)> handler) {
+  const std::lock_guard lock(handler_mutex);
+  warning_handler = std::move(handler);
+}
+
+std::string printable(std::string_view text) {
+  std::string kept;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    if (byte == 0xC2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xA0) {
+      ++i;  // U+0080 to U+009F
+    } else if ((byte >= 0x20 && byte != 0x7F) || byte == '\n' || byte == '\t') {
+      kept += text[i];
+    }
+  }
+  return kept;
+}
 
 std::string format_bytes(std::uint64_t bytes) {
   if (bytes < 1000) return fmt::format("{} B", bytes);

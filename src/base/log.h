@@ -7,8 +7,12 @@
 
 namespace sluice {
 
-// Reports on standard error something that does not stop the work.
+// Reports something that does not stop the work: on standard error, unless the process has chosen a handler.
 void warn(std::string_view message);
+void set_warning_handler(std::function<void(std::string_view)> handler);
+
+// Without the control characters that would let a model's text, or a file's, command a terminal.
+std::string printable(std::string_view text);
 
 // Told how far a long job has come. Never called from two threads at once.
 using Progress = std::function<void(std::uint64_t done, std::uint64_t total)>;

@@ -8,6 +8,9 @@
 
 namespace sluice {
 
+constexpr std::uint64_t left_of(std::uint64_t bytes, std::uint64_t taken) {
+  return bytes > taken ? bytes - taken : 0;
+}
 constexpr std::size_t ceil_div(std::size_t value, std::size_t unit) { return (value + unit - 1) / unit; }
 constexpr std::size_t round_up(std::size_t value, std::size_t unit) { return ceil_div(value, unit) * unit; }
 

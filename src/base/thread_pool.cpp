@@ -1,5 +1,8 @@
 #include "base/thread_pool.h"
 
+#include <pthread.h>
+
+#include <csignal>
 #include <system_error>
 #include <utility>
 
@@ -32,11 +35,16 @@ void await_change(const std::atomic<std::uint32_t>& value, std::uint32_t old) {
   value.wait(old);
 }
 
-// Only a matter of speed, so a refusal is ignored.
-void confine(pthread_t thread, const CpuList& cpus) {
+cpu_set_t set_of(const CpuList& cpus) {
   cpu_set_t set;
   CPU_ZERO(&set);
   for (const int cpu : cpus) CPU_SET(cpu, &set);
+  return set;
+}
+
+// Only a matter of speed, so a refusal is ignored.
+void confine(pthread_t thread, const CpuList& cpus) {
+  const cpu_set_t set = set_of(cpus);
   pthread_setaffinity_np(thread, sizeof(set), &set);
 }
 
@@ -67,13 +75,15 @@ void ThreadPool::spread(std::span<const CpuList> nodes) {
     before += node.size();
     if (own.first != own.end) node_threads_.push_back(own);
     for (std::size_t thread = own.first; thread < own.end; ++thread)
-      confine(thread == 0 ? maker_ : workers_[thread - 1].native_handle(), node);
+      confine(thread == 0 ? pthread_self() : workers_[thread - 1].native_handle(), node);
   }
 }
 
 ThreadPool::~ThreadPool() {
   stop();
-  if (!makers_cpus_.empty()) confine(maker_, makers_cpus_);
+  const bool maker_lives = !makers_cpus_.empty() && tgkill(getpid(), maker_, 0) == 0;
+  const cpu_set_t before = set_of(makers_cpus_);
+  if (maker_lives) sched_setaffinity(maker_, sizeof(before), &before);
 }
 
 void ThreadPool::stop() {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <pthread.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstddef>
@@ -19,7 +19,7 @@ namespace sluice {
 // One thread at a time may use a pool.
 //
 // With several memory nodes, the threads are divided among them and confined to them. So is the thread that
-// makes the pool, which must outlive it and is released by its end.
+// makes the pool, until the pool ends.
 class ThreadPool {
  public:
   struct Range {
@@ -80,7 +80,7 @@ class ThreadPool {
   std::vector<Share> shares_;
   std::vector<Range> node_threads_;
   std::vector<std::thread> workers_;
-  pthread_t maker_ = pthread_self();
+  pid_t maker_ = gettid();
   CpuList makers_cpus_;  // from before it was confined, if it was
   Profile* profile_;
   const void* context_ = nullptr;

@@ -13,7 +13,11 @@
 namespace sluice {
 
 ModelPath ModelPath::locate(const Path& path) {
-  if (!exists(path)) fail("{}: no such file or folder", path.string());
+  if (std::error_code cause; !exists(path, cause)) {
+    const std::string why = cause ? cause.message() : "no such file or folder";
+    fail("{}: {}{}", path.string(), is_symlink(path, cause) ? "is a symbolic link that leads nowhere: " : "",
+         why);
+  }
   if (!is_directory(path)) {
     if (path.extension() != ".safetensors" && path.extension() != ".json") return {path, true};
     return {path.has_parent_path() ? path.parent_path() : ".", false};

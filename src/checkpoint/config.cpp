@@ -30,6 +30,13 @@ const char* convert(const Json& value, double& out) {
   return nullptr;
 }
 
+// Scores of tokens may be infinite.
+const char* convert(const Json& value, float& out) {
+  if (!value.is_number() || std::isnan(value.get<double>())) return "a number";
+  out = value.get<float>();
+  return nullptr;
+}
+
 const char* convert(const Json& value, std::string& out) {
   if (!value.is_string()) return "a string";
   out = value.get<std::string>();
@@ -38,7 +45,9 @@ const char* convert(const Json& value, std::string& out) {
 
 template <class T>
 const char* convert(const Json& value, std::vector<T>& out) {
-  const char* expected = std::is_integral_v<T> ? "a list of integers" : "a list of strings";
+  const char* expected = std::is_integral_v<T>         ? "a list of integers"
+                         : std::is_floating_point_v<T> ? "a list of numbers"
+                                                       : "a list of strings";
   if (!value.is_array() && !value.is_number_integer()) return expected;
   out.reserve(value.size());
   for (const Json& item : value) {  // a lone value iterates as itself
@@ -67,14 +76,18 @@ Config::Config(Json object, std::string source)
   if (!object_->is_object()) fail("{}: expected a JSON object, found {}", source_, excerpt(*object_));
 }
 
-Config Config::read(const Path& path) { return {parse_json(read_text_file(path), path.string()), path}; }
+Config Config::read(const Path& path) {
+  return {parse_json(quote_non_finite(read_text_file(path)), path.string()), path};
+}
 
 Config Config::read_if_present(const Path& path) {
   std::error_code ignored;
-  return std::filesystem::exists(path, ignored) ? read(path) : Config(Json::object(), path);
+  // A link whose target is gone is a damaged model, and not a choice.
+  return exists(symlink_status(path, ignored)) ? read(path) : Config(Json::object(), path);
 }
 
 const Json* Config::lookup(std::string_view key) const {
+  if (key.empty()) return nullptr;  // which stands for a setting that a layout lacks
   const auto found = object_->find(prefix_ + std::string(key));
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
@@ -91,11 +104,26 @@ std::vector<std::string> Config::keys() const {
 
 Config Config::section(std::string_view key) const {
   if (!has_section(key)) refuse(key, has(key) ? "must be an object" : "is missing");
+  return within(*lookup(key), key);
+}
+
+Config Config::within(const Json& object, std::string_view name) const {
   Config inner = *this;
-  inner.object_ = std::shared_ptr<const Json>(object_, lookup(key));
-  inner.section_path_ = fmt::format("{}{}{}.", section_path_, prefix_, key);
+  inner.object_ = std::shared_ptr<const Json>(object_, &object);
+  inner.section_path_ = fmt::format("{}{}{}.", section_path_, prefix_, name);
   inner.prefix_.clear();
   return inner;
+}
+
+std::vector<Config> Config::sections(std::string_view key) const {
+  std::vector<Config> all;
+  if (!has(key)) return all;
+  if (!has_list(key)) refuse(key, "must be a list");
+  for (const Json& item : *lookup(key)) {
+    if (!item.is_object()) refuse(key, fmt::format("must hold objects, found {}", excerpt(item)));
+    all.push_back(within(item, fmt::format("{}[{}]", key, all.size())));
+  }
+  return all;
 }
 
 Config Config::prefixed(std::string_view prefix) const {
@@ -120,6 +148,7 @@ template std::optional<std::int64_t> Config::find(std::string_view) const;
 template std::optional<double> Config::find(std::string_view) const;
 template std::optional<std::string> Config::find(std::string_view) const;
 template std::optional<std::vector<std::int64_t>> Config::find(std::string_view) const;
+template std::optional<std::vector<float>> Config::find(std::string_view) const;
 template std::optional<std::vector<std::string>> Config::find(std::string_view) const;
 
 std::size_t Config::size(std::string_view key) const {

@@ -15,7 +15,7 @@ namespace sluice {
 // Settings by key, from a JSON file or a GGUF's metadata. A null value counts as absent. A value
 // of the wrong type is an Error that names the file and the key.
 //
-// T is bool, std::int64_t, double, std::string, or a std::vector of std::int64_t or std::string.
+// T is bool, std::int64_t, double, std::string, or a std::vector of std::int64_t, float or std::string.
 // In a list of integers, true and false count as 1 and 0.
 // A lone integer is accepted as a list of one.
 class Config {
@@ -30,6 +30,8 @@ class Config {
 
   // The object under `key`, which must exist.
   Config section(std::string_view key) const;
+  // The objects in the list under `key`; none if it is absent.
+  std::vector<Config> sections(std::string_view key) const;
   // The same settings with `prefix` put before every key, as GGUF's flat keys need.
   Config prefixed(std::string_view prefix) const;
 
@@ -67,6 +69,8 @@ class Config {
 
  private:
   const Json* lookup(std::string_view key) const;
+  // Shares this one's tree.
+  Config within(const Json& object, std::string_view name) const;
 
   std::shared_ptr<const Json> object_;
   std::string source_;

@@ -67,6 +67,15 @@ class HeaderReader {
       }
       bytes.offset += data_start;
     }
+    // Otherwise a small file could describe a model of any size.
+    std::ranges::sort(added, {}, [](const auto* each) {
+      return std::pair(each->second.bytes.offset, each->second.bytes.size);
+    });
+    for (std::size_t i = 1; i < added.size(); ++i) {
+      const ByteRange& before = added[i - 1]->second.bytes;
+      if (before.offset + before.size > added[i]->second.bytes.offset)
+        refuse(fmt::format("tensors '{}' and '{}' overlap", added[i - 1]->first, added[i]->first));
+    }
   }
 
  private:

@@ -97,7 +97,9 @@ std::set<Path> shards_by_index(const Path& index) {
   for (const auto& member : map.json().items()) names.insert(map.get<std::string>(member.key()));
   std::set<Path> shards;
   for (const Path name : names) {
-    if (name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end()) {
+    // The system would end a name at a zero byte, and so could read "..\0" as "..".
+    if (name.is_absolute() || name.native().find('\0') != std::string::npos ||
+        std::find(name.begin(), name.end(), "..") != name.end()) {
       fail("{}: the shard '{}' is outside the model's folder", index.string(), name.string());
     }
     shards.insert(index.parent_path() / name);

@@ -4,11 +4,12 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "cli/devices.h"
+#include "cli/commands.h"
 #include "cli/placement_report.h"
-#include "cli/ranks.h"
 #include "cli/standard_streams.h"
 #include "cli/workload.h"
+#include "loading/devices.h"
+#include "loading/ranks.h"
 
 namespace sluice::cli {
 namespace {

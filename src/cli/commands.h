@@ -5,45 +5,11 @@
 #include <optional>
 #include <string>
 
-#include "cluster/protocol.h"
-#include "engine/options.h"
-#include "engine/runner.h"
 #include "engine/sampler.h"
-#include "ops/cpu/cpu_backend.h"
+#include "loading/options.h"
 #include "server/options.h"
 
 namespace sluice::cli {
-
-enum class Device { kCpu, kCuda };
-enum class ExpertPlace { kAuto, kGpu, kCpu };
-
-struct DeviceOptions {
-  Device device = Device::kCpu;
-  CpuOptions cpu;  // its precision and type of cache hold on any device
-  bool profile = false;
-};
-
-struct ModelOptions : DeviceOptions {
-  std::string model;  // a folder, a GGUF file or a hub name
-  ExpertPlace experts = ExpertPlace::kAuto;
-  std::optional<std::uint64_t> device_memory;
-  std::optional<std::size_t> chunk;
-  std::optional<std::string> quantize;  // the name of a Recipe
-  std::optional<std::string> chat_template;
-  std::optional<std::uint64_t> memory;
-  std::optional<std::uint64_t> resident;  // the most weights that are kept in it
-  cluster::Split split = cluster::Split::kLayers;
-  double rank_timeout = 60;
-};
-
-// For the commands that answer requests.
-struct ServingOptions {
-  ModelOptions model;
-  std::optional<std::string> cache_dir;
-  std::uint64_t cache_size = DiskOptions::kDefaultLimit;
-  std::string speculate = "ngram";  // or "off", "mtp", or a draft model
-  std::size_t draft_tokens = 0;     // 0 adapts
-};
 
 struct RunOptions {
   ServingOptions serving;

@@ -1,8 +1,9 @@
 #include <nlohmann/json.hpp>
 
-#include "cli/loading.h"
+#include "cli/commands.h"
 #include "cli/placement_report.h"
 #include "cli/standard_streams.h"
+#include "loading/open_model.h"
 
 namespace sluice::cli {
 namespace {

@@ -1,8 +1,9 @@
 #include <nlohmann/json.hpp>
 
+#include "cli/commands.h"
 #include "cli/progress_line.h"
-#include "cli/ranks.h"
 #include "cli/standard_streams.h"
+#include "loading/ranks.h"
 
 namespace sluice::cli {
 namespace {
@@ -41,7 +42,7 @@ void logits(const LogitsOptions& options) {
   OpenModel open(options.model);
   const std::vector<Token> tokens = read_tokens(options.tokens, open.model->vocabulary());
   const std::size_t rows = std::min(options.last.value_or(tokens.size()), tokens.size());
-  OutputFile output(options.output);
+  OutputFile output(beyond_links(options.output));
   output.write(npy_header(rows, open.model->vocabulary()));
 
   Runner runner = open.load();
@@ -49,10 +50,7 @@ void logits(const LogitsOptions& options) {
   ProgressLine line("Computing", ProgressLine::Unit::kTokens);
   runner.feed(
       {&sequence, tokens, rows, [&](std::span<const float> row) { output.write(std::as_bytes(row)); }},
-      [&](std::size_t done, std::size_t total) {
-        line.update(done, total);
-        return true;
-      });
+      [&](std::uint64_t done, std::uint64_t total) { line.update(done, total); });
   output.commit();
 }
 

@@ -1,9 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include "cli/commands.h"
 #include "cli/progress_line.h"
-#include "cli/ranks.h"
 #include "cli/standard_streams.h"
 #include "engine/evaluation.h"
+#include "loading/ranks.h"
 
 namespace sluice::cli {
 namespace {

@@ -4,8 +4,7 @@
 #include <unistd.h>
 
 #include <cstdio>
-
-#include "base/log.h"
+#include <memory>
 
 namespace sluice::cli {
 namespace {
@@ -41,6 +40,11 @@ void ProgressLine::update(std::uint64_t done, std::uint64_t total) {
 void ProgressLine::erase() {
   if (showing_) std::fputs(kEraseLine, stderr);
   showing_ = false;
+}
+
+Progress show_bytes(const std::string& label) {
+  return [line = std::make_shared<ProgressLine>(label, ProgressLine::Unit::kBytes)](
+             std::uint64_t done, std::uint64_t total) { line->update(done, total); };
 }
 
 }  // namespace sluice::cli

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "base/log.h"
 #include "base/system.h"
 
 namespace sluice::cli {
@@ -29,5 +30,8 @@ class ProgressLine {
   Stopwatch stopwatch_;
   double next_seconds_;
 };
+
+// A line of bytes that lasts as long as the result does.
+Progress show_bytes(const std::string& label);
 
 }  // namespace sluice::cli

@@ -1,7 +1,8 @@
+#include "cli/commands.h"
 #include "cli/interrupt.h"
-#include "cli/loading.h"
 #include "cli/progress_line.h"
 #include "engine/sampler.h"
+#include "loading/open_model.h"
 #include "models/export.h"
 #include "text/gguf_export.h"
 
@@ -30,7 +31,7 @@ void refuse_to_replace_input(const Checkpoint& checkpoint, const Path& output) {
 }  // namespace
 
 void quantize(const QuantizeOptions& options) {
-  Checkpoint checkpoint(locate(options.model));
+  Checkpoint checkpoint(locate(options.model, show_bytes));
   refuse_to_replace_input(checkpoint, options.output);
   GgufContents contents = export_model(checkpoint, Recipe(options.type));
   if (!checkpoint.is_gguf()) {
@@ -43,7 +44,7 @@ void quantize(const QuantizeOptions& options) {
   }
 
   const InterruptGuard guard;  // so that Ctrl-C removes the unfinished file, which may be huge
-  OutputFile file(options.output);
+  OutputFile file(beyond_links(options.output));
   ThreadPool pool(options.threads);
   ProgressLine line("Writing", ProgressLine::Unit::kBytes);
   write_gguf(contents, file, pool, [&](std::uint64_t done, std::uint64_t total) {

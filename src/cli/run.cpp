@@ -1,10 +1,11 @@
 #include <unistd.h>
 
+#include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/line_editor.h"
 #include "cli/progress_line.h"
-#include "cli/serving.h"
 #include "cli/standard_streams.h"
+#include "loading/serving.h"
 #include "text/output/reply_parser.h"
 
 namespace sluice::cli {
@@ -31,8 +32,9 @@ struct Question {
 };
 
 Question question_for(std::span<const Message> messages, const TextModel& text, Request settings) {
-  Prompt prompt = text.chat_prompt(messages);
-  Boundaries boundaries = text.boundaries(messages, prompt.ids);
+  const Conversation conversation = read_conversation(messages);
+  Prompt prompt = text.chat_prompt(conversation);
+  Boundaries boundaries = text.boundaries(conversation, prompt.ids);
   settings.prompt = std::move(prompt.ids);
   settings.snapshot_at = {boundaries.preamble, boundaries.history};
   settings.message_ends = std::move(boundaries.message_ends);
@@ -101,7 +103,7 @@ void take_turn(const std::string& said, Engine& engine, const TextModel& text, c
   if (reply.empty() && guard.interrupted()) return;
   extended.push_back({"assistant", reply});
   messages = std::move(extended);
-  engine.expect(text.next_turn_start(messages));
+  engine.expect(text.next_turn_start(read_conversation(messages)));
 }
 
 void chat(const RunOptions& options, Engine& engine, const TextModel& text, const Request& settings) {
@@ -119,7 +121,7 @@ void chat(const RunOptions& options, Engine& engine, const TextModel& text, cons
         take_turn(*said, engine, text, settings, messages);
       }
     } catch (const Error& error) {
-      fmt::print(stderr, "sluice: error: {}\n", error.what());
+      fmt::print(stderr, "sluice: error: {}\n", printable(error.what()));
     }
   }
 }

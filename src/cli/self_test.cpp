@@ -1,7 +1,8 @@
 #include "ops/check/self_test.h"
 
-#include "cli/devices.h"
+#include "cli/commands.h"
 #include "cli/standard_streams.h"
+#include "loading/devices.h"
 #include "ops/reference/reference_backend.h"
 
 namespace sluice::cli {

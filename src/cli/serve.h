@@ -1,6 +1,7 @@
 #pragma once
 
-#include "cli/serving.h"
+#include "cli/commands.h"
+#include "loading/serving.h"
 
 namespace sluice::cli {
 

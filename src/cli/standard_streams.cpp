@@ -31,23 +31,7 @@ std::string read_input(const std::string& path) {
     if (count > 0) text.append(block.data(), count);
     if (text.size() > kMaxTextFileBytes) fail("{}: is longer than {}", name, format_bytes(kMaxTextFileBytes));
   }
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    fail("{}: is UTF-16; save it as UTF-8", name);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return text;
-}
-
-std::string printable(std::string_view text) {
-  std::string kept;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    if (byte == 0xC2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xA0) {
-      ++i;  // U+0080 to U+009F
-    } else if ((byte >= 0x20 && byte != 0x7F) || byte == '\n' || byte == '\t') {
-      kept += text[i];
-    }
-  }
-  return kept;
+  return decode_text(std::move(text), name);
 }
 
 }  // namespace sluice::cli

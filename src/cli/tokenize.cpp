@@ -4,19 +4,21 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/gguf.h"
-#include "cli/loading.h"
+#include "cli/commands.h"
+#include "cli/progress_line.h"
 #include "cli/standard_streams.h"
+#include "loading/locate.h"
+#include "text/text_model.h"
 
 namespace sluice::cli {
 namespace {
 
-OrderedJson answer(const TextModel& text, const OrderedJson& question) {
-  if (question.contains("text") && question["text"].is_string()) {
-    const auto& content = question["text"].get_ref<const std::string&>();
-    return {{"ids", text.tokenizer().encode(content, ControlStrings::kPlainText)}};
-  }
-  if (!question.contains("request")) fail(R"(expected {{"text": STRING}} or {{"request": CHAT_BODY}})");
-  const Prompt prompt = text.chat_prompt(question["request"]);
+OrderedJson answer(const TextModel& text, const jinja::Value& question) {
+  if (const jinja::Value plain = question.member("text"); plain.is_string())
+    return {{"ids", text.tokenizer().encode(plain.as_string(), ControlStrings::kPlainText)}};
+  const jinja::Value request = question.member("request");
+  if (!request.is_defined()) fail(R"(expected {{"text": STRING}} or {{"request": CHAT_BODY}})");
+  const Prompt prompt = text.chat_prompt(read_conversation(request));
   return {{"text", prompt.text}, {"ids", prompt.ids}};
 }
 
@@ -28,7 +30,7 @@ void answer_lines(const TextModel& text) {
   for (std::size_t number = 1; std::getline(std::cin, line); ++number) {
     OrderedJson result;
     try {
-      result = answer(text, parse_ordered_json(line, "the line"));
+      result = answer(text, parse_value(line, "the line"));
     } catch (const Error& error) {
       result = {{"error", error.what()}};
       if (first_error.empty()) first_error = fmt::format("standard input, line {}: {}", number, error.what());
@@ -41,7 +43,7 @@ void answer_lines(const TextModel& text) {
 }  // namespace
 
 void tokenize(const TokenizeOptions& options) {
-  const ModelPath location = locate(options.model, hub::Parts::kTokenizerOnly);
+  const ModelPath location = locate(options.model, show_bytes, hub::Parts::kTokenizerOnly);
   const TextModel text = location.is_gguf
                              ? TextModel::from_gguf(read_gguf_metadata(location.path), options.chat_template)
                              : TextModel::from_folder(location.path, options.chat_template);

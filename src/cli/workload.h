@@ -3,6 +3,7 @@
 #include <random>
 
 #include "cli/commands.h"
+#include "engine/runner.h"
 
 namespace sluice::cli {
 

@@ -1,12 +1,13 @@
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-
 sluice_library(cluster
-  SOURCES digest.cpp division.cpp expert_split.cpp launch.cpp leader.cpp link.cpp pipeline.cpp rows.cpp
+  SOURCES division.cpp expert_split.cpp launch.cpp leader.cpp link.cpp pipeline.cpp rows.cpp
           spread_state.cpp state_share.cpp worker.cpp
   USES sluice_models
-  PRIVATE PkgConfig::xxhash ${CMAKE_DL_LIBS})
+  PRIVATE ${CMAKE_DL_LIBS})
 
-# A module beside the program, which only a start by mpirun loads.
+file(RELATIVE_PATH modules ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/sluice)
+target_compile_definitions(sluice_cluster PRIVATE SLUICE_MODULES_FROM_PROGRAM="${modules}")
+
+# A module, which only a start by mpirun loads.
 pkg_check_modules(open_mpi QUIET IMPORTED_TARGET ompi-c)
 if(SLUICE_MPI AND open_mpi_FOUND)
   add_library(sluice-mpi MODULE mpi_wire.cpp)

@@ -20,13 +20,14 @@ std::vector<double> shares_within(double total, std::span<const std::uint64_t> r
   std::ranges::stable_sort(by_room, {}, [&](std::size_t rank) { return rooms[rank]; });
   for (std::size_t i = 0; i < by_room.size(); ++i) {
     double& share = shares[by_room[i]];
-    total -= share = std::min(share, total / static_cast<double>(by_room.size() - i));
+    share = std::min(share, total / static_cast<double>(by_room.size() - i));
+    total -= share;
   }
   return shares;
 }
 
-ExpertShape largest_experts(const Model& model) {
-  ExpertShape shape;
+ExpertBounds largest_experts(const Model& model) {
+  ExpertBounds shape;
   for (const Group& group : model.weights.groups().subspan(Model::group_of(0), model.blocks.size())) {
     if (group.experts)
       shape = {std::max(shape.width, group.experts->width()), std::max(shape.top_k, group.experts->top_k())};
@@ -51,9 +52,7 @@ Division::Division(const Model& model, const Backend& backend, Split split,
 
 std::uint64_t Division::bytes_of(std::size_t group) const {
   const Group& whole = model_.weights.groups()[group];
-  std::uint64_t bytes = loaded_bytes(whole.matrices, backend_);
-  for (const Bundle& expert : whole.held_experts()) bytes += loaded_bytes(expert, backend_.expert_backend());
-  return bytes;
+  return loaded_bytes(whole.matrices, backend_) + whole.expert_bytes(backend_);
 }
 
 bool Division::leader_embeds() const {
@@ -82,10 +81,8 @@ void Division::divide_layers(std::span<const std::uint64_t> rooms) {
 void Division::divide_experts(std::span<const std::uint64_t> rooms) {
   blocks_[0] = {0, model_.tail()};
   std::uint64_t experts = 0;
-  for (const Group& group : model_.weights.groups().subspan(Model::group_of(0), model_.blocks.size())) {
-    for (const Bundle& expert : group.held_experts())
-      experts += loaded_bytes(expert, backend_.expert_backend());
-  }
+  for (const Group& group : model_.weights.groups().subspan(Model::group_of(0), model_.blocks.size()))
+    experts += group.expert_bytes(backend_);
   std::vector<std::uint64_t> left(rooms.begin(), rooms.end());
   left[0] = left_of(left[0], model_.weights.loaded_bytes(backend_) - experts);
   const auto total = static_cast<double>(experts);
@@ -134,8 +131,7 @@ std::uint64_t Division::bytes_per_row() const {
     return (2 * top_k + 2) * width * sizeof(float);
   }
   // Every pass in flight may be waiting at one rank.
-  const std::size_t entries = 1 + std::ranges::count_if(model_.blocks, &Block::banks);
-  return blocks_.size() * entries * model_.hidden_size() * sizeof(float);
+  return blocks_.size() * model_.stream_width() * sizeof(float);
 }
 
 void Division::keep_share(Model& model, std::size_t rank, ExpertDelegate* delegate) const {

@@ -60,10 +60,10 @@ class Division {
 };
 
 // What a buffer for any block's experts must allow for; zeros if there are none.
-struct ExpertShape {
+struct ExpertBounds {
   std::size_t width = 0;
   std::size_t top_k = 0;
 };
-ExpertShape largest_experts(const Model& model);
+ExpertBounds largest_experts(const Model& model);
 
 }  // namespace sluice::cluster

@@ -49,11 +49,15 @@ std::size_t Launch::claim_cores() const {
 }
 
 std::unique_ptr<Wire> open_mpi_wire() {
-  const Path path = std::filesystem::read_symlink("/proc/self/exe").replace_filename("libsluice-mpi.so");
+  // Beside the program in a build folder, and among the libraries once installed.
+  const Path folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  Path path = folder / "libsluice-mpi.so";
+  if (!exists(path)) path = (folder / SLUICE_MODULES_FROM_PROGRAM / path.filename()).lexically_normal();
   // Open MPI's own plugins need its symbols to be global.
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
   void* open = module != nullptr ? dlsym(module, "sluice_open_mpi_wire") : nullptr;
-  if (open == nullptr) fail("several ranks need a build with Open MPI: {}", dlerror());
+  if (open == nullptr)
+    fail("several ranks need the package sluice-mpi, or a build with Open MPI: {}", dlerror());
   return std::unique_ptr<Wire>(reinterpret_cast<decltype(&sluice_open_mpi_wire)>(open)());
 }
 

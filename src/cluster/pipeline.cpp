@@ -21,7 +21,10 @@ std::vector<std::size_t> piece_ends(Spans spans, std::size_t piece_rows) {
   std::size_t first = 0;
   for (const SpanState& span : spans) {
     const std::size_t end = span.first_row + span.rows;
-    while (end - first >= piece_rows) ends.push_back(first = span.drafts > 0 ? end : first + piece_rows);
+    while (end - first >= piece_rows) {
+      first = span.drafts > 0 ? end : first + piece_rows;
+      ends.push_back(first);
+    }
   }
   if (const std::size_t rows = spans.back().first_row + spans.back().rows; first < rows) ends.push_back(rows);
   return ends;

@@ -32,4 +32,4 @@ class Wire {
 }  // namespace sluice::cluster
 
 // What the MPI module exports. The caller owns the result.
-extern "C" sluice::cluster::Wire* sluice_open_mpi_wire();
+extern "C" [[gnu::visibility("default")]] sluice::cluster::Wire* sluice_open_mpi_wire();

@@ -1,7 +1,6 @@
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
-sluice_library(runner SOURCES evaluation.cpp memory_plan.cpp runner.cpp sampler.cpp USES sluice_models)
+sluice_library(runner SOURCES evaluation.cpp memory_plan.cpp runner.cpp sampler.cpp sampling.cpp USES sluice_models)
 
 # The sampler's loops cover the whole vocabulary for every token, and only vectorise with these.
 set_source_files_properties(sampler.cpp
@@ -9,7 +8,8 @@ set_source_files_properties(sampler.cpp
 
 sluice_library(engine
   SOURCES engine.cpp job.cpp pass_plan.cpp roster.cpp scheduler.cpp
-          cache/disk_tier.cpp cache/prefix_cache.cpp cache/prefix_tree.cpp cache/state_file.cpp cache/state_folder.cpp
+          cache/checked_file.cpp cache/disk_tier.cpp cache/prefix_cache.cpp cache/prefix_tree.cpp
+          cache/state_file.cpp cache/state_folder.cpp
           draft/draft_policy.cpp draft/drafter.cpp draft/speculator.cpp draft/suffix_index.cpp
   USES sluice_runner
   PRIVATE OpenSSL::Crypto PkgConfig::xxhash)

@@ -38,9 +38,7 @@ class Distribution {
 // Adds to `sums`, whose perplexities hold negative log-likelihoods.
 void add_window(Runner& model, Runner* baseline, std::span<const Token> window, Evaluation& sums) {
   const std::size_t vocabulary = model.model().vocabulary();
-  if (const Token highest = std::ranges::max(window); static_cast<std::size_t>(highest) >= vocabulary) {
-    fail("token {} is outside the model's vocabulary of {}", highest, vocabulary);
-  }
+  model.check_tokens(window, 0);
   Sequence sequence = model.new_sequence();
   std::optional<Sequence> baseline_sequence;
   if (baseline != nullptr) baseline_sequence = baseline->new_sequence();

@@ -25,6 +25,12 @@ class Job {
   const Reply& reply() const { return reply_; }
   SnapshotPlan& plan() { return plan_; }
   DraftNotes& notes() { return notes_; }
+  // Where another job is to leave a snapshot for this one.
+  struct Awaited {
+    RequestId leader = 0;
+    std::size_t position = 0;
+  };
+  Awaited& awaited() { return awaited_; }
 
   bool has_started() const { return has_started_; }
   bool has_state() const { return state_ != nullptr; }
@@ -79,6 +85,7 @@ class Job {
   Sampler sampler_;
   SnapshotPlan plan_;
   DraftNotes notes_;
+  Awaited awaited_;
   std::unique_ptr<State> state_;
   Reply reply_;
   bool has_started_ = false;

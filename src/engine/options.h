@@ -32,8 +32,6 @@ struct DraftOptions {
 struct EngineOptions {
   std::size_t sequences = 32;  // the most that run at once
   std::size_t snapshot_interval = 2048;
-  // While any reply streams, a pass takes about as many tokens of prompts as fit in this time.
-  double stall_seconds = 0.5;
   std::optional<DiskOptions> disk = {};
   DraftOptions drafts = {};
   std::function<double()> clock = {};  // in seconds; by default the machine's

@@ -59,7 +59,13 @@ void Roster::admit(double now) {
   sweep(now);
 }
 
-bool Roster::awaits_prefix(const Job& job) {
+bool Roster::awaits_prefix(Job& job) {
+  // The search below costs time for each token, so it is not repeated at every pass.
+  const auto awaited = std::ranges::find(running_, job.awaited().leader, &Job::id);
+  if (awaited != running_.end() && !(*awaited)->has_ended() &&
+      (*awaited)->position() < job.awaited().position)
+    return true;
+
   Job* leader = nullptr;
   std::size_t shared = 0;
   for (const auto& other : running_) {
@@ -75,6 +81,7 @@ bool Roster::awaits_prefix(const Job& job) {
     return false;
   }
   leader->plan().add(shared, Prospect::kLikely);
+  job.awaited() = {leader->id(), shared};
   return true;
 }
 
@@ -134,7 +141,7 @@ bool Roster::drop_draft_state() {
 
 void Roster::reserve(Job& job, std::size_t count) {
   auto youngest = running_.rbegin();
-  while (job.has_state() && !cache_.make_room([&] { return job.state().main.growth(count); })) {
+  while (job.has_state() && !cache_.make_room(job.state().main, count)) {
     if (drop_draft_state()) continue;
     while (!(*youngest)->has_state()) ++youngest;
     if (*youngest == running_.front())

@@ -30,7 +30,7 @@ class Roster {
   bool has_urgent_jobs() const;
   // Whether a running job is about to compute a start of its tokens. That job is told to leave a snapshot
   // there.
-  bool awaits_prefix(const Job& job);
+  bool awaits_prefix(Job& job);
   bool fits(const Job& job) const;
   void start(Job& job, double now);
   void suspend(Job& job);

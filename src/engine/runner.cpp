@@ -220,19 +220,18 @@ void Runner::commit(const Flight& flight) {
   if (!failed.empty()) throw NonFiniteLogits(std::move(failed), position);
 }
 
-bool Runner::feed(const Span& span, const Proceed& proceed) {
+void Runner::feed(const Span& span, const Progress& progress) {
   check(span);
   const std::size_t total = span.tokens.size();
   const std::size_t first_wanted = total - span.logit_rows;
   for (std::size_t done = 0; done < total; done += chunk()) {
-    if (proceed && !proceed(done, total)) return false;
+    if (progress) progress(done, total);
     const std::size_t end = std::min(total, done + chunk());
     const std::size_t logit_rows = end - std::clamp(first_wanted, done, end);
     forward(std::array{Span{span.sequence, span.tokens.subspan(done, end - done), logit_rows,
                             LogitSink(std::cref(span.sink))}});
   }
-  if (proceed) proceed(total, total);
-  return true;
+  if (progress) progress(total, total);
 }
 
 void Runner::guess(std::span<const HeadGuess> batch) {

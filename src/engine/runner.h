@@ -84,10 +84,8 @@ class Runner {
   // Gives up all that are in flight. Their sequences are no longer intact.
   void abandon();
 
-  // A span of any length, a chunk at a time. `proceed` is told before each pass, and at the end, how
-  // many tokens are done, and may stop the work between passes. Returns whether all were taken in.
-  using Proceed = std::function<bool(std::size_t done, std::size_t total)>;
-  bool feed(const Span& span, const Proceed& proceed = {});
+  // A span of any length, a chunk at a time. Progress is in tokens.
+  void feed(const Span& span, const Progress& progress = {});
 
   // At most chunk() of them, by descending count. It changes nothing that the sequences' logits depend on.
   void guess(std::span<const HeadGuess> batch);

@@ -5,7 +5,6 @@
 #include <limits>
 #include <numbers>
 #include <numeric>
-#include <random>
 
 #include "base/error.h"
 #include "base/numeric.h"
@@ -93,61 +92,6 @@ std::size_t index_at_share(std::span<const float> weights, double share) {
 }
 
 }  // namespace
-
-Sampling Sampling::advised_by(const Checkpoint& checkpoint) {
-  const bool gguf = checkpoint.is_gguf();
-  const Config config = gguf ? checkpoint.config().prefixed("general.sampling.")
-                             : Config::read_if_present(checkpoint.location().path / "generation_config.json");
-  Sampling sampling;
-  const auto read = [&](const char* key, float& setting) {
-    setting = static_cast<float>(config.get<double>(key, setting));
-  };
-  read(gguf ? "penalty_repeat" : "repetition_penalty", sampling.repetition_penalty);
-  read("presence_penalty", sampling.presence_penalty);
-  read("frequency_penalty", sampling.frequency_penalty);
-  read(gguf ? "temp" : "temperature", sampling.temperature);
-  read("top_p", sampling.top_p);
-  read("min_p", sampling.min_p);
-  sampling.top_k = std::max<std::int64_t>(config.get<std::int64_t>("top_k", 0), 0);  // some write -1 for all
-  // As in transformers, a folder's model is greedy unless it says how to sample.
-  const bool says_how = config.has("temperature") || config.has("top_p") || config.has("top_k");
-  if (!gguf && !config.get<bool>("do_sample", says_how)) sampling.temperature = 0;
-  if (gguf && !config.has("temp") && !says_how) sampling.temperature = 0;
-  try {
-    sampling.check();
-  } catch (const Error& error) {
-    fail("{}: {}", config.source(), error.what());
-  }
-  return sampling;
-}
-
-void Sampling::check() const {
-  const auto require = [](const char* name, float value, float low, float high) {
-    if (!(value >= low && value <= high))
-      fail("{} must be between {} and {}, but is {}", name, low, high, value);
-  };
-  require("repetition_penalty", repetition_penalty, 0.01F, 100);
-  require("presence_penalty", presence_penalty, -100, 100);
-  require("frequency_penalty", frequency_penalty, -100, 100);
-  require("temperature", temperature, 0, 100);
-  require("top_p", top_p, 0, 1);
-  require("min_p", min_p, 0, 1);
-}
-
-Sampling SamplingOptions::applied_to(Sampling advised) const {
-  // Asking for a filter means asking to sample.
-  if (advised.temperature == 0 && (top_k || top_p || min_p)) advised.temperature = 1;
-  const Sampling chosen = {repetition_penalty.value_or(advised.repetition_penalty),
-                           presence_penalty.value_or(advised.presence_penalty),
-                           frequency_penalty.value_or(advised.frequency_penalty),
-                           temperature.value_or(advised.temperature),
-                           top_k.value_or(advised.top_k),
-                           top_p.value_or(advised.top_p),
-                           min_p.value_or(advised.min_p),
-                           seed ? *seed : std::random_device()()};
-  chosen.check();
-  return chosen;
-}
 
 Token likeliest(std::span<const float> logits) { return static_cast<Token>(index_of_largest(logits)); }
 

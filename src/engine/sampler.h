@@ -2,49 +2,13 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "base/token.h"
-#include "checkpoint/checkpoint.h"
+#include "engine/sampling.h"
 
 namespace sluice {
-
-// Applied in this order. The defaults change nothing: they sample from the model's own distribution.
-struct Sampling {
-  // Divides the positive, and multiplies the negative, logits of tokens in the prompt or the reply.
-  float repetition_penalty = 1;
-  // Subtracted from the logits of tokens in the reply: once, and for each time they occur.
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
-  float temperature = 1;  // 0 takes the likeliest token
-  std::size_t top_k = 0;  // 0 keeps all
-  float top_p = 1;
-  float min_p = 0;
-  std::uint64_t seed = 0;
-
-  // What the publisher advises, in generation_config.json or a GGUF's general.sampling keys.
-  static Sampling advised_by(const Checkpoint& checkpoint);
-
-  // Throws if a setting is outside its range.
-  void check() const;
-};
-
-// Each replaces one of the advised settings.
-struct SamplingOptions {
-  std::optional<float> temperature;
-  std::optional<std::size_t> top_k;
-  std::optional<float> top_p;
-  std::optional<float> min_p;
-  std::optional<float> repetition_penalty;
-  std::optional<float> presence_penalty;
-  std::optional<float> frequency_penalty;
-  std::optional<std::uint64_t> seed;
-
-  // Without a seed it draws one. Throws if a setting is outside its range.
-  Sampling applied_to(Sampling advised) const;
-};
 
 // Changes the logits after the penalties. Minus infinity rules a token out; one at least must stay.
 using Steering = std::function<void(std::span<float> logits)>;

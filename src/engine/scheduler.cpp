@@ -9,6 +9,8 @@ namespace {
 
 // Fewer tokens in a pass would waste most of the time that reading the weights takes.
 constexpr std::size_t kLeastPrefill = 32;
+// While any reply streams, a pass takes about as many tokens of prompts as fit in this time.
+constexpr double kStallSeconds = 0.5;
 
 EngineOptions completed(EngineOptions options) {
   if (options.sequences == 0 || options.snapshot_interval == 0)
@@ -108,11 +110,10 @@ std::size_t Scheduler::prefill_tokens(std::size_t streams) const {
   const std::size_t room = runner_.chunk() - streams;
   // A stream, or a prompt that is about to become one; or whoever may arrive while the engine is idle.
   const auto must_not_wait = [](const auto& job) {
-    return job->unseen() <= kLeastPrefill || job->is_for_idle_time();
+    return job->has_state() && (job->unseen() <= kLeastPrefill || job->is_for_idle_time());
   };
   if (std::ranges::none_of(roster_.running(), must_not_wait)) return room;
-  const double in_time =
-      prefill_seconds_per_token_ > 0 ? options_.stall_seconds / prefill_seconds_per_token_ : 0;
+  const double in_time = prefill_seconds_per_token_ > 0 ? kStallSeconds / prefill_seconds_per_token_ : 0;
   return std::min(
       room, std::max(kLeastPrefill, static_cast<std::size_t>(std::min(in_time, static_cast<double>(room)))));
 }
@@ -138,9 +139,7 @@ bool Scheduler::choose(std::vector<Slot>& slots) {
   for (const Slot& slot : slots) {
     if (slot.tokens == 0) continue;
     // Pre-empting has to wait until no pass is in flight.
-    if (runner_.in_flight() > 0 &&
-        !cache_.make_room([&] { return slot.job->state().main.growth(slot.tokens); }))
-      return false;
+    if (runner_.in_flight() > 0 && !cache_.make_room(slot.job->state().main, slot.tokens)) return false;
     roster_.reserve(*slot.job, slot.tokens);
   }
   std::erase_if(slots, [](const Slot& slot) { return slot.tokens == 0 || !slot.job->has_state(); });
@@ -162,7 +161,7 @@ void Scheduler::add_drafts(std::span<const Slot> slots) {
   for (const Stream& stream : streams_) {
     Sequence& sequence = stream.state->main;
     std::size_t& drafts = stream.notes->drafts;
-    if (!cache_.make_room([&] { return sequence.growth(1 + drafts); })) drafts = 0;
+    if (!cache_.make_room(sequence, 1 + drafts)) drafts = 0;
     sequence.reserve(1 + drafts);
   }
 }

@@ -59,7 +59,7 @@ class FileLock {
   bool acquire(std::string_view subject) const {
     if (flock(descriptor_->get(), LOCK_EX | LOCK_NB) == 0) return true;
     if (errno != EWOULDBLOCK) return false;
-    warn(fmt::format("waiting for another process that is writing {}", printable(subject)));
+    warn(fmt::format("waiting for another process that is writing {}", ascii_excerpt(subject)));
     while (flock(descriptor_->get(), LOCK_EX) != 0) {
       if (errno != EINTR) return false;
     }

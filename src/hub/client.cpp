@@ -130,7 +130,7 @@ void Client::download(const RemoteFile& file, PartialBlob& blob, const std::func
     if (blob.is_intact()) return;
     blob.clear();
   }
-  fail("{}: {}: the download does not have the hash {} that the hub lists", repo_, printable(file.path),
+  fail("{}: {}: the download does not have the hash {} that the hub lists", repo_, ascii_excerpt(file.path),
        file.blob);
 }
 
@@ -138,7 +138,7 @@ void Client::download(const RemoteFile& file, PartialBlob& blob, const std::func
 void Client::download_rest(const RemoteFile& file, PartialBlob& blob, const std::function<void()>& on_bytes) {
   const Request request{
       fmt::format("{}/{}/resolve/{}/{}", environment_.endpoint, repo_, commit_, encode_path(file.path)),
-      fmt::format("{}: {}", repo_, printable(file.path)), environment_.download_timeout, blob.size()};
+      fmt::format("{}: {}", repo_, ascii_excerpt(file.path)), environment_.download_timeout, blob.size()};
   const auto start_again = [&] {
     blob.clear();
     throw TransientError(request.subject + ": the server cannot continue where the download stopped");
@@ -171,7 +171,7 @@ void Client::refuse(const Reply& reply, const std::string& subject) const {
   const std::string_view code = reply.header("x-error-code");
   const std::string_view text = reply.header("x-error-message");
   const std::string detail =
-      fmt::format("HTTP {}{}{}", reply.status, text.empty() ? "" : ": ", printable(text));
+      fmt::format("HTTP {}{}{}", reply.status, text.empty() ? "" : ": ", ascii_excerpt(text));
   if (is_transient(reply)) {
     throw TransientError(fmt::format("{}: the server failed ({})", subject, detail), requested_wait(reply));
   }

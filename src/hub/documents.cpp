@@ -32,11 +32,11 @@ RemoteFile parse_file(const Json& entry, const std::string& path, std::string_vi
          source);
   }
   if (!is_hex(blob, large ? kSha256Digits : kSha1Digits)) {
-    fail("{}: {} has the invalid hash '{}'", source, printable(path), printable(blob));
+    fail("{}: {} has the invalid hash '{}'", source, ascii_excerpt(path), ascii_excerpt(blob));
   }
   const auto size = content.find("size");
   if (size == content.end() || !size->is_number_unsigned() || size->get<std::uint64_t>() > kMaxFileBytes) {
-    fail("{}: {} has no valid size", source, printable(path));
+    fail("{}: {} has no valid size", source, ascii_excerpt(path));
   }
   return {path, blob, size->get<std::uint64_t>()};
 }
@@ -45,7 +45,7 @@ RemoteFile parse_file(const Json& entry, const std::string& path, std::string_vi
 
 std::string parse_commit(std::string_view text, std::string_view source) {
   std::string commit = string_at(parse_json(text, source), "sha", source);
-  if (!is_hex(commit, kSha1Digits)) fail("{}: '{}' is not a commit", source, printable(commit));
+  if (!is_hex(commit, kSha1Digits)) fail("{}: '{}' is not a commit", source, ascii_excerpt(commit));
   return commit;
 }
 
@@ -57,7 +57,7 @@ void parse_listing_page(std::string_view text, std::string_view source, Listing&
     const std::string& path = string_at(entry, "path", source);
     // One stray file with an odd name should not make a whole repository unusable.
     if (!is_safe_path(path)) {
-      warn(fmt::format("{}: ignoring the unsafe path '{}'", source, printable(path)));
+      warn(fmt::format("{}: ignoring the unsafe path '{}'", source, ascii_excerpt(path)));
       continue;
     }
     listing[path] = parse_file(entry, path, source);
@@ -76,7 +76,7 @@ std::vector<std::string> parse_shard_names(std::string_view text, std::string_vi
     if (!value.is_string()) fail("{}: 'weight_map' must hold file names", source);
     const auto& name = value.get_ref<const std::string&>();
     if (names.insert(name).second && !is_safe_path(name)) {
-      fail("{}: '{}' is not a path inside the repository", source, printable(name));
+      fail("{}: '{}' is not a path inside the repository", source, ascii_excerpt(name));
     }
   }
   return {names.begin(), names.end()};

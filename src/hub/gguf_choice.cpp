@@ -113,7 +113,7 @@ std::string list_tags(const std::vector<Model>& models) {
     tags.insert(unique ? model.recipe : model.stem + std::string(kExtension));
   }
   std::string list;
-  for (const std::string& tag : tags) list += (list.empty() ? "" : ", ") + printable(tag);
+  for (const std::string& tag : tags) list += (list.empty() ? "" : ", ") + ascii_excerpt(tag);
   return list;
 }
 

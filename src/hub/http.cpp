@@ -196,8 +196,8 @@ Reply Http::get_once(const std::string& url, const Request& request, const BodyS
 
   const char* cause = detail[0] != '\0' ? detail.data() : curl_easy_strerror(code);
   if (transfer.unwanted_bytes > kMaxUnwantedBytes) cause = "the reply is too long";
-  const std::string message =
-      fmt::format("{}: the request to {} failed: {}", request.subject, printable(origin), printable(cause));
+  const std::string message = fmt::format("{}: the request to {} failed: {}", request.subject,
+                                          ascii_excerpt(origin), ascii_excerpt(cause));
   if (is_transient(code, ever_answered_)) throw TransientError(message);
   throw Error(message);
 }

@@ -31,7 +31,7 @@ Path open_cached(const ModelName& name, Parts parts, const Path& cache) {
     fail("{}: its tokenizer has not been downloaded", name.repo);
   }
   for (const std::string& path : selection.files) {
-    if (!present.contains(path)) fail("{}: {} has not been downloaded", name.repo, printable(path));
+    if (!present.contains(path)) fail("{}: {} has not been downloaded", name.repo, ascii_excerpt(path));
   }
   return entry_point(*snapshot, selection);
 }
@@ -106,7 +106,7 @@ Path pull(std::string_view name, Parts parts, const DownloadProgress& progress) 
 Path pull(std::string_view name, Parts parts, const DownloadProgress& progress,
           const Environment& environment) {
   const std::optional<ModelName> model = parse_model_name(name);
-  if (!model) fail("'{}' is not a hub name; expected owner/repo or owner/repo:TAG", printable(name));
+  if (!model) fail("'{}' is not a hub name; expected owner/repo or owner/repo:TAG", ascii_excerpt(name));
   if (!environment.offline) return update_cache(*model, parts, progress, environment);
   try {
     return open_cached(*model, parts, environment.cache);

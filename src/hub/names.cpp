@@ -53,7 +53,7 @@ bool is_safe_path(std::string_view path) {
   }
 }
 
-std::string printable(std::string_view text) {
+std::string ascii_excerpt(std::string_view text) {
   constexpr std::size_t kLongest = 300;
   std::string result(text.substr(0, kLongest));
   for (char& c : result) {

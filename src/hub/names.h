@@ -29,7 +29,7 @@ bool is_hex(std::string_view text, std::size_t digits);
 bool is_safe_path(std::string_view path);
 
 // The start of untrusted text, with whatever could steer a terminal replaced.
-std::string printable(std::string_view text);
+std::string ascii_excerpt(std::string_view text);
 
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);

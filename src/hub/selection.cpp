@@ -27,7 +27,7 @@ void require(const ModelName& name, const std::vector<std::string>& files, const
   for (const std::string& file : files) {
     if (!paths.contains(file)) missing += (missing.empty() ? "" : ", ") + file;
   }
-  if (!missing.empty()) fail("{}: the repository lacks {}", name.repo, printable(missing));
+  if (!missing.empty()) fail("{}: the repository lacks {}", name.repo, ascii_excerpt(missing));
 }
 
 std::vector<std::string> shards_of(const Path& index, const ModelName& name, const PathSet& paths) {

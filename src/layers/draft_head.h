@@ -28,6 +28,9 @@ class DraftHead {
 
   const Matrix* head() const { return weights_.head; }
   std::size_t scratch_width() const { return widths().total(); }
+  std::size_t work_width() const {
+    return std::max(weights_.attention->work_width(), weights_.feed_forward->work_width());
+  }
 
   // Takes in a pass of the model, given its final `states`, [T, hidden]. The last one is kept in the
   // sequence.

@@ -8,11 +8,13 @@ namespace sluice {
 
 AttentionShape read_attention_shape(const Settings& settings, std::size_t usual_head_dim) {
   const Name kv_name{"num_key_value_heads", "attention.head_count_kv"};
-  const std::size_t heads = settings.size({"num_attention_heads", "attention.head_count"});
+  const std::size_t heads = settings.count({"num_attention_heads", "attention.head_count"});
   std::size_t kv_heads = 1;
   if (settings.is_gguf() && settings.config().has_list(kv_name.gguf)) {  // 0 for the other kinds of layer
-    for (const std::int64_t count : settings.config().get<std::vector<std::int64_t>>(kv_name.gguf))
+    for (const std::int64_t count : settings.config().get<std::vector<std::int64_t>>(kv_name.gguf)) {
+      if (count < 0) settings.refuse(kv_name, fmt::format("has the negative entry {}", count));
       kv_heads = std::max<std::size_t>(kv_heads, count);
+    }
   } else {
     kv_heads = settings.size(kv_name, heads);
   }
@@ -21,7 +23,8 @@ AttentionShape read_attention_shape(const Settings& settings, std::size_t usual_
   if (const Name bias{"attention_bias", ""}; settings.flag(bias, false))
     settings.refuse(bias, "is true, but biases are not supported");
   const std::size_t head_dim =
-      settings.multiple({"head_dim", "attention.key_length"}, AttentionShape::kDimUnit, usual_head_dim);
+      settings.count({"head_dim", "attention.key_length"}, AttentionShape::kDimUnit,
+                     usual_head_dim == 0 ? std::nullopt : std::optional(usual_head_dim));
   settings.record_size("attention.value_length", head_dim);
   return {heads, kv_heads, head_dim, head_dim};
 }

@@ -7,13 +7,9 @@
 namespace sluice {
 
 DecoderConfig DecoderConfig::read(const Settings& settings) {
-  constexpr std::size_t kMostLayers = 4096;
-  const Name layers{"num_hidden_layers", "block_count"};
-  const DecoderConfig config{settings.size({"hidden_size", "embedding_length"}), settings.size(layers),
-                             settings.positive({"rms_norm_eps", "attention.layer_norm_rms_epsilon"}, 1e-6F)};
-  if (config.layers > kMostLayers)
-    settings.refuse(layers, fmt::format("is {}, but at most {} are supported", config.layers, kMostLayers));
-  return config;
+  return {settings.size({"hidden_size", "embedding_length"}),
+          settings.count({"num_hidden_layers", "block_count"}),
+          settings.positive({"rms_norm_eps", "attention.layer_norm_rms_epsilon"}, 1e-6F)};
 }
 
 Scope decoder_scope(const Scope& root) {

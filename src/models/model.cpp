@@ -7,12 +7,8 @@ namespace {
 
 Widths<4> widths_of(const Model& model) {
   std::size_t widest = model.draft_head ? model.draft_head->scratch_width() : 0;
-  std::size_t entries = 1;
-  for (const Block& block : model.blocks) {
-    widest = std::max(widest, block.sublayer->scratch_width());
-    if (block.banks) ++entries;
-  }
-  return {{entries * model.hidden_size(), model.hidden_size(), model.hidden_size(), widest}};
+  for (const Block& block : model.blocks) widest = std::max(widest, block.sublayer->scratch_width());
+  return {{model.stream_width(), model.hidden_size(), model.hidden_size(), widest}};
 }
 
 // A pass's scratch, as it is before one block.
@@ -70,10 +66,14 @@ void Model::add(Block block) {
   weights.end_group(true);
 }
 
+std::size_t Model::stream_width() const {
+  return (1 + std::ranges::count_if(blocks, &Block::banks)) * hidden_size();
+}
+
 std::size_t Model::scratch_width() const { return widths_of(*this).total(); }
 
 std::size_t Model::work_width() const {
-  std::size_t widest = 0;
+  std::size_t widest = draft_head ? draft_head->work_width() : 0;
   for (const Block& block : blocks) widest = std::max(widest, block.sublayer->work_width());
   return widest + 2 * hidden_size();
 }

@@ -50,6 +50,8 @@ struct Model {
 
   std::size_t vocabulary() const { return embedding->rows; }
   std::size_t hidden_size() const { return embedding->cols; }
+  // Of the residual stream, with every sum that it banks.
+  std::size_t stream_width() const;
   std::size_t scratch_width() const;
   std::size_t work_width() const;
   // From this block on there is no state, so only the tokens whose logits are wanted need go further.

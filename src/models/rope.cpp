@@ -6,6 +6,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/error.h"
+
 namespace sluice {
 namespace {
 
@@ -61,11 +63,13 @@ Scaling read_scaling(const Settings& model) {
   Scaling scaling;
   scaling.theta =
       settings.positive("rope_theta", config.positive(model.key({"rope_theta", "rope.freq_base"}), 10000));
+  if (scaling.theta <= 1) model.refuse({"rope_theta", "rope.freq_base"}, "must be more than 1");
   const char* kind_key = settings.has("rope_type") ? "rope_type" : "type";
   const auto kind = settings.get<std::string>(kind_key, "default");
   if (kind == "default" || kind == "none") return scaling;
 
   scaling.factor = settings.positive("factor", 1);
+  if (scaling.factor < 1e-6) settings.refuse("factor", "must be at least 0.000001");
   if (kind == "linear") return scaling;
   scaling.trained_length = static_cast<double>(
       settings.size(model.key({"original_max_position_embeddings", "original_context_length"}),
@@ -128,6 +132,8 @@ GroupedAttention::Rope read_rope(const Settings& settings, const Scope& root, st
   const auto compute = [scaling, divisors, width] {
     std::vector<float> frequencies = divisors ? divisors->read_floats() : std::vector<float>(width / 2, 1);
     for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
+      if (!(frequencies[pair] >= 1e-6F))
+        fail("the tensor 'rope_freqs.weight' holds {}, which is no divisor", frequencies[pair]);
       frequencies[pair] = static_cast<float>(frequency(scaling, pair, width) / frequencies[pair]);
     }
     return frequencies;

@@ -33,8 +33,9 @@ bool Settings::flag(const Name& name, bool fallback) const {
   return value;
 }
 
-std::size_t Settings::multiple(const Name& name, std::size_t unit, std::size_t fallback) const {
-  const std::size_t value = fallback == 0 ? size(name) : size(name, fallback);
+std::size_t Settings::count(const Name& name, std::size_t unit, std::optional<std::size_t> fallback) const {
+  const std::size_t value = fallback ? size(name, *fallback) : size(name);
+  if (value > kMostParts) refuse(name, fmt::format("is {}, but at most {} are supported", value, kMostParts));
   if (value % unit != 0)
     refuse(name, fmt::format("is {}, but only multiples of {} are supported", value, unit));
   return value;

@@ -34,8 +34,11 @@ class Settings {
   std::size_t size(const Name& name, std::size_t fallback) const;
   float positive(const Name& name, float fallback) const;
   bool flag(const Name& name, bool fallback) const;
-  // A size that must be a multiple of `unit`, for the kernels' sake. Required if `fallback` is 0.
-  std::size_t multiple(const Name& name, std::size_t unit, std::size_t fallback = 0) const;
+  // A number of layers, heads, experts or taps, or a head's width: at most kMostParts, since each costs
+  // memory before any tensor has vouched for it. For the kernels' sake it must be a multiple of `unit`.
+  // Required unless there is a fallback.
+  static constexpr std::size_t kMostParts = 4096;
+  std::size_t count(const Name& name, std::size_t unit = 1, std::optional<std::size_t> fallback = {}) const;
   // The index of the string under `hf` among `choices`; 0 if there is none.
   std::size_t choice(const std::string& hf, std::initializer_list<std::string_view> choices) const;
 

@@ -22,6 +22,8 @@ function(sluice_kernels isa vector_bytes)
   target_compile_options(sluice_kernels_${isa} PRIVATE -fno-math-errno ${ARGN})
   if(SLUICE_SANITIZE)
     target_compile_definitions(sluice_kernels_${isa} PRIVATE SLUICE_SANITIZED)
+    # They parse nothing, and tracing them would take most of the fuzzer's time.
+    target_compile_options(sluice_kernels_${isa} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
   else()
     target_compile_options(sluice_kernels_${isa} PRIVATE -O2)
   endif()

@@ -13,6 +13,8 @@
 
 namespace sluice {
 
+class ThreadPool;
+
 // kFast may round activations to 8 bits, and kExact keeps them in f32.
 enum class Precision { kFast, kExact };
 
@@ -101,6 +103,21 @@ class Backend : public StateMemory {
   virtual void delta_rule(const DeltaRule& operands, Spans spans) = 0;
   virtual void rotate(const Rotation& rotation, Spans spans, Tensor heads) = 0;
   virtual void attention(const Attention& operands, Spans spans) = 0;
+
+ protected:
+  // Some rows of one of the matrices that are being loaded.
+  struct LoadPiece {
+    StoredMatrix rows;
+    const Matrix* into;
+    std::size_t first_row;
+  };
+
+  std::size_t total_bytes(std::span<const StoredMatrix> matrices) const;
+  // One after another in `memory`, which has their total_bytes(), and unfilled.
+  LoadedMatrices lay_out(std::span<const StoredMatrix> matrices, Buffer memory) const;
+  // `node_ends` divides the pieces among the pool's nodes.
+  void fill_all(std::span<const LoadPiece> pieces, std::span<const std::size_t> node_ends, ThreadPool& pool,
+                const Progress& progress) const;
 
  private:
   Profile profile_;

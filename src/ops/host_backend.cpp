@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "base/memory.h"
 #include "base/numeric.h"
@@ -87,16 +86,8 @@ void HostBackend::assign_head_ends(std::size_t heads, std::size_t width, Tensor 
 }
 
 LoadedMatrices HostBackend::place(std::span<const StoredMatrix> matrices) {
-  std::size_t total = 0;
-  for (const StoredMatrix& matrix : matrices) total += loaded_bytes(matrix);
   // A huge page would hold several nodes' parts of an expert.
-  LoadedMatrices loaded{host_buffer(total, pool_.nodes() == 1), {}};
-  Address next = loaded.memory.address();
-  for (const StoredMatrix& matrix : matrices) {
-    loaded.matrices.push_back({matrix.rows, matrix.cols, matrix.encoding.scheme, next});
-    next = next + loaded_bytes(matrix);
-  }
-  return loaded;
+  return lay_out(matrices, host_buffer(total_bytes(matrices), pool_.nodes() == 1));
 }
 
 void HostBackend::rotate(const Rotation& rotation, Spans spans, Tensor heads) {

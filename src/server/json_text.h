@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "text/chat/json_value.h"
+#include "text/json/json_value.h"
 
 namespace sluice::server {
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
+
 namespace sluice::server {
 
 Lane::Lane(const Plan& plan, const grammar::TokenIndex& index)
@@ -14,14 +16,24 @@ Lane::Lane(const Plan& plan, const grammar::TokenIndex& index)
   if (plan.language) filter_.emplace(index, plan.language);
 }
 
+template <class Step>
+void Lane::constrain(const Step& step) {
+  try {
+    if (filter_) step(*filter_);
+  } catch (const Error&) {
+    has_lost_schema_ = true;
+    throw;
+  }
+}
+
 void Lane::steer(std::span<float> logits) {
   for (const auto& [token, bias] : plan_.task.logit_bias) logits[token] += bias;
-  if (filter_) filter_->apply(logits);
+  constrain([&](grammar::TokenFilter& filter) { filter.apply(logits); });
 }
 
 Lane::Pieces Lane::take(Token token) {
   ++tokens_;
-  if (filter_) filter_->advance(token);
+  constrain([&](grammar::TokenFilter& filter) { filter.advance(token); });
   return screen(parser_.push(token));
 }
 

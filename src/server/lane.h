@@ -21,9 +21,13 @@ class Lane {
   // By a stop string, or by a call if one is enough.
   bool has_ended() const { return stops_.found() || has_enough_calls_; }
   const std::optional<std::string>& stop_string() const { return stops_.found(); }
+  // Whether it has failed because its schema could not be followed, which is the request's fault.
+  bool has_lost_schema() const { return has_lost_schema_; }
   std::size_t reasoning_tokens() const { return reasoning_tokens_; }
 
  private:
+  template <class Step>
+  void constrain(const Step& step);
   Pieces screen(Pieces pieces);
 
   const Plan& plan_;
@@ -31,6 +35,7 @@ class Lane {
   ReplyParser parser_;
   StopStrings stops_;
   bool has_enough_calls_ = false;
+  bool has_lost_schema_ = false;
   std::size_t tokens_ = 0;
   std::size_t reasoning_tokens_ = 0;
 };

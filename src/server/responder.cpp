@@ -85,8 +85,7 @@ Responder::Responder(const Options& options, const ServedModel& model, Metrics& 
       index_(model.text.tokenizer(), model.text.stop_tokens()) {}
 
 Report Responder::respond(Call call, TokenSource& source, Exchange& exchange) {
-  std::optional<Admission> admission(std::in_place, *this,
-                                     call.task.choices * std::max<std::size_t>(call.task.prompts.size(), 1));
+  std::optional<Admission> admission(std::in_place, *this, call.task.replies());
   Plan plan(std::move(call.task), model_);
   Writer& writer = *call.writer;
   try {

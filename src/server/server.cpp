@@ -6,7 +6,8 @@
 
 #include "base/system.h"
 #include "server/access.h"
-#include "server/dialects/common.h"
+#include "server/dialects/events.h"
+#include "server/dialects/settings.h"
 #include "server/page.h"
 
 namespace sluice::server {

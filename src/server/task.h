@@ -30,6 +30,8 @@ struct Task {
   std::string_view call_id_prefix = "call_";
   bool keeps_native_call_ids = false;
   bool sends_arguments_as_object = false;  // when the client sends a call back
+
+  std::size_t replies() const { return choices * std::max<std::size_t>(prompts.size(), 1); }
 };
 
 struct Block {

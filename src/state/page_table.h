@@ -28,7 +28,7 @@ class PageTable {
   std::span<const SharedBuffer> pages() const { return pages_; }
 
   // Shared pages count in full.
-  std::size_t bytes() const { return (pages_.size() - dropped_) * page_bytes_; }
+
   // These are in the budget's terms: for the most pages that passes of `chunk` tokens need on the way to
   // `position`; for the last pages that no other table has; and for the first that `other` has too.
   std::size_t cost_at(std::size_t position, std::size_t chunk) const;

@@ -34,8 +34,6 @@ class Sequence {
   // For a pass that writes nothing but one reserved row, `ahead` positions on, and commits nothing.
   SpanState look_ahead(std::size_t row, std::size_t ahead) const;
 
-  // Of all its state; shared memory counts in full.
-  std::size_t bytes() const { return recurrent_bytes_ + full_.bytes() + sliding_.bytes(); }
   // In the budget's terms: what reserve(count) would take; the most that it holds on the way to `position`,
   // in passes of `chunk`; what its end would free; and what it has in common with `other` for good.
   std::size_t growth(std::size_t count) const;

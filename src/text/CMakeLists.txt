@@ -6,11 +6,11 @@ sluice_library(text
   SOURCES boundaries.cpp gguf_export.cpp kimi.cpp stream_decoder.cpp text_model.cpp tokenizer.cpp traced_text.cpp
           unicode.cpp
           bpe/control_matcher.cpp bpe/merger.cpp bpe/oniguruma.cpp bpe/splitter.cpp bpe/vocabulary.cpp
-          chat/chat_format.cpp chat/conversation.cpp chat/json_value.cpp chat/kimi_k3.cpp chat/kimi_linear.cpp
-          chat/stand_ins.cpp
+          chat/chat_format.cpp chat/conversation.cpp chat/kimi_k3.cpp chat/kimi_linear.cpp
+          chat/stand_ins.cpp json/json_value.cpp
           jinja/builtins.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/lexer.cpp jinja/methods.cpp
           jinja/operators.cpp jinja/parser.cpp jinja/print.cpp jinja/strings.cpp jinja/template.cpp jinja/value.cpp
-          load/added_tokens.cpp load/folder.cpp load/gguf.cpp load/json_input.cpp load/settings.cpp load/spelling.cpp
+          load/added_tokens.cpp load/folder.cpp load/gguf.cpp load/tokenizer_file.cpp load/settings.cpp load/spelling.cpp
           load/tiktoken.cpp load/tokenizer_json.cpp
   USES sluice_checkpoint
   PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -129,20 +129,4 @@ std::vector<Token> TextModel::next_turn_start(Conversation conversation) const {
   return ids;
 }
 
-Boundaries TextModel::boundaries(const OrderedJson& request, std::span<const Token> ids) const {
-  return boundaries(read_conversation(request), ids);
-}
-
-Boundaries TextModel::boundaries(std::span<const Message> messages, std::span<const Token> ids) const {
-  return boundaries(read_conversation(messages, true), ids);
-}
-
-std::vector<Token> TextModel::next_turn_start(const OrderedJson& request) const {
-  return next_turn_start(read_conversation(request));
-}
-
-std::vector<Token> TextModel::next_turn_start(std::span<const Message> messages) const {
-  return next_turn_start(read_conversation(messages, true));
-}
-
 }  // namespace sluice

@@ -97,14 +97,6 @@ Prompt TextModel::chat_prompt(Conversation conversation) const {
   return chat_format_->encode(std::move(conversation), tokenizer_);
 }
 
-Prompt TextModel::chat_prompt(const OrderedJson& request) const {
-  return chat_prompt(read_conversation(request));
-}
-
-Prompt TextModel::chat_prompt(std::span<const Message> messages, bool add_generation_prompt) const {
-  return chat_prompt(read_conversation(messages, add_generation_prompt));
-}
-
 std::vector<Token> TextModel::raw_prompt(std::string_view text) const {
   std::vector<Token> ids = tokenizer_.encode(text, ControlStrings::kRecognised);
   if (leading_token_ && (ids.empty() || ids.front() != *leading_token_))

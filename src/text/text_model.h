@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "base/file.h"
-#include "base/json.h"
 #include "checkpoint/config.h"
 #include "text/chat/conversation.h"
 #include "text/message.h"
@@ -35,21 +34,14 @@ class TextModel {
 
   CallSyntax call_syntax() const;
 
-  // `request` is a chat-completions body. The generation prompt is added unless its
-  // "add_generation_prompt" is false. Control strings in the request stay plain text.
-  Prompt chat_prompt(const OrderedJson& request) const;
-  Prompt chat_prompt(std::span<const Message> messages, bool add_generation_prompt = true) const;
+  // Control strings in the conversation stay plain text.
   Prompt chat_prompt(Conversation conversation) const;
 
   // `ids` are those of chat_prompt(). A boundary that the template gives no way to find is 0.
-  Boundaries boundaries(const OrderedJson& request, std::span<const Token> ids) const;
-  Boundaries boundaries(std::span<const Message> messages, std::span<const Token> ids) const;
   Boundaries boundaries(Conversation conversation, std::span<const Token> ids) const;
 
   // For a conversation that ends with a reply: the ids that the next turn's prompt will start with, up to the
   // reply's end. A template may write a reply differently once it is history. Empty if the template refuses.
-  std::vector<Token> next_turn_start(const OrderedJson& request) const;
-  std::vector<Token> next_turn_start(std::span<const Message> messages) const;
   std::vector<Token> next_turn_start(Conversation conversation) const;
 
   // Recognises control strings, and starts with one BOS if the model wants it.

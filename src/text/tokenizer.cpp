@@ -9,6 +9,7 @@
 #include "text/bpe/spec.h"
 #include "text/bpe/splitter.h"
 #include "text/kimi.h"
+#include "text/load/load.h"
 #include "text/load/spelling.h"
 #include "text/traced_text.h"
 #include "text/unicode.h"
@@ -24,7 +25,9 @@ constexpr std::size_t kMaxInputBytes = std::size_t{512} << 20;
 class Tokenizer::Pipeline {
  public:
   explicit Pipeline(TokenizerSpec spec)
-      : spec_(std::move(spec)), controls_(spec_.vocabulary), splitter_(spec_.split_patterns) {}
+      : spec_(std::move(spec)),
+        controls_(spec_.vocabulary),
+        splitter_(spec_.split_patterns, named_patterns()) {}
 
   const Vocabulary& vocabulary() const { return spec_.vocabulary; }
   const ControlMatcher& controls() const { return controls_; }

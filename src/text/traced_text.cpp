@@ -6,18 +6,19 @@
 
 namespace sluice {
 
-void TracedText::check_room(std::size_t extra) const {
+void TracedText::make_room(std::size_t extra) {
   if (extra > kMaxBytes - size()) fail("the text is longer than {} MiB", kMaxBytes >> 20);
+  footprint_.grow(2 * extra);
 }
 
 void TracedText::append(std::string_view text, Origin origin) {
-  check_room(text.size());
+  make_room(text.size());
   text_ += text;
   origins_.append(text.size(), static_cast<char>(origin));
 }
 
 void TracedText::append(const TracedText& other, std::size_t begin, std::size_t end) {
-  check_room(end - begin);
+  make_room(end - begin);
   text_.append(other.text_, begin, end - begin);
   origins_.append(other.origins_, begin, end - begin);
 }

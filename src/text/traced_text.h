@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "text/footprint.h"
+
 namespace sluice {
 
 // Only the template's text may spell a control token.
@@ -32,10 +34,11 @@ class TracedText {
   std::vector<std::string_view> template_spans() const;
 
  private:
-  void check_room(std::size_t extra) const;
+  void make_room(std::size_t extra);
 
   std::string text_;
   std::string origins_;  // an Origin for each byte
+  Footprint footprint_;
 };
 
 }  // namespace sluice

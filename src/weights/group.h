@@ -14,6 +14,12 @@ struct Group {
   std::span<const Bundle> held_experts() const {
     return experts ? experts->held() : std::span<const Bundle>();
   }
+  // As `backend` would have them loaded.
+  std::uint64_t expert_bytes(const Backend& backend) const {
+    std::uint64_t bytes = 0;
+    for (const Bundle& expert : held_experts()) bytes += loaded_bytes(expert, backend.expert_backend());
+    return bytes;
+  }
 };
 
 }  // namespace sluice

@@ -90,8 +90,7 @@ Placement place(std::span<const Group> groups, std::uint64_t other_bytes, const 
   for (const Group& group : groups) {
     const std::uint64_t matrices = group.is_held ? loaded_bytes(group.matrices, backend) : 0;
     (group.may_stream && !has_device ? movable : fixed) += matrices;
-    for (const Bundle& expert : group.held_experts())
-      (expert_backend.device_room() ? fixed : movable) += loaded_bytes(expert, expert_backend);
+    (expert_backend.device_room() ? fixed : movable) += group.expert_bytes(backend);
   }
   whole.resident_bytes += movable;
   if (whole.resident_bytes <= limits.memory && movable <= limits.kept) return whole;

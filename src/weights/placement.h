@@ -1,15 +1,11 @@
 #pragma once
 
-#include <algorithm>
 #include <limits>
 
+#include "base/numeric.h"
 #include "weights/group.h"
 
 namespace sluice {
-
-inline std::uint64_t left_of(std::uint64_t bytes, std::uint64_t taken) {
-  return bytes - std::min(bytes, taken);
-}
 
 // How much of the weights may be in memory.
 struct WeightLimits {

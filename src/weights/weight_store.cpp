@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/numeric.h"
 
 namespace sluice {
@@ -13,9 +14,16 @@ std::size_t aligned_bytes(const Tensor& tensor) {
 
 }  // namespace
 
+// Listing a matrix takes far more memory than a tiny one takes in a file.
+Listed* WeightStore::list(StoredMatrix stored) {
+  constexpr std::size_t kMostMatrices = std::size_t{1} << 20;
+  if (listed_.size() == kMostMatrices) fail("the model has more than {} matrices", kMostMatrices);
+  return &listed_.emplace_back(std::move(stored));
+}
+
 const Matrix* WeightStore::add_matrix(StoredMatrix stored, double reads_per_token) {
   count(stored, reads_per_token);
-  return &groups_.back().matrices.emplace_back(&listed_.emplace_back(std::move(stored)))->matrix;
+  return &groups_.back().matrices.emplace_back(list(std::move(stored)))->matrix;
 }
 
 const Tensor* WeightStore::add_floats(StoredMatrix stored) {
@@ -47,7 +55,7 @@ const ExpertProvider* WeightStore::add_experts(std::vector<std::array<StoredMatr
   for (std::size_t i = 0; i < experts.size(); ++i) {
     for (StoredMatrix& stored : experts[i]) {
       count(stored, static_cast<double>(top_k) / static_cast<double>(experts.size()));
-      bundles[i].push_back(&listed_.emplace_back(std::move(stored)));
+      bundles[i].push_back(list(std::move(stored)));
     }
   }
   groups_.back().experts = std::make_unique<RoutedExperts>(std::move(bundles), activation, top_k);
@@ -72,10 +80,7 @@ std::uint64_t WeightStore::loaded_bytes(const Backend& backend) const {
 
 std::uint64_t WeightStore::expert_bytes(const Backend& backend) const {
   std::uint64_t bytes = 0;
-  for (const Group& group : groups_) {
-    for (const Bundle& expert : group.held_experts())
-      bytes += sluice::loaded_bytes(expert, backend.expert_backend());
-  }
+  for (const Group& group : groups_) bytes += group.expert_bytes(backend);
   return bytes;
 }
 

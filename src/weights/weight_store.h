@@ -62,6 +62,7 @@ class WeightStore {
     StoredMatrix stored;
   };
 
+  Listed* list(StoredMatrix stored);
   void count_per_token(const StoredMatrix& stored, double reads);
   std::size_t float_bytes() const;
   void load_resident(const Bundle& all, Backend& backend, const Progress& progress);

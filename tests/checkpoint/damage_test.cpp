@@ -84,6 +84,10 @@ TEST_F(Damage, UnknownTypeIsRefusedWhenItIsNeeded) {
 TEST_F(Damage, IndexCannotLeaveTheFolder) {
   folder.write("model.safetensors.index.json", R"({"weight_map":{"a":"../one.safetensors"}})");
   EXPECT_TRUE(refused({"index.json", "outside"}));
+  for (const char* name : {"/etc/hostname", "a/../../one.safetensors", "..\\u0000"}) {
+    folder.write("model.safetensors.index.json", fmt::format(R"({{"weight_map":{{"a":"{}"}}}})", name));
+    EXPECT_TRUE(refused({"index.json"})) << name;
+  }
 }
 
 TEST_F(Damage, OtherQuantisersAreNamed) {
@@ -108,6 +112,14 @@ TEST_F(Damage, GgufTypeThatIsNotSupported) {
   bytes[bytes.find(name) + name.size() + 4 + 8] = 16;  // after the rank and the one axis
   folder.write("model.gguf", bytes);
   EXPECT_TRUE(refused({"model.gguf", name, "IQ2_XXS", "Q4_K"}, "model.gguf"));
+}
+
+TEST_F(Damage, GgufTensorsThatOverlap) {
+  std::string bytes = read_text_file(test::data_path("models/llama.gguf"));
+  const std::string name = "blk.1.attn_norm.weight";
+  bytes.replace(bytes.find(name) + name.size() + 4 + 8 + 4, 8, 8, '\0');  // its offset
+  folder.write("model.gguf", bytes);
+  EXPECT_TRUE(refused({"model.gguf", name, "overlap"}, "model.gguf"));
 }
 
 TEST_F(Damage, GgufCutShortOrScrambled) {

@@ -121,7 +121,7 @@ class Run(Case):
         self.assertNotEqual(first, other)
 
     def test_bad_input(self):
-        (self.folder / "wide.txt").write_text("Hi", encoding="utf-16")
+        (self.folder / "wide.txt").write_bytes(b"\xff\xfeH\0i")
         self.assert_fails(self.call("run", KIMI), "empty")
         self.assert_fails(self.call("run", KIMI, "-f", self.folder / "wide.txt"), "wide.txt", "UTF-16")
         self.assert_fails(self.call("run", KIMI, "-f", self.folder / "absent.txt"), "absent.txt")
@@ -306,6 +306,54 @@ class Quantising(Case):
             b"images are not supported", self.call("run", MODELS / "k3", "-p", "Hi", "-n", 1).stderr
         )
         self.assertIn("kv_cache_scheme (8-bit float)", self.output("inspect", MODELS / "qwen3-compressed"))
+
+
+class AsSaved(Case):
+    def answer(self, model, *flags):
+        return self.output("run", model, "-n", 12, "--ignore-eos", *(flags or ("-p", "é 😀")))
+
+    def test_text_files_in_any_encoding_with_any_line_ends(self):
+        expected = self.answer(KIMI)
+        model = self.copy_of_kimi()
+        config = json.loads((KIMI / "config.json").read_text()) | {"limits": [math.nan, math.inf, -math.inf]}
+        settings = json.loads((KIMI / "tokenizer_config.json").read_text()) | {"model_max_length": math.inf}
+        files = {
+            "chat_template.jinja": settings.pop("chat_template"),
+            "tokenizer_config.json": json.dumps(settings, indent=1),
+            "config.json": json.dumps(config, indent=1),
+            "tokenizer.json": (KIMI / "tokenizer.json").read_text(),
+            "prompt.txt": "é 😀",
+        }
+        for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
+            for name, text in files.items():
+                (model / name).write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode(encoding))
+            self.assertEqual(self.answer(model, "-f", model / "prompt.txt"), expected, encoding)
+
+    def test_a_setting_that_is_used_must_be_finite(self):
+        model = self.copy_of_kimi()
+        config = json.loads((KIMI / "config.json").read_text())
+        (model / "config.json").write_text(json.dumps(config | {"rms_norm_eps": math.nan}))
+        self.assert_fails(self.call("inspect", model), "config.json", "rms_norm_eps", "NaN")
+
+    def test_symbolic_links(self):
+        (self.folder / "links").mkdir()
+        for file in KIMI.iterdir():
+            (self.folder / "links" / file.name).symlink_to(file)
+        link = self.folder / "link"
+        link.symlink_to("links")
+        self.assertEqual(self.answer(link), self.answer(KIMI))
+        (self.folder / "out.gguf").symlink_to("target.gguf")
+        self.output("quantize", link, self.folder / "out.gguf", "--type", "q8_0")
+        self.assertEqual((self.folder / "target.gguf").read_bytes()[:4], b"GGUF")
+        (link / "generation_config.json").symlink_to("gone.json")
+        self.assert_fails(self.call("run", link, "-p", "Hi"), "generation_config.json", "link to gone.json")
+        (self.folder / "broken").symlink_to("gone")
+        self.assert_fails(self.call("inspect", self.folder / "broken"), "broken", "symbolic link")
+
+    def test_a_file_cannot_command_the_terminal_through_an_error(self):
+        model = self.copy_of_kimi()
+        (model / "config.json").write_text(json.dumps({"model_type": "a\x1b[2Jb"}))
+        self.assert_fails(self.call("inspect", model), "'a[2Jb'")
 
 
 class Usage(Case):

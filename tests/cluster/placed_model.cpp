@@ -1,6 +1,6 @@
 #include "cluster/placed_model.h"
 
-#include "cluster/digest.h"
+#include "checkpoint/digest.h"
 #include "cluster/worker.h"
 
 namespace sluice::test {
@@ -57,7 +57,7 @@ void load(Model& model, Backend& backend, std::optional<double> cached) {
 }
 
 cluster::Introduction introduce(const Checkpoint& checkpoint, const Placing& placing, std::size_t rank) {
-  return {"", cluster::digest_of(checkpoint), "", placing.rooms.empty() ? 1U << 30 : placing.rooms.at(rank)};
+  return {"", digest_of(checkpoint), "", placing.rooms.empty() ? 1U << 30 : placing.rooms.at(rank)};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "cluster/digest.h"
+#include "checkpoint/digest.h"
 #include "cluster/families.h"
 #include "cluster/placed_model.h"
 
@@ -88,9 +88,7 @@ TEST(Division, EachRankLoadsOnlyItsShare) {
 }
 
 TEST(Digest, IsTheSameForACopyAndDiffersWithASettingOrAWeight) {
-  const auto digest = [](const Path& path) {
-    return cluster::digest_of(Checkpoint(ModelPath::locate(path)));
-  };
+  const auto digest = [](const Path& path) { return digest_of(Checkpoint(ModelPath::locate(path))); };
   const EditedModel copy("kimi");
   EXPECT_EQ(digest(copy.path()), digest(model_path("kimi")));
   copy.poison("model.norm.weight", 0);

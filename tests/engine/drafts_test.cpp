@@ -64,7 +64,7 @@ void expect_plain_results(TinyModel& tiny, std::size_t drafts, std::size_t round
     for (Twins& twins : all) {
       ASSERT_EQ(twins.drafted.position(), twins.plain.position());
       ASSERT_TRUE(twins.got == twins.wanted) << "round " << round;
-      ASSERT_EQ(twins.drafted.bytes(), twins.plain.bytes());
+      ASSERT_EQ(twins.drafted.own_cost(), twins.plain.own_cost());
       if (!compares_state) continue;
       ASSERT_TRUE(visible_state(*tiny.model, twins.drafted) == visible_state(*tiny.model, twins.plain))
           << "round " << round;

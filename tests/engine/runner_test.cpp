@@ -107,8 +107,9 @@ TEST(Sequence, SlidingLayersKeepOnlyTheirWindow) {
   constexpr std::size_t kLayerPage = kPageTokens * 2 * 2 * (4 + 32 * 2);
   for (std::size_t round = 0; round < 6; ++round) {
     tiny.runner.feed({&sequence, prompt(0, round % 2 == 0 ? 300 : 1)});
-    const std::size_t in_full_layer = (sequence.position() + kPageTokens - 1) / kPageTokens * kLayerPage;
-    EXPECT_LE(sequence.bytes() - in_full_layer, 3 * 2 * kLayerPage);
+    const std::size_t in_full_layer =
+        (sequence.position() + kPageTokens - 1) / kPageTokens * MemoryBudget::cost(kLayerPage);
+    EXPECT_LE(tiny.runner.budget().used() - in_full_layer, 2 * MemoryBudget::cost(3 * kLayerPage));
   }
 }
 

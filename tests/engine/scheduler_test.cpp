@@ -217,6 +217,18 @@ TEST(Memory, RepliesThatOutgrowItArePreemptedAndResumed) {
   }
 }
 
+// With several passes in flight, another starts before a job that has lost its state is put back in the
+// queue.
+TEST(Memory, APrefillMayPreemptAReplyOnSeveralRanks) {
+  ServingRig rig({.chunk = 4, .room_for = 2, .of_tokens = 576, .placing = {.ranks = 2}});
+  const Exchange& elder = rig.submit(random_tokens(950, 1), 3);
+  const Exchange& younger = rig.submit(random_tokens(2, 2), 400);
+  rig.finish();
+  EXPECT_GT(rig.scheduler().counters().preemptions, 0U);
+  EXPECT_TRUE(rig.is_as_if_alone(elder));
+  EXPECT_TRUE(rig.is_as_if_alone(younger));
+}
+
 TEST(Memory, EvictionSparesWhatSavesMostUntilItIsOld) {
   ServingRig rig({.room_for = 3, .of_tokens = 400});
   rig.answer(stem(400));

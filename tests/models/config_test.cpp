@@ -41,7 +41,11 @@ TEST(ModelConfig, SizesMustAgreeWithEachOtherAndWithTheTensors) {
   EXPECT_TRUE(refuses("kimi", R"({"num_expert_group": 4})", {"num_expert_group"}));
   EXPECT_TRUE(refuses("kimi", R"({"hidden_size": -64})", {"hidden_size"}));
   EXPECT_TRUE(refuses("kimi", R"({"hidden_size": "64"})", {"hidden_size", "integer"}));
-  EXPECT_TRUE(refuses("kimi", R"({"num_experts": 1000000000})", {"gate.weight", "shape"}));
+  EXPECT_TRUE(refuses("kimi", R"({"num_experts": 4096})", {"gate.weight", "shape"}));
+  EXPECT_TRUE(refuses("kimi", R"({"num_experts": 1000000000})", {"num_experts", "at most 4096"}));
+  EXPECT_TRUE(refuses("qwen3.5", R"({"head_dim": 1073741824})", {"head_dim", "at most 4096"}));
+  EXPECT_TRUE(refuses("llama", R"({"rope_scaling": {"rope_type": "linear", "factor": 1e-37}})",
+                      {"factor", "at least"}));
   EXPECT_TRUE(refuses("kimi", R"({"num_shared_experts": 0})", {"shared_experts", "no place"}));
   EXPECT_TRUE(refuses("kimi-mlx", R"({"quantization": {"bits": 8}})", {"quantization.bits"}));
   EXPECT_TRUE(refuses("llama", R"({"num_key_value_heads": 4})", {"num_key_value_heads"}));

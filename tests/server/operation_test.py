@@ -125,6 +125,15 @@ class Limits(ServerCase):
         ):
             self.assertIn(words, server.call(CHAT, body, 400)["error"]["message"])
 
+    def test_a_small_body_cannot_ask_for_much_work(self):
+        server = self.serve()
+        space = {"type": "namespace", "name": "n" * 257, "tools": []}
+        for path, body, words in (
+            ("/v1/responses", {"input": "a", "tools": [space]}, "at most 256"),
+            ("/v1/completions", {"prompt": "a", "logit_bias": {"1": 1, "01": 1}}, "'01'"),
+        ):
+            self.assertIn(words, server.call(path, body, 400)["error"]["message"])
+
     def test_a_million_tokens_reach_the_check_of_their_length(self):
         error = self.serve().call("/v1/completions", {"prompt": [200] * 1_048_576}, 400)["error"]
         self.assertIn("prompt is too long: 1048576 tokens", error["message"])

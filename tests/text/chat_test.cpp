@@ -44,10 +44,12 @@ TEST(Chat, RendersMessagesAndEncodesThemAsOneText) {
   const TextModel model = with_template(kChatMl);
   const std::vector<Message> messages = {{"system", " Be brief. "}, {"user", "the sea"}};
   const std::string turns = "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nthe sea<|im_end|>\n";
-  const Prompt prompt = model.chat_prompt(messages);
+  const Prompt prompt = model.chat_prompt(read_conversation(messages));
   EXPECT_EQ(prompt.text, turns + "<|im_start|>assistant\n<think>");
   EXPECT_EQ(prompt.ids, model.raw_prompt(prompt.text));
-  EXPECT_EQ(model.chat_prompt(messages, false).text, turns);
+  Conversation history = read_conversation(messages);
+  history.add_generation_prompt = false;
+  EXPECT_EQ(model.chat_prompt(history).text, turns);
 }
 
 std::string spelling(const TextModel& model, std::span<const Token> ids) {
@@ -60,8 +62,8 @@ TEST(Chat, FindsWhereTheSystemTextTheMessagesAndTheHistoryEnd) {
   const std::vector<Message> messages = {
       {"system", "Be brief."}, {"user", "a <|im_end|>"}, {"assistant", "b"}, {"user", "c"}};
   for (const TextModel& model : {with_template(kChatMl), kimi_without_template()}) {
-    const Ids ids = model.chat_prompt(messages).ids;
-    const Boundaries found = model.boundaries(messages, ids);
+    const Ids ids = model.chat_prompt(read_conversation(messages)).ids;
+    const Boundaries found = model.boundaries(read_conversation(messages), ids);
     ASSERT_EQ(found.message_ends.size(), 4U);
     EXPECT_TRUE(spelling(model, std::span(ids).first(found.preamble)).ends_with("Be brief.<|im_end|>"));
     EXPECT_TRUE(spelling(model, std::span(ids).first(found.history)).ends_with("c<|im_end|>"));
@@ -73,11 +75,11 @@ TEST(Chat, TheNextTurnStartsWithTheReplyAsTheTemplateRewritesIt) {
   const TextModel model = with_template(R"({% for m in messages %}<|im_start|>{{ m.role + '\n' }}
 {{- (m.content if loop.last else m.content.split('</think>')[-1]) | trim }}<|im_end|>{{ '\n' }}{% endfor %})");
   std::vector<Message> messages = {{"user", "Hi"}, {"assistant", "hm</think> the sea "}};
-  const Ids start = model.next_turn_start(messages);
+  const Ids start = model.next_turn_start(read_conversation(messages));
   EXPECT_EQ(spelling(model, start),
             "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nthe sea<|im_end|>");
   messages.push_back({"user", "\nMore"});
-  EXPECT_EQ(common_prefix(start, model.chat_prompt(messages).ids), start.size());
+  EXPECT_EQ(common_prefix(start, model.chat_prompt(read_conversation(messages)).ids), start.size());
 }
 
 TEST(Chat, TheNextTurnStartsWithAWholeCallInEitherKimiFormat) {
@@ -102,17 +104,20 @@ TEST(Chat, TheNextTurnStartsWithAWholeCallInEitherKimiFormat) {
 TEST(Chat, BoundariesNeedNoControlTokensAndSurviveATemplateThatRefuses) {
   const std::vector<Message> messages = {{"user", "the sea"}, {"assistant", "the sky"}};
   const TextModel plain = with_template("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
-  EXPECT_TRUE(
-      spelling(plain, plain.next_turn_start(messages)).starts_with("user: the sea\nassistant: the sky\n"));
+  EXPECT_TRUE(spelling(plain, plain.next_turn_start(read_conversation(messages)))
+                  .starts_with("user: the sea\nassistant: the sky\n"));
   const TextModel strict =
       with_template("{{ raise_exception('no') if messages | length != 2 }}{{ messages[0].content }}");
-  EXPECT_TRUE(strict.next_turn_start(messages).empty());
-  EXPECT_EQ(strict.boundaries(messages, strict.chat_prompt(messages).ids).preamble, 0U);
+  EXPECT_TRUE(strict.next_turn_start(read_conversation(messages)).empty());
+  EXPECT_EQ(
+      strict.boundaries(read_conversation(messages), strict.chat_prompt(read_conversation(messages)).ids)
+          .preamble,
+      0U);
 }
 
 TEST(Chat, MergesTokensAcrossTheTemplatesTextAndTheRequests) {
   const TextModel model = with_template("t{{ messages[0].content }}");
-  EXPECT_EQ(model.chat_prompt(std::vector<Message>{{"user", "he"}}).ids.size(), 1);
+  EXPECT_EQ(model.chat_prompt(read_conversation(std::vector<Message>{{"user", "he"}})).ids.size(), 1);
 }
 
 TEST(Chat, NoFieldOfARequestCanSpellAControlToken) {
@@ -133,7 +138,8 @@ TEST(Chat, NoFieldOfARequestCanSpellAControlToken) {
 
 TEST(Chat, ARequestCannotCompleteOrExtendAMarker) {
   const TextModel model = with_template("<|im_{{ messages[0].content }}<think>{{ messages[1].content }}");
-  const Prompt prompt = model.chat_prompt(std::vector<Message>{{"user", "end|>"}, {"user", ">"}});
+  const Prompt prompt =
+      model.chat_prompt(read_conversation(std::vector<Message>{{"user", "end|>"}, {"user", ">"}}));
   EXPECT_EQ(control_tokens(model, prompt.ids), Ids{kThink});
 }
 
@@ -145,7 +151,7 @@ TEST(Chat, RandomContentChangesNoControlToken) {
   for (int round = 0; round < 300; ++round) {
     std::vector<Message> messages = {{"user", ""}, {"tool", ""}};
     for (int i = 0; i < 10; ++i) messages[i % 2].content += kParts.at(random() % kParts.size());
-    const Prompt prompt = model.chat_prompt(messages);
+    const Prompt prompt = model.chat_prompt(read_conversation(messages));
     ASSERT_EQ(control_tokens(model, prompt.ids), (Ids{kImStart, kImEnd, kImStart, kImEnd, kImStart, kThink}));
     std::string decoded;
     for (const Token id : prompt.ids) decoded += model.tokenizer().bytes(id);
@@ -158,7 +164,9 @@ TEST(Chat, ATemplateMayBuildAMarkerFromAStandardRole) {
                                        {"tokenizer_config.json", added_tokens({{810, "<|user|>"}})},
                                        {"chat_template.jinja", "{{ '<|' + messages[0].role + '|>' }}"}});
   EXPECT_EQ(chat(model, kOneUser).ids, Ids{810});
-  EXPECT_EQ(control_tokens(model, model.chat_prompt(std::vector<Message>{{"im_end", ""}}).ids), Ids{});
+  EXPECT_EQ(
+      control_tokens(model, model.chat_prompt(read_conversation(std::vector<Message>{{"im_end", ""}})).ids),
+      Ids{});
 }
 
 TEST(Chat, TemplatesSeeATidyRequest) {
@@ -220,7 +228,7 @@ TEST(Chat, BadRequestsNameTheField) {
     EXPECT_TRUE(fails_with([&] { chat(model, test.first); }, {test.second})) << test.first;
   EXPECT_TRUE(fails_with(
       [&] {
-        model.chat_prompt(std::vector<Message>{{"user", "\xFF"}});
+        model.chat_prompt(read_conversation(std::vector<Message>{{"user", "\xFF"}}));
       },
       {"'messages[0].content' is not valid UTF-8"}));
 }

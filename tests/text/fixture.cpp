@@ -73,11 +73,11 @@ TextModel load_gguf(std::string_view pre, std::string_view patch) {
 }
 
 Ids next_turn_start(const TextModel& model, std::string_view request) {
-  return model.next_turn_start(parse_ordered_json(request, "request"));
+  return model.next_turn_start(read_conversation(parse_value(request, "request")));
 }
 
 Prompt chat(const TextModel& model, std::string_view request) {
-  return model.chat_prompt(parse_ordered_json(request, "request"));
+  return model.chat_prompt(read_conversation(parse_value(request, "request")));
 }
 
 }  // namespace sluice::test

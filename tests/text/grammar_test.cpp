@@ -5,10 +5,10 @@
 #include <random>
 
 #include "support/support.h"
-#include "text/chat/json_value.h"
 #include "text/fixture.h"
 #include "text/grammar/json_grammar.h"
 #include "text/grammar/token_filter.h"
+#include "text/json/json_value.h"
 #include "text/unicode.h"
 
 namespace sluice::test {
@@ -68,6 +68,20 @@ std::string random_pattern(std::mt19937& random, int depth) {
     pattern += kTimes[random() % kTimes.size()];
   }
   return pattern;
+}
+
+TEST(Grammar, WorkAndSizeAreBounded) {
+  std::string numbers = "0";
+  for (int i = 1; i < 5000; ++i) numbers += ',' + std::to_string(i);
+  EXPECT_TRUE(fails_with(
+      [&] { Compiled(fmt::format(R"({{"allOf": [{{"enum": [{0}]}}, {{"enum": [{0}]}}]}})", numbers)); },
+      {"too complex"}));
+  EXPECT_TRUE(fails_with(
+      [&] {
+        Compiled(fmt::format(R"({{"const": ["{}"], "anyOf": [{}{{}}]}})", std::string(100'000, 'a'),
+                             repeated("{},", 999)));
+      },
+      {"too large"}));
 }
 
 TEST(Grammar, PatternsWithLengthsAgreeWithPosixAndHaveNoDeadEnds) {

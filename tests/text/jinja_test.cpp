@@ -90,6 +90,11 @@ TEST(Jinja, WorkAndSizeAreBounded) {
       {megabyte + "{% for i in range(99) %}{{ text }}{% endfor %}", "longer than 64 MiB"},
       {"{% set a = range(99999) %}{% for i in a %}{% for j in a %}{% break %}{% endfor %}{% endfor %}",
        "steps"},
+      {megabyte + "{% set n = namespace(a=[]) %}{% for i in range(999) %}{% set n.a = n.a + [text ~ i] %}{% "
+                  "endfor %}",
+       "holds more than 256 MiB"},
+      {"{{ [0] * 19000000 }}", "repeated to more than"},
+      {"{{ " + std::string(257, 'a') + " }}", "name is longer"},
       {"{{ 'a' * 9999999999 }}", "steps"},
       {"{{ [1, 2] * 9223372036854775807 }}", "steps"},
       {"{{ range(9999999999) }}", "more than 100000 items"},

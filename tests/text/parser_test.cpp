@@ -1,7 +1,7 @@
 // Every reply is read whole, in two parts at every point, and a byte at a time.
 #include "support/support.h"
-#include "text/chat/json_value.h"
 #include "text/fixture.h"
+#include "text/json/json_value.h"
 #include "text/output/readers.h"
 #include "text/output/stop_strings.h"
 #include "text/unicode.h"

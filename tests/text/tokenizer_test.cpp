@@ -148,10 +148,29 @@ TEST(StreamDecoder, HoldsBackAnUnfinishedCharacterAndReplacesBadBytes) {
   EXPECT_EQ(decoder.finish(), "");
 }
 
+TEST(HostileTokenizer, CannotMakeSplittingOrMatchingEndless) {
+  for (const char* pattern : {R"([^x]*+[xy]|.)", R"((?:.|..){20}[xy]|.)", R"((?:.|..){16}[xy])"}) {
+    const TextModel model = load_folder(
+        {{"tokenizer.json",
+          tokenizer_json(fmt::format(
+              R"({{"pre_tokenizer": {{"type": "Sequence", "pretokenizers": [{{"type": "Split", "behavior": "Isolated", "pattern": {{"Regex": "{}"}}}},
+        {{"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}}]}}}})",
+              pattern))}});
+    EXPECT_TRUE(fails_with([&] { model.raw_prompt(std::string(20'000, 'a')); }, {"steps for each byte"}))
+        << pattern;
+  }
+  EXPECT_TRUE(fails_with(
+      [] {
+        load_folder({{"tokenizer.json", tokenizer_json()},
+                     {"tokenizer_config.json", added_tokens({{806, std::string(257, 'a')}})}});
+      },
+      {"token 806", "at most 256"}));
+}
+
 TEST(Oniguruma, TranslatesWhatPcre2WouldMisread) {
   EXPECT_EQ(oniguruma_to_pcre2(R"(\d{3}+(ab){2}?)"), R"((?:\d{3})+(?:(ab){2})?)");
   EXPECT_EQ(oniguruma_to_pcre2(R"(\p{Han}\p{Lu}[\u4E00]a{,2})"), R"(\p{sc=Han}\p{Lu}[\x{4E00}]a{0,2})");
-  for (const char* pattern : {"[a&&b]", "[a[b]]", R"(\h)", "(?m:.)"}) {
+  for (const char* pattern : {"[a&&b]", "[a[b]]", R"(\h)", "(?m:.)", "(*NO_JIT)a"}) {
     EXPECT_TRUE(fails_with([&] { oniguruma_to_pcre2(pattern); }, {"not supported", pattern}));
   }
   EXPECT_TRUE(fails_with([] { oniguruma_to_pcre2("[ab"); }, {"ends too soon"}));

@@ -8,18 +8,8 @@ namespace {
 // Bounds the search for a victim, and the bookkeeping, which the budget does not see.
 constexpr std::size_t kMostSnapshots = 1024;
 
-// Two tokens' logits also tell apart what no setting names, such as builds whose kernels or libraries round
-// differently.
-StateKind kind_of(Runner& runner, std::string identity) {
-  identity += fmt::format("\n{}\ndraft head {}\n", runner.backend().arithmetic(),
-                          runner.model().draft_head != nullptr);
-  Sequence sequence = runner.new_sequence();
-  const std::array<Token, 2> probe = {0, static_cast<Token>(runner.model().vocabulary() / 2)};
-  runner.feed({&sequence, probe, 1, [&](std::span<const float> logits) {
-                 logits = logits.first(std::min<std::size_t>(logits.size(), 256));
-                 identity.append(reinterpret_cast<const char*>(logits.data()), logits.size_bytes());
-               }});
-  return {identity, &runner.state_memory(), runner.model().state.full().layers != 0};
+StateKind kind_of(Runner& runner, const std::string& identity) {
+  return {identity + signature_of(runner), &runner.state_memory(), runner.model().state.full().layers != 0};
 }
 
 bool can_rewind(const State& state) {
@@ -32,6 +22,20 @@ void rewind(State& state, std::size_t position) {
 }
 
 }  // namespace
+
+// Two tokens' logits also tell apart what no setting names, such as builds whose kernels or libraries round
+// differently.
+std::string signature_of(Runner& runner) {
+  std::string signature = fmt::format("\n{}\ndraft head {}\n", runner.backend().arithmetic(),
+                                      runner.model().draft_head != nullptr);
+  Sequence sequence = runner.new_sequence();
+  const std::array<Token, 2> probe = {0, static_cast<Token>(runner.model().vocabulary() / 2)};
+  runner.feed({&sequence, probe, 1, [&](std::span<const float> logits) {
+                 logits = logits.first(std::min<std::size_t>(logits.size(), 256));
+                 signature.append(reinterpret_cast<const char*>(logits.data()), logits.size_bytes());
+               }});
+  return signature;
+}
 
 struct PrefixCache::Shelf {
   Runner* runner;

@@ -8,6 +8,9 @@
 
 namespace sluice {
 
+// Differs between runners of one model whose state would have other bits. It costs a short pass.
+std::string signature_of(Runner& runner);
+
 // Snapshots in memory and on disk. They take whatever the running sequences leave of the runner's budget.
 class PrefixCache {
  public:
@@ -37,9 +40,12 @@ class PrefixCache {
   // Evicts until the budget has room for need() more bytes, which may shrink as snapshots go. False if none
   // is left.
   bool make_room(const std::function<std::size_t()>& need);
+  bool make_room(const Sequence& sequence, std::size_t more_tokens) {
+    return make_room([&] { return sequence.growth(more_tokens); });
+  }
   // Lets go of what has been written. With `wait`, that is everything.
   void collect(bool wait = false);
-  // Empties the memory tier.
+  // Empties the memory tier, for tests that look for leaks.
   void clear();
 
   CacheCounters counters() const;

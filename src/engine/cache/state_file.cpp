@@ -1,17 +1,12 @@
 #include "engine/cache/state_file.h"
 
 #include <openssl/sha.h>
-#include <xxhash.h>
-
-#include <bit>
-#include <cstring>
 
 #include "base/error.h"
+#include "engine/cache/checked_file.h"
 
 namespace sluice {
 namespace {
-
-static_assert(std::endian::native == std::endian::little);
 
 struct Header {
   std::array<char, 12> magic = {'s', 'l', 'u', 'i', 'c', 'e', '-', 's', 't', 'a', 't', 'e'};
@@ -23,41 +18,6 @@ struct Header {
 };
 static_assert(sizeof(Header) == 56);
 
-template <class T>
-std::span<std::byte> bytes_of(T& value) {
-  return std::as_writable_bytes(std::span(&value, 1));
-}
-
-class Checksum {
- public:
-  Checksum() {
-    if (!state_) throw std::bad_alloc();
-    XXH3_64bits_reset(state_.get());
-  }
-
-  void add(std::span<const std::byte> bytes) { XXH3_64bits_update(state_.get(), bytes.data(), bytes.size()); }
-  std::uint64_t value() const { return XXH3_64bits_digest(state_.get()); }
-
- private:
-  std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state_{XXH3_createState(), XXH3_freeState};
-};
-
-// Calls move(address, piece) for all of the parts in order.
-template <class Move>
-void in_pieces(std::span<const Buffer* const> parts, const StateMemory& memory, const Move& move) {
-  std::vector<std::byte> piece(std::min(memory.piece_bytes(), state_file_bytes(parts)));
-  for (const Buffer* part : parts) {
-    for (std::size_t done = 0; done < part->bytes(); done += piece.size())
-      move(part->address() + done, std::span(piece).first(std::min(piece.size(), part->bytes() - done)));
-  }
-}
-
-StateKey sha256(std::string_view bytes) {
-  StateKey key;
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), key.data());
-  return key;
-}
-
 // The letter keeps a page's key apart from that of a snapshot at its end.
 StateKey extended(const StateKey& key, char letter, std::span<const Token> tokens) {
   std::string bytes(key.begin(), key.end());
@@ -67,6 +27,12 @@ StateKey extended(const StateKey& key, char letter, std::span<const Token> token
 }
 
 }  // namespace
+
+StateKey sha256(std::string_view bytes) {
+  StateKey key;
+  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), key.data());
+  return key;
+}
 
 PrefixKeys::PrefixKeys(std::string_view identity, std::span<const Token> tokens)
     : tokens_(tokens), chain_{sha256(fmt::format("{}\n{}", Header().version, identity))} {
@@ -91,44 +57,23 @@ std::uint64_t state_file_bytes(std::span<const Buffer* const> parts) {
   return bytes;
 }
 
-// Nothing is synced: after a power cut, the checksum finds what did not reach the disk.
 void write_state_file(const Path& path, const StateKey& key, std::span<const Buffer* const> parts,
                       const StateMemory& memory) {
-  OutputFile file(path, 0600);
-  Checksum checksum;
-  Header header{.key = key, .file_bytes = state_file_bytes(parts)};
-  checksum.add(bytes_of(header));
-  file.write(bytes_of(header));
-  in_pieces(parts, memory, [&](Address address, std::span<std::byte> piece) {
-    memory.save(address, piece);
-    checksum.add(piece);
-    file.write(piece);
-  });
-  std::uint64_t sum = checksum.value();
-  file.write(bytes_of(sum));
+  CheckedWriter file(path);
+  file.write_value(Header{.key = key, .file_bytes = state_file_bytes(parts)});
+  file.write_state(parts, memory);
+  file.write_checksum();
   file.commit();
 }
 
 void read_state_file(const Path& path, const StateKey& key, std::span<const Buffer* const> parts,
                      StateMemory& memory) {
-  const File file(path);
-  Checksum checksum;
-  std::uint64_t offset = 0;
-  const auto read = [&](std::span<std::byte> bytes) {
-    file.read(std::exchange(offset, offset + bytes.size()), bytes);
-    checksum.add(bytes);
-  };
-  Header header;
-  read(bytes_of(header));
-  if (header != Header{.key = key, .file_bytes = state_file_bytes(parts)} || header.file_bytes != file.size())
+  CheckedReader file(path);
+  const Header expected{.key = key, .file_bytes = state_file_bytes(parts)};
+  if (file.read_value<Header>() != expected || file.size() != expected.file_bytes)
     fail("{}: is not the saved state that its name promises", path.string());
-  in_pieces(parts, memory, [&](Address address, std::span<std::byte> piece) {
-    read(piece);
-    memory.restore(piece, address);
-  });
-  std::uint64_t sum = 0;
-  file.read(offset, bytes_of(sum));
-  if (sum != checksum.value()) fail("{}: is damaged, by its checksum", path.string());
+  file.read_state(parts, memory);
+  file.verify_checksum();
 }
 
 }  // namespace sluice

@@ -12,6 +12,8 @@ namespace sluice {
 
 using StateKey = std::array<unsigned char, 32>;
 
+StateKey sha256(std::string_view bytes);
+
 // The keys of every start of some tokens. Each page's tokens are hashed with the key before them, so prompts
 // that share pages share their keys. SHA-256 keeps one prompt from being made to pass for another.
 class PrefixKeys {

@@ -52,11 +52,17 @@ void list_and_sweep(const Path& folder, std::string_view extension, std::vector<
 
 StateFolder::StateFolder(const Path& root, std::uint64_t limit)
     : pages_(root / "pages"), snapshots_(root / "snapshots"), limit_(limit) {
+  create();
+}
+
+const Path& StateFolder::create() const {
+  const Path root = pages_.parent_path();
   std::error_code error;
   std::filesystem::create_directories(root, error);
   if (error) fail("{}: cannot create: {}", root.string(), error.message());
   make_private(pages_);
   make_private(snapshots_);
+  return pages_;
 }
 
 std::uint64_t StateFolder::footprint(std::uint64_t bytes) { return round_up(bytes, 4096); }
@@ -84,8 +90,7 @@ std::set<std::size_t> StateFolder::snapshot_positions() const {
 // The folders are made again, since a user may empty the cache at any time. The system releases the lock of a
 // process that dies, but not of one that is suspended.
 StateFolder::Lock::Lock(const StateFolder& folder)
-    : descriptor_(open(StateFolder(folder.pages_.parent_path(), 0).pages_.c_str(),
-                       O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+    : descriptor_(open(folder.create().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
   constexpr double kPatience = 5;
   for (const Stopwatch waited; flock(descriptor_.get(), LOCK_EX | LOCK_NB) != 0;) {
     if (errno != EWOULDBLOCK) fail("{}: cannot lock: {}", folder.pages_.string(), last_system_error());

@@ -40,6 +40,9 @@ class StateFolder {
   static std::uint64_t footprint(std::uint64_t bytes);
 
  private:
+  // Makes whatever is missing, and returns the folder that writers lock.
+  const Path& create() const;
+
   Path pages_;
   Path snapshots_;
   std::uint64_t limit_;

@@ -4,7 +4,7 @@ namespace sluice {
 namespace {
 
 bool try_reserve(PrefixCache& cache, Sequence& sequence, std::size_t count) {
-  if (!cache.make_room([&] { return sequence.growth(count); })) return false;
+  if (!cache.make_room(sequence, count)) return false;
   sequence.reserve(count);
   return true;
 }

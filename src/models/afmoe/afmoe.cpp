@@ -57,7 +57,7 @@ AfmoeConfig read_config(const Settings& settings) {
   config.layer_is_full = read_unwindowed_layers(settings, config.layers);
   config.dense_layers = settings.size({"num_dense_layers", "leading_dense_block_count"}, 0);
   config.dense_inner = settings.size({"intermediate_size", "feed_forward_length"});
-  config.experts = {settings.size({"num_experts", "expert_count"}), config.hidden,
+  config.experts = {settings.count({"num_experts", "expert_count"}), config.hidden,
                     settings.size({"moe_intermediate_size", "expert_feed_forward_length"})};
   config.shared_experts = settings.size({"num_shared_experts", "expert_shared_count"}, 0);
   config.routing =

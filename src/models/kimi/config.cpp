@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 namespace sluice {
 namespace {
 
@@ -69,9 +67,9 @@ Activation read_activation(const Settings& settings, bool gguf_k3) {
 }
 
 void read_delta(const Settings& linear, bool gguf_k3, KimiConfig& kimi) {
-  const std::size_t heads = linear.size({"num_heads", "attention.head_count"});
-  const std::size_t dim = linear.multiple({"head_dim", "kda.head_dim"}, DeltaShape::kDimUnit);
-  kimi.delta = {heads, heads, dim, dim, linear.size({"short_conv_kernel_size", "ssm.conv_kernel"})};
+  const std::size_t heads = linear.count({"num_heads", "attention.head_count"});
+  const std::size_t dim = linear.count({"head_dim", "kda.head_dim"}, DeltaShape::kDimUnit);
+  kimi.delta = {heads, heads, dim, dim, linear.count({"short_conv_kernel_size", "ssm.conv_kernel"})};
   kimi.decay_bound = read_signed(linear, {"gate_lower_bound", "kda.gate_lower_bound"}, -1);
   kimi.full_rank_gate = linear.flag({"use_full_rank_gate", ""}, gguf_k3);
 }
@@ -80,13 +78,13 @@ void read_latent(const Settings& settings, bool gguf_k3, KimiConfig& kimi) {
   if (const Name nope{"mla_use_nope", ""}; !settings.flag(nope, settings.is_gguf()))
     settings.refuse(nope, "must be true");
   LatentShape& shape = kimi.latent;
-  shape.heads = settings.size({"num_attention_heads", "attention.head_count"}, 32);
+  shape.heads = settings.count({"num_attention_heads", "attention.head_count"}, 1, 32);
   if (const Name kv_heads{"num_key_value_heads", ""}; settings.size(kv_heads, shape.heads) != shape.heads) {
     settings.refuse(kv_heads, "must equal 'num_attention_heads'");
   }
-  shape.latent_dim = settings.multiple({"kv_lora_rank", "attention.kv_lora_rank"}, AttentionShape::kDimUnit);
+  shape.latent_dim = settings.count({"kv_lora_rank", "attention.kv_lora_rank"}, AttentionShape::kDimUnit);
   shape.shared_key_dim =
-      settings.multiple({"qk_rope_head_dim", "rope.dimension_count"}, AttentionShape::kDimUnit);
+      settings.count({"qk_rope_head_dim", "rope.dimension_count"}, AttentionShape::kDimUnit);
   shape.value_dim = settings.size({"v_head_dim", "attention.value_length_mla"});
   const Name keys{"qk_nope_head_dim", "attention.key_length_mla"};  // GGUF's includes the shared part
   const std::size_t included = settings.is_gguf() ? shape.shared_key_dim : 0;
@@ -102,7 +100,7 @@ void read_latent(const Settings& settings, bool gguf_k3, KimiConfig& kimi) {
 void read_feed_forward(const Settings& settings, bool gguf_k3, KimiConfig& kimi) {
   kimi.dense_inner = settings.size({"intermediate_size", "feed_forward_length"}, 11008);
   kimi.expert_counts.resize(kimi.layers);
-  const std::size_t experts = settings.size({"num_experts", "expert_count"}, 0);
+  const std::size_t experts = settings.count({"num_experts", "expert_count"}, 1, 0);
   if (experts == 0) return;
   kimi.expert_inner = settings.size({"moe_intermediate_size", "expert_feed_forward_length"});
   kimi.shared_experts = settings.size({"num_shared_experts", "expert_shared_count"}, 0);
@@ -121,10 +119,11 @@ void read_feed_forward(const Settings& settings, bool gguf_k3, KimiConfig& kimi)
   for (std::size_t i = settings.size({"first_k_dense_replace", "leading_dense_block_count"}, 0);
        i < kimi.layers; ++i) {
     if (i % period != 0) continue;
-    const std::size_t count = kimi.expert_counts[i] = pruned[i];
-    if (count == 0 || count > experts)
+    if (pruned[i] < 1 || pruned[i] > static_cast<std::int64_t>(experts))
       settings.config().refuse("expert_counts",
                                "must be from 1 to 'num_experts' in each layer that has experts");
+    const auto count = static_cast<std::size_t>(pruned[i]);
+    kimi.expert_counts[i] = count;
     settings.check_exportable(count == experts, "expert_counts");
     kimi.routing = read_routing(settings, keys, count, {});
   }

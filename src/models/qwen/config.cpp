@@ -41,16 +41,18 @@ std::size_t read_rotary_dim(const Settings& settings, std::size_t head_dim) {
 DeltaShape read_delta_shape(const Settings& settings) {
   const Name heads{"linear_num_value_heads", "ssm.time_step_rank"};
   const Name width{"", "ssm.inner_size"};
-  DeltaShape shape{
-      .heads = settings.size(heads),
-      .key_heads = settings.size({"linear_num_key_heads", "ssm.group_count"}),
-      .key_dim = settings.multiple({"linear_key_head_dim", "ssm.state_size"}, DeltaShape::kDimUnit),
-      .taps = settings.size({"linear_conv_kernel_dim", "ssm.conv_kernel"})};
+  DeltaShape shape{.heads = settings.count(heads),
+                   .key_heads = settings.size({"linear_num_key_heads", "ssm.group_count"}),
+                   .key_dim = settings.count({"linear_key_head_dim", "ssm.state_size"}, DeltaShape::kDimUnit),
+                   .taps = settings.count({"linear_conv_kernel_dim", "ssm.conv_kernel"})};
   if (shape.heads % shape.key_heads != 0)
     settings.refuse(heads, fmt::format("must be a multiple of the {} key heads", shape.key_heads));
-  shape.value_dim = settings.is_gguf()
-                        ? settings.multiple(width, shape.heads * DeltaShape::kDimUnit) / shape.heads
-                        : settings.multiple({"linear_value_head_dim", ""}, DeltaShape::kDimUnit);
+  shape.value_dim = settings.is_gguf() ? settings.size(width) / shape.heads
+                                       : settings.count({"linear_value_head_dim", ""}, DeltaShape::kDimUnit);
+  if (settings.is_gguf() && (settings.size(width) % (shape.heads * DeltaShape::kDimUnit) != 0 ||
+                             shape.value_dim > Settings::kMostParts))
+    settings.refuse(width, fmt::format("must give each head a multiple of {}, up to {}", DeltaShape::kDimUnit,
+                                       Settings::kMostParts));
   settings.record_size(width.gguf, shape.value_width());
   return shape;
 }
@@ -58,11 +60,12 @@ DeltaShape read_delta_shape(const Settings& settings) {
 void read_feed_forward(const Settings& settings, QwenConfig& qwen) {
   const Config& config = settings.config();
   const std::size_t experts = config.size(settings.key({"num_experts", "expert_count"}), 0);
-  const auto dense_only = config.get<std::vector<std::int64_t>>("mlp_only_layers", {});
+  auto dense_only = config.get<std::vector<std::int64_t>>("mlp_only_layers", {});
+  std::ranges::sort(dense_only);
   const std::size_t step = config.size("decoder_sparse_step", 1);
   for (std::size_t i = 0; i < qwen.layers; ++i) {
     qwen.layer_is_dense.push_back(experts == 0 || (i + 1) % step != 0 ||
-                                  std::ranges::count(dense_only, static_cast<std::int64_t>(i)) != 0);
+                                  std::ranges::binary_search(dense_only, static_cast<std::int64_t>(i)));
   }
   const bool any_dense =
       std::find(qwen.layer_is_dense.begin(), qwen.layer_is_dense.end(), true) != qwen.layer_is_dense.end();
@@ -70,7 +73,7 @@ void read_feed_forward(const Settings& settings, QwenConfig& qwen) {
   if (experts == 0) return;
 
   settings.check_exportable(!any_dense, "mlp_only_layers");
-  qwen.experts = {settings.size({"num_experts", "expert_count"}), qwen.hidden,
+  qwen.experts = {settings.count({"num_experts", "expert_count"}), qwen.hidden,
                   settings.size({"moe_intermediate_size", "expert_feed_forward_length"})};
   qwen.shared_inner = settings.size({"shared_expert_intermediate_size", "expert_shared_feed_forward_length"});
   qwen.routing =

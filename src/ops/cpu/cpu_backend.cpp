@@ -55,14 +55,9 @@ class CpuBackend : public HostBackend {
 
   LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) override {
     LoadedMatrices loaded = place(matrices);
-    struct Piece {
-      StoredMatrix rows;
-      std::uint8_t* tiles;
-    };
     constexpr std::size_t kPieceTiles = 128;
-    std::vector<Piece> pieces;
+    std::vector<LoadPiece> pieces;
     std::vector<std::size_t> node_ends;
-    std::uint64_t total = 0;
     // Each node packs the tiles that it will multiply.
     for (std::size_t node = 0; node < pool().nodes(); ++node) {
       for (std::size_t i = 0; i < matrices.size(); ++i) {
@@ -70,22 +65,13 @@ class CpuBackend : public HostBackend {
         const auto [first, end] = pool().part_of(node, tile_count(matrix));
         for (std::size_t tile = first; tile < end; tile += kPieceTiles) {
           const std::size_t end_row = std::min(std::min(end, tile + kPieceTiles) * kTileRows, matrix.rows);
-          pieces.push_back({matrices[i].slice(tile * kTileRows, end_row - tile * kTileRows),
-                            matrix.data.as<std::uint8_t>() + tile * tile_bytes(matrix.scheme, matrix.cols)});
-          total += pieces.back().rows.stored_bytes();
+          pieces.push_back(
+              {matrices[i].slice(tile * kTileRows, end_row - tile * kTileRows), &matrix, tile * kTileRows});
         }
       }
       node_ends.push_back(pieces.size());
     }
-
-    std::vector<RowReader> readers(threads());
-    std::atomic<std::uint64_t> done = 0;
-    pool().run_on_nodes(node_ends, [&](std::size_t i, std::size_t thread) {
-      pack_tiles(pieces[i].rows, readers[thread], pieces[i].tiles);
-      done += pieces[i].rows.stored_bytes();
-      if (progress && thread == 0) progress(done, total);
-    });
-    if (progress) progress(total, total);
+    fill_all(pieces, node_ends, pool(), progress);
     return loaded;
   }
 

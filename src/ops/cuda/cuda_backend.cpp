@@ -75,37 +75,18 @@ class CudaBackend : public Backend {
 
   LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) override {
     constexpr std::size_t kPieceWeights = std::size_t{1} << 22;
-    struct Piece {
-      std::size_t matrix;
-      std::size_t first_row;
-      StoredMatrix rows;
-    };
     multiplier_.forget_tables();
-    std::size_t bytes = 0;
-    for (const StoredMatrix& matrix : matrices) bytes += loaded_bytes(matrix);
-    LoadedMatrices loaded{allocate(bytes), {}};
-    std::vector<Piece> pieces;
-    std::uint64_t total = 0;
-    for (Address next = loaded.memory.address(); const StoredMatrix& matrix : matrices) {
+    LoadedMatrices loaded = lay_out(matrices, allocate(total_bytes(matrices)));
+    std::vector<LoadPiece> pieces;
+    for (std::size_t i = 0; i < matrices.size(); ++i) {
+      const StoredMatrix& matrix = matrices[i];
       const std::size_t rows = round_up(ceil_div(kPieceWeights, matrix.cols), kRowUnit);
-      for (std::size_t first = 0; first < matrix.rows; first += rows) {
+      for (std::size_t first = 0; first < matrix.rows; first += rows)
         pieces.push_back(
-            {loaded.matrices.size(), first, matrix.slice(first, std::min(rows, matrix.rows - first))});
-        total += pieces.back().rows.stored_bytes();
-      }
-      loaded.matrices.push_back({matrix.rows, matrix.cols, matrix.encoding.scheme, next});
-      next = next + loaded_bytes(matrix);
+            {matrix.slice(first, std::min(rows, matrix.rows - first)), &loaded.matrices[i], first});
     }
-
     ThreadPool pool(pieces.size() > 1 ? options_.threads : 1, Topology());
-    std::vector<RowReader> readers(pool.size());
-    std::atomic<std::uint64_t> done = 0;
-    pool.run(pieces.size(), [&](std::size_t i, std::size_t thread) {
-      fill(pieces[i].rows, readers[thread], loaded.matrices[pieces[i].matrix], pieces[i].first_row);
-      done += pieces[i].rows.stored_bytes();
-      if (progress && thread == 0) progress(done, total);
-    });
-    if (progress) progress(total, total);
+    fill_all(pieces, std::array{pieces.size()}, pool, progress);
     return loaded;
   }
 

@@ -1,13 +1,11 @@
 // OpenAI's chat completions, and its completions of plain text.
 #include <charconv>
 
-#include "server/dialects/common.h"
-#include "text/unicode.h"
+#include "server/dialects/settings.h"
+#include "server/dialects/writers.h"
 
 namespace sluice::server {
 namespace {
-
-using Kind = Block::Kind;
 
 constexpr std::size_t kMostChoices = 128;
 constexpr std::size_t kMostRivals = 20;
@@ -20,247 +18,15 @@ Task read_options(const Field& body, const Field& max_tokens, const ServedModel&
   for (const auto& [key, bias] : biases.object().entries()) {
     const std::string_view text = key.as_string();
     std::size_t token = SIZE_MAX;
-    if (std::from_chars(text.begin(), text.end(), token).ptr != text.end() || token >= model.vocabulary)
-      biases.refuse(
-          fmt::format("has the key '{}', which is no token id from 0 to {}", text, model.vocabulary - 1));
+    std::from_chars(text.begin(), text.end(), token);
+    if (token >= model.vocabulary || text != std::to_string(token))
+      biases.refuse(fmt::format("has the key '{}', which is no token id from 0 to {}", text.substr(0, 20),
+                                model.vocabulary - 1));
     task.logit_bias.emplace_back(static_cast<Token>(token),
                                  Field(bias, fmt::format("logit_bias.{}", token)).number(-100, 100));
   }
   return task;
 }
-
-const char* finish_reason(const Choice& choice) {
-  return choice.is_cut() ? "length" : choice.finish == Choice::Finish::kCalls ? "tool_calls" : "stop";
-}
-
-JsonText usage_of(const Usage& usage) {
-  return object(
-      {{"prompt_tokens", usage.prompt},
-       {"completion_tokens", usage.generated},
-       {"total_tokens", usage.prompt + usage.generated},
-       {"prompt_tokens_details", object({{"cached_tokens", usage.cached}})},
-       {"completion_tokens_details", object({{"reasoning_tokens", usage.reasoning},
-                                             {"accepted_prediction_tokens", usage.accepted_drafts},
-                                             {"rejected_prediction_tokens", usage.rejected_drafts}})}});
-}
-
-// Both endpoints frame their choices alike.
-class ChoiceWriter : public Writer {
- public:
-  JsonText whole(const Outcome& outcome) final {
-    std::vector<JsonText> choices;
-    for (const Choice& choice : outcome.choices) {
-      const std::size_t index = choices.size();
-      unsent_[index] = choice.scores;
-      choices.push_back(framed(index, whole_choice(index, choice), finish_reason(choice)));
-    }
-    return envelope(whole_type_, JsonText::array(choices), outcome);
-  }
-
-  std::string heartbeat(const Prefill& prefill) final {
-    const JsonText idle = nothing_new().with({{"index", 0}, {"finish_reason", nullptr}});
-    return data_event(
-        envelope(chunk_type_, JsonText::array({idle})).with({{"prompt_progress", progress(prefill)}}));
-  }
-
-  void note_score(std::size_t choice, const Score& score) final { unsent_[choice].push_back(score); }
-  std::string close(std::size_t /*choice*/, const Block& /*block*/) final { return ""; }
-
-  // Some clients count on the usage without asking for it, and others fail on a chunk without choices.
-  std::string end(const Outcome& outcome) final {
-    std::string events;
-    for (std::size_t index = 0; index < outcome.choices.size(); ++index) {
-      const JsonText last =
-          JsonText::array({framed(index, nothing_new(), finish_reason(outcome.choices[index]))});
-      const bool has_usage = !has_usage_chunk_ && index + 1 == outcome.choices.size();
-      events += data_event(has_usage ? envelope(chunk_type_, last, outcome) : envelope(chunk_type_, last));
-    }
-    if (has_usage_chunk_) events += data_event(envelope(chunk_type_, JsonText::array({}), outcome));
-    return events + "data: [DONE]\n\n";
-  }
-
-  std::string abort(const Refusal& refusal) final { return data_event(openai_error(refusal)); }
-
- protected:
-  ChoiceWriter(const Field& body, const Task& task, const ServedModel& model)
-      : model_(model),
-        id_(new_id(task.chat.is_defined() ? "chatcmpl-" : "cmpl-")),
-        whole_type_(task.chat.is_defined() ? "chat.completion" : "text_completion"),
-        chunk_type_(task.chat.is_defined() ? "chat.completion.chunk" : "text_completion"),
-        has_usage_chunk_(body["stream_options"].find("include_usage").boolean_or(false)),
-        has_scores_(task.logprobs.has_value()),
-        unsent_(task.choices * std::max<std::size_t>(task.prompts.size(), 1)) {}
-
-  std::size_t choices() const { return unsent_.size(); }
-  std::string_view bytes(Token token) const { return model_.text.tokenizer().bytes(token); }
-  std::string chunk(std::size_t index, const JsonText& choice) {
-    return data_event(envelope(chunk_type_, JsonText::array({framed(index, choice, nullptr)})));
-  }
-
- private:
-  virtual JsonText whole_choice(std::size_t index, const Choice& choice) const = 0;
-  virtual JsonText nothing_new() const = 0;
-  virtual JsonText logprobs(std::size_t index, std::span<const Score> scores) = 0;
-
-  JsonText framed(std::size_t index, const JsonText& choice, const JsonText& finish) {
-    const std::vector<Score> scores = std::exchange(unsent_[index], {});
-    return choice.with({{"index", index},
-                        {"logprobs", has_scores_ ? logprobs(index, scores) : nullptr},
-                        {"finish_reason", finish}});
-  }
-
-  JsonText envelope(const char* type, const JsonText& choices) const {
-    return object(
-        {{"id", id_}, {"object", type}, {"created", created_}, {"model", model_.name}, {"choices", choices}});
-  }
-
-  JsonText envelope(const char* type, const JsonText& choices, const Outcome& outcome) const {
-    return envelope(type, choices).with({{"usage", usage_of(outcome.usage)}, {"timings", timings(outcome)}});
-  }
-
-  const ServedModel& model_;
-  std::string id_;
-  std::int64_t created_ = unix_time();
-  const char* whole_type_;
-  const char* chunk_type_;
-  bool has_usage_chunk_;
-  bool has_scores_;
-  std::vector<std::vector<Score>> unsent_;  // by choice
-};
-
-class ChatWriter final : public ChoiceWriter {
- public:
-  ChatWriter(const Field& body, const Task& task, const ServedModel& model)
-      : ChoiceWriter(body, task, model), calls_(choices()) {}
-
-  std::string begin(std::size_t /*prompt_tokens*/) override {
-    std::string events;
-    for (std::size_t index = 0; index < choices(); ++index)
-      events += delta(index, {{"role", "assistant"}, {"content", ""}});
-    return events;
-  }
-
-  std::string open(std::size_t choice, const Block& block) override {
-    if (block.kind != Kind::kCall) return "";
-    return delta(choice,
-                 {{"tool_calls", JsonText::array({call(block).with({{"index", calls_[choice]++}})})}});
-  }
-
-  std::string grow(std::size_t choice, const Block& block, std::string_view more) override {
-    if (block.kind != Kind::kCall)
-      return delta(choice, {{block.kind == Kind::kText ? "content" : "reasoning_content", more}});
-    const JsonText fragment =
-        object({{"index", calls_[choice] - 1}, {"function", object({{"arguments", more}})}});
-    return delta(choice, {{"tool_calls", JsonText::array({fragment})}});
-  }
-
- private:
-  static JsonText call(const Block& block) {
-    return object({{"id", block.id},
-                   {"type", "function"},
-                   {"function", object({{"name", block.name}, {"arguments", block.text}})}});
-  }
-
-  std::string delta(std::size_t index, JsonText::Members members) {
-    return chunk(index, object({{"delta", object(members)}}));
-  }
-  JsonText nothing_new() const override { return object({{"delta", object({})}}); }
-
-  JsonText whole_choice(std::size_t /*index*/, const Choice& choice) const override {
-    std::vector<JsonText> calls;
-    for (const Block& block : choice.blocks) {
-      if (block.kind == Kind::kCall) calls.push_back(call(block));
-    }
-    const std::string text = choice.joined(Kind::kText);
-    const std::string reasoning = choice.joined(Kind::kReasoning);
-    return object({{"message", object({{"role", "assistant"},
-                                       {"content", null_unless(!text.empty() || calls.empty(), text)},
-                                       {"reasoning_content", only_if(!reasoning.empty(), reasoning)},
-                                       {"tool_calls", only_if(!calls.empty(), JsonText::array(calls))}})}});
-  }
-
-  JsonText logprobs(std::size_t /*index*/, std::span<const Score> scores) override {
-    const auto entry = [&](const Logprob& logprob) {
-      std::vector<int> codes;
-      for (const unsigned char byte : bytes(logprob.token)) codes.push_back(byte);
-      return object(
-          {{"token", bytes(logprob.token)}, {"logprob", logprob.value}, {"bytes", JsonText::array(codes)}});
-    };
-    std::vector<JsonText> entries;
-    for (const Score& score : scores) {
-      std::vector<JsonText> rivals;
-      for (const Logprob& rival : score.rivals) rivals.push_back(entry(rival));
-      entries.push_back(entry(score.chosen).with({{"top_logprobs", JsonText::array(rivals)}}));
-    }
-    return object({{"content", JsonText::array(entries)}});
-  }
-
-  std::vector<std::size_t> calls_;  // by choice, so far
-};
-
-class TextWriter final : public ChoiceWriter {
- public:
-  TextWriter(const Field& body, const Task& task, const ServedModel& model)
-      : ChoiceWriter(body, task, model), echoes_(choices()), offsets_(choices()) {
-    if (!body["echo"].boolean_or(false)) return;
-    for (std::size_t index = 0; index < choices(); ++index) {
-      for (const Token token : task.prompts[index / task.choices]) echoes_[index] += bytes(token);
-    }
-  }
-
-  std::string begin(std::size_t /*prompt_tokens*/) override {
-    std::string events;
-    for (std::size_t index = 0; index < choices(); ++index) {
-      if (!echoes_[index].empty()) events += chunk(index, object({{"text", echoes_[index]}}));
-    }
-    return events;
-  }
-
-  std::string open(std::size_t /*choice*/, const Block& /*block*/) override { return ""; }
-  std::string grow(std::size_t choice, const Block& /*block*/, std::string_view more) override {
-    return chunk(choice, object({{"text", more}}));
-  }
-
- private:
-  JsonText nothing_new() const override { return object({{"text", ""}}); }
-  JsonText whole_choice(std::size_t index, const Choice& choice) const override {
-    return object({{"text", echoes_[index] + choice.joined(Kind::kText)}});
-  }
-
-  // These are keys too, so tokens that are not text must stay distinct.
-  std::string name_of(Token token) const {
-    bool is_text = !bytes(token).empty();
-    for (std::string_view rest = bytes(token); !rest.empty(); rest.remove_prefix(first_character(rest).size))
-      is_text = is_text && first_character(rest).status == Character::kValid;
-    if (is_text) return std::string(bytes(token));
-    std::string name = bytes(token).empty() ? fmt::format("token:{}", token) : "bytes:";
-    for (const unsigned char byte : bytes(token)) name += fmt::format("\\x{:02x}", byte);
-    return name;
-  }
-
-  JsonText logprobs(std::size_t index, std::span<const Score> scores) override {
-    std::vector<JsonText> tokens;
-    std::vector<JsonText> values;
-    std::vector<JsonText> rivals;
-    std::vector<JsonText> offsets;
-    for (const Score& score : scores) {
-      tokens.emplace_back(name_of(score.chosen.token));
-      values.emplace_back(score.chosen.value);
-      JsonText& best = rivals.emplace_back(object({}));
-      for (const Logprob& rival : score.rivals) best = best.with({{name_of(rival.token), rival.value}});
-      offsets.emplace_back(offsets_[index]);
-      for (const char byte : bytes(score.chosen.token)) offsets_[index] += is_continuation_byte(byte) ? 0 : 1;
-    }
-    return object({{"tokens", JsonText::array(tokens)},
-                   {"token_logprobs", JsonText::array(values)},
-                   {"top_logprobs", JsonText::array(rivals)},
-                   {"text_offset", JsonText::array(offsets)}});
-  }
-
-  // By choice.
-  std::vector<std::string> echoes_;
-  std::vector<std::size_t> offsets_;  // in characters of the completion
-};
 
 std::vector<std::vector<Token>> read_prompts(const Field& prompt, const ServedModel& model) {
   prompt.require(prompt.value().is_string() || prompt.value().is_list(),
@@ -291,7 +57,7 @@ Call read_chat_completion(const Field& body, const ServedModel& model) {
   for (const Field& message : body["messages"].items()) {
     if (message["role"].string() == "tool") message["tool_call_id"].string();
   }
-  auto writer = std::make_unique<ChatWriter>(body, task, model);
+  auto writer = make_completion_writer(body, task, model);
   return {std::move(task), std::move(writer)};
 }
 
@@ -299,7 +65,6 @@ Call read_completion(const Field& body, const ServedModel& model) {
   constexpr std::size_t kUsualLength = 16;
   Task task = read_options(body, body["max_tokens"], model);
   if (body["max_tokens"].is_absent()) task.max_tokens = kUsualLength;
-  task.prompts = read_prompts(body["prompt"], model);
   if (!body["logprobs"].is_absent()) task.logprobs = body["logprobs"].whole_number(0, kMostRivals);
   if (!body["suffix"].string_or_empty().empty()) body["suffix"].refuse("is not supported");
   if (body["echo"].boolean_or(false) && task.logprobs)
@@ -307,7 +72,8 @@ Call read_completion(const Field& body, const ServedModel& model) {
   if (!body["best_of"].is_absent() &&
       body["best_of"].whole_number(1) > static_cast<std::int64_t>(task.choices))
     body["best_of"].refuse("is not supported");
-  auto writer = std::make_unique<TextWriter>(body, task, model);
+  task.prompts = read_prompts(body["prompt"], model);
+  auto writer = make_completion_writer(body, task, model);
   return {std::move(task), std::move(writer)};
 }
 

@@ -5,7 +5,7 @@
 #include "server/json_text.h"
 #include "server/refusal.h"
 #include "server/task.h"
-#include "text/chat/field.h"
+#include "text/json/field.h"
 
 namespace sluice::server {
 

@@ -1,5 +1,5 @@
-#include "server/dialects/common.h"
-#include "server/dialects/responses.h"
+#include "server/dialects/events.h"
+#include "server/dialects/writers.h"
 
 namespace sluice::server {
 namespace {

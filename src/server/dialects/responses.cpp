@@ -1,9 +1,12 @@
-#include "server/dialects/responses.h"
-
+// OpenAI's Responses, without anything stored.
 #include <algorithm>
 #include <array>
 
-#include "server/dialects/common.h"
+#include "server/dialects/chat_builder.h"
+#include "server/dialects/settings.h"
+#include "server/dialects/writers.h"
+#include "text/json/json_value.h"
+#include "text/output/reply_rules.h"
 
 namespace sluice::server {
 namespace {
@@ -43,6 +46,9 @@ void read_tools(const Field& list, std::string_view space, ChatBuilder& chat, Cl
     const std::string type(tool["type"].string());
     if (is_hosted(type)) continue;
     if (type == "namespace") {
+      // Each of its tools gets a copy.
+      tool["name"].require(tool["name"].string().size() <= Tool::kLongestName,
+                           fmt::format("at most {} bytes", Tool::kLongestName));
       read_tools(tool["tools"], tool["name"].string(), chat, tools);
       continue;
     }

@@ -18,6 +18,9 @@ ControlMatcher::ControlMatcher(const Vocabulary& vocabulary) {
       if (is_new) tokens_.push_back(kNoToken);
       node = child->second;
     }
+    constexpr std::size_t kMostNodes = std::size_t{1} << 20;
+    if (tokens_.size() > kMostNodes)
+      fail("the tokenizer's control tokens spell more than {} bytes", kMostNodes);
     if (tokens_[node] == kNoToken) tokens_[node] = token;
   }
 }

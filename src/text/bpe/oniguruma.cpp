@@ -29,6 +29,7 @@ class Translator {
         atom_ = out_.size();
         if (rest_[0] == '(') groups_.push_back(atom_);
         if (rest_.starts_with("(?m")) refuse("(?m");  // "dot matches all" in Oniguruma
+        if (rest_.starts_with("(*")) refuse("(*");    // PCRE2's verbs, which change its limits
         out_ += rest_[0] == '[' ? character_class() : element(false);
       }
     }
@@ -103,6 +104,10 @@ class Translator {
 
 }  // namespace
 
-std::string oniguruma_to_pcre2(std::string_view pattern) { return Translator(pattern).run(); }
+std::string oniguruma_to_pcre2(std::string_view pattern) {
+  constexpr std::size_t kLongest = 4096;
+  if (pattern.size() > kLongest) fail("a split pattern of the tokenizer's is longer than {} bytes", kLongest);
+  return Translator(pattern).run();
+}
 
 }  // namespace sluice

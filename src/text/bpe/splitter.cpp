@@ -17,6 +17,8 @@ namespace sluice {
 namespace {
 
 constexpr std::size_t kMaxPatterns = 64;  // splitting recurses once for each
+constexpr std::size_t kStepsPerByte = 256;
+constexpr std::uint32_t kMostKibibytes = 256 << 10;  // for backtracking
 
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -37,11 +39,13 @@ struct Match {
 
 class Splitter::Pattern {
  public:
-  explicit Pattern(std::string_view pattern) {
+  Pattern(std::string_view pattern, bool is_metered) {
     const std::string translated = oniguruma_to_pcre2(pattern);
     int error = 0;
     PCRE2_SIZE offset = 0;
-    code_.reset(pcre2_compile(units(translated), translated.size(), PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE,
+    code_.reset(pcre2_compile(units(translated), translated.size(),
+                              PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NO_AUTO_CAPTURE |
+                                  (is_metered ? PCRE2_AUTO_CALLOUT : 0),
                               &error, &offset, nullptr));
     if (!code_) fail("cannot compile the tokenizer's split pattern {}: {}", pattern, describe(error));
     pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where this fails, the interpreter runs
@@ -56,39 +60,59 @@ class Splitter::Pattern {
 // One thread's scratch for matching.
 class Splitter::Search {
  public:
-  explicit Search(std::size_t text_size) {
+  explicit Search(std::size_t text_size) : steps_left_(kStepsPerByte * (text_size + 16)) {
     if (!data_ || !context_) throw std::bad_alloc();
     // The default limit would refuse a long run that needs only linear backtracking.
     const std::size_t limit = std::min<std::size_t>(10'000'000 + 16 * text_size, UINT32_MAX);
     pcre2_set_match_limit(context_.get(), static_cast<std::uint32_t>(limit));
+    pcre2_set_heap_limit(context_.get(), kMostKibibytes);
+    pcre2_set_callout(context_.get(), meter, this);
   }
 
   std::optional<Match> find(const Pattern& pattern, std::string_view text, std::size_t from) {
+    position_ = from;
     const int result = pcre2_match(pattern.code(), units(text), text.size(), from, PCRE2_NO_UTF_CHECK,
                                    data_.get(), context_.get());
     if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
     if (result == PCRE2_ERROR_JIT_STACKLIMIT && !stack_) {
       // A repeated group takes stack for each character. Only the pages touched cost memory.
-      stack_.reset(pcre2_jit_stack_create(std::size_t{1} << 20, std::size_t{256} << 20, nullptr));
+      stack_.reset(pcre2_jit_stack_create(std::size_t{1} << 20, std::size_t{kMostKibibytes} << 10, nullptr));
       if (!stack_) throw std::bad_alloc();
       pcre2_jit_stack_assign(context_.get(), nullptr, stack_.get());
       return find(pattern, text, from);
     }
+    if (result == PCRE2_ERROR_CALLOUT)
+      fail("the tokenizer's split patterns take more than {} steps for each byte of the text", kStepsPerByte);
     if (result < 0) fail("cannot split the text into words: {}", describe(result));
     const PCRE2_SIZE* offsets = pcre2_get_ovector_pointer(data_.get());
     return Match{offsets[0], offsets[1]};
   }
 
  private:
+  // PCRE2's own limit starts afresh at each position, and does not count scanning. This is called before each
+  // item of a metered pattern.
+  static int meter(pcre2_callout_block* block, void* search) {
+    Search& self = *static_cast<Search*>(search);
+    const std::size_t now = block->current_position;
+    const std::size_t steps = 1 + std::max(now, self.position_) - std::min(now, self.position_);
+    if (steps > self.steps_left_) return PCRE2_ERROR_CALLOUT;
+    self.steps_left_ -= steps;
+    self.position_ = now;
+    return 0;
+  }
+
+  std::size_t steps_left_;
+  std::size_t position_ = 0;
   Owned<pcre2_match_data> data_{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
   Owned<pcre2_match_context> context_{pcre2_match_context_create(nullptr), pcre2_match_context_free};
   Owned<pcre2_jit_stack> stack_{nullptr, pcre2_jit_stack_free};
 };
 
-Splitter::Splitter(std::span<const std::string> patterns) {
+Splitter::Splitter(std::span<const std::string> patterns, std::span<const std::string> trusted) {
   if (patterns.size() > kMaxPatterns) fail("the tokenizer has more than {} split patterns", kMaxPatterns);
   patterns_.reserve(patterns.size());
-  for (const std::string& pattern : patterns) patterns_.emplace_back(pattern);
+  for (const std::string& pattern : patterns)
+    patterns_.emplace_back(pattern, std::ranges::count(trusted, pattern) == 0);
 }
 
 Splitter::~Splitter() = default;

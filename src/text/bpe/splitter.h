@@ -15,8 +15,9 @@ class Splitter {
  public:
   using Sink = std::function<void(std::string_view piece)>;
 
-  // The patterns are in Oniguruma's syntax.
-  explicit Splitter(std::span<const std::string> patterns);
+  // The patterns are in Oniguruma's syntax. All but the trusted ones are metered, which is slower, so that
+  // they take linear time or fail.
+  explicit Splitter(std::span<const std::string> patterns, std::span<const std::string> trusted = {});
   ~Splitter();
 
   // `text` must be valid UTF-8. No piece is empty.

@@ -15,6 +15,9 @@ std::uint32_t hash_of(std::string_view text) {
 
 void Vocabulary::set(std::int64_t id, std::string_view bytes, TokenKind kind) {
   if (id < 0 || id >= kMaxTokens) fail("token id {} is not between 0 and {}", id, kMaxTokens - 1);
+  // Searching for a control token costs its length at each byte of a text.
+  if (const std::size_t most = kind == TokenKind::kControl ? 256 : 4096; bytes.size() > most)
+    fail("token {} has {} bytes, but may have at most {}", id, bytes.size(), most);
   if (!contains(id)) entries_.resize(id + 1);
   entries_[id] = {bytes_.size(), static_cast<std::uint32_t>(bytes.size()), kind};
   bytes_ += bytes;

@@ -11,13 +11,12 @@ namespace {
 
 using jinja::List;
 using jinja::Mapping;
+using jinja::own_text;
 using jinja::Value;
 
 bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
-
-Value own_text(std::string_view text) { return Value::string(text, Origin::kTemplate); }
 
 Value with_entry(const Value& mapping, std::string_view key, Value value) {
   Mapping changed = mapping.as_mapping();
@@ -77,7 +76,7 @@ Prompt ChatFormat::encode(Conversation conversation, const Tokenizer& tokenizer)
   adapt(conversation);
   const Value* asked = conversation.template_arguments.find("enable_thinking");
   const bool may_reason = may_reason_ && (!has_reasoning_switch_ || asked == nullptr || asked->is_truthy());
-  TracedText text = render_unchanged(std::move(conversation));
+  TracedText text = render_unchanged(std::move(conversation), jinja::Budget::kMaxSteps);
   const bool is_open = ends_with_marker(text, "<think>");
   if (is_open && !reply.empty()) {
     text.append(reasoning, Origin::kRequest);
@@ -121,7 +120,7 @@ void ChatFormat::pass_effort(Conversation& conversation) const {
     offer("reasoning_effort", own_text(nearest_effort(effort, efforts_)));
 }
 
-TracedText ChatFormat::render_unchanged(Conversation conversation) const {
+TracedText ChatFormat::render_unchanged(Conversation conversation, std::size_t steps) const {
   Mapping variables = std::move(conversation.template_arguments);
   if (variables.find("documents") == nullptr) variables.set("documents", Value::none());
   for (const auto& [name, spelling] : named_tokens_) variables.set(name, own_text(spelling));
@@ -131,12 +130,13 @@ TracedText ChatFormat::render_unchanged(Conversation conversation) const {
   variables.set("tools",
                 conversation.tools.empty() ? Value::none() : Value::list(std::move(conversation.tools)));
   variables.set("add_generation_prompt", Value::boolean(conversation.add_generation_prompt));
-  return template_.render(variables);
+  return template_.render(variables, steps);
 }
 
 std::string ChatFormat::try_render(Conversation sample) const {
+  constexpr std::size_t kSampleSteps = 200'000;  // so that no template can hold up loading
   try {
-    return render_unchanged(std::move(sample)).str();
+    return render_unchanged(std::move(sample), kSampleSteps).str();
   } catch (const Error&) {
     return "";
   }

@@ -19,7 +19,7 @@ class ChatFormat {
  private:
   void adapt(Conversation& conversation) const;
   void pass_effort(Conversation& conversation) const;
-  TracedText render_unchanged(Conversation conversation) const;
+  TracedText render_unchanged(Conversation conversation, std::size_t steps) const;
   // Empty if the template refuses.
   std::string try_render(Conversation sample) const;
   // The text of a sample conversation with one call; empty if the template refuses it.

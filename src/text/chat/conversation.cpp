@@ -1,7 +1,7 @@
 #include "text/chat/conversation.h"
 
 #include "base/error.h"
-#include "text/chat/field.h"
+#include "text/json/field.h"
 #include "text/unicode.h"
 
 namespace sluice {
@@ -149,11 +149,7 @@ Conversation read_conversation(const Value& request) {
   return conversation;
 }
 
-Conversation read_conversation(const OrderedJson& request) {
-  return read_conversation(to_value(request, "the request"));
-}
-
-Conversation read_conversation(std::span<const Message> messages, bool add_generation_prompt) {
+Conversation read_conversation(std::span<const Message> messages) {
   List list;
   for (const Message& message : messages) {
     Mapping fields;
@@ -161,9 +157,7 @@ Conversation read_conversation(std::span<const Message> messages, bool add_gener
     fields.set("content", request_text(message.content, fmt::format("'messages[{}].content'", list.size())));
     list.push_back(Value::mapping(std::move(fields)));
   }
-  Conversation conversation = read_messages({Value::list(std::move(list)), "messages"});
-  conversation.add_generation_prompt = add_generation_prompt;
-  return conversation;
+  return read_messages({Value::list(std::move(list)), "messages"});
 }
 
 Value call_value(std::string_view id, std::string_view name, const Value& arguments) {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/chat/json_value.h"
+#include "text/json/json_value.h"
 #include "text/message.h"
 
 namespace sluice {
@@ -31,8 +31,7 @@ bool is_system(const jinja::Mapping& message);
 // Merges the leading system messages, and takes a final message of the assistant's as the start of the reply.
 // An Error names the field at fault, such as 'messages[2].content'.
 Conversation read_conversation(const jinja::Value& request);
-Conversation read_conversation(const OrderedJson& request);
-Conversation read_conversation(std::span<const Message> messages, bool add_generation_prompt);
+Conversation read_conversation(std::span<const Message> messages);
 
 // An item of `tool_calls`.
 jinja::Value call_value(std::string_view id, std::string_view name, const jinja::Value& arguments);

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "text/chat/field.h"
+#include "text/json/field.h"
 
 namespace sluice {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/numeric.h"
 #include "text/chat/effort.h"
-#include "text/jinja/print.h"
-#include "text/output/markers.h"
+#include "text/markers.h"
 #include "text/unicode.h"
 
 namespace sluice::kimi_k3 {
@@ -37,10 +37,7 @@ constexpr std::string_view kRawJsonNote =
     "Your response must be raw JSON data without markdown code blocks (```json) or any additional "
     "formatting.";
 
-std::string fenced_json(const Value& value) {
-  jinja::Budget budget;
-  return "```json\n" + jinja::to_json(value, {",", ":", {}, true}, budget).str() + "\n```";
-}
+std::string fenced_json(const Value& value) { return "```json\n" + compact_json(value, true) + "\n```"; }
 
 bool is_blank(std::string_view text) { return trim_start(text, is_python_space).empty(); }
 
@@ -52,6 +49,8 @@ class Writer {
   explicit Writer(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
   void text(std::string_view piece) {
+    if (piece.size() > left_of(TracedText::kMaxBytes, prompt_.text.size()))
+      fail("the text is longer than {} MiB", TracedText::kMaxBytes >> 20);
     prompt_.text += piece;
     const std::vector<Token> ids = tokenizer_.encode(piece, ControlStrings::kPlainText);
     prompt_.ids.insert(prompt_.ids.end(), ids.begin(), ids.end());
@@ -214,9 +213,11 @@ class MessageWriter {
 
     calls_ = turn["tool_calls"].items();
     results_ = 0;
+    call_by_id_.clear();
     if (calls_.empty()) return;
     out_.open("tools");
     for (std::size_t i = 0; i < calls_.size(); ++i) {
+      if (calls_[i]["id"].value().is_string()) call_by_id_.emplace(calls_[i]["id"].string(), i);
       out_.open("call", {{"tool", name_of_call(i)}, {"index", std::to_string(i + 1)}});
       write_arguments(calls_[i]["function"]["arguments"], out_);
       out_.close("call");
@@ -230,14 +231,10 @@ class MessageWriter {
 
   // Ids never reach the prompt, so results are put in the order of their calls, if all have one.
   void write_results(std::size_t first, std::size_t end) {
-    std::map<std::string, std::size_t, std::less<>> call_by_id;
-    for (std::size_t i = 0; i < calls_.size(); ++i) {
-      if (!calls_[i]["id"].is_absent()) call_by_id.emplace(calls_[i]["id"].string(), i);
-    }
     std::vector<std::pair<std::size_t, std::size_t>> results;  // the call, and the message
     for (std::size_t index = first; index < end; ++index) {
-      const auto call = call_by_id.find(message(index)["tool_call_id"].string_or_empty());
-      results.emplace_back(call == call_by_id.end() ? calls_.size() : call->second, index);
+      const auto call = call_by_id_.find(message(index)["tool_call_id"].string_or_empty());
+      results.emplace_back(call == call_by_id_.end() ? calls_.size() : call->second, index);
     }
     const bool matched = std::ranges::max(results).first < calls_.size();
     if (matched) std::ranges::sort(results);
@@ -258,7 +255,8 @@ class MessageWriter {
   bool thinks_;
   Writer& out_;
   std::vector<Field> calls_;  // of the last assistant message
-  std::size_t results_ = 0;   // since then
+  std::map<std::string, std::size_t, std::less<>> call_by_id_;
+  std::size_t results_ = 0;  // since then
 };
 
 void write_closing_notes(const Conversation& conversation, Writer& out) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "text/chat/json_value.h"
+#include "text/json/json_value.h"
 #include "text/unicode.h"
 
 namespace sluice::grammar {

@@ -11,7 +11,8 @@ namespace {
 
 using Kind = Node::Kind;
 
-constexpr std::size_t kMostNodes = 200'000;
+constexpr std::size_t kMostNodes = 500'000;
+constexpr std::size_t kMostBytes = std::size_t{32} << 20;  // that they own
 
 Count limited(std::uint64_t count) { return static_cast<Count>(std::min<std::uint64_t>(count, kUnbounded)); }
 
@@ -53,6 +54,8 @@ Grammar::Grammar() {
 
 NodeId Grammar::add(Node node) {
   if (nodes_.size() == kMostNodes) fail("is too large: its grammar has more than {} parts", kMostNodes);
+  bytes_ += node.text.size() + node.children.size() * sizeof(NodeId) + node.members.size() * sizeof(Member);
+  if (bytes_ > kMostBytes) fail("is too large: its grammar holds more than {} MiB", kMostBytes >> 20);
   node.is_viable = is_viable(node);
   for (const NodeId child : node.children) node.stride = std::max(node.stride, nodes_[child].stride);
   nodes_.push_back(std::move(node));
@@ -70,10 +73,16 @@ bool Grammar::is_viable(const Node& node) const {
 
 void Grammar::settle() {
   for (bool has_changed = true; std::exchange(has_changed, false);) {
-    for (Node& node : nodes_) {
+    for (Node& node : std::span(nodes_).subspan(settled_.nodes)) {
       if (!node.is_viable && is_viable(node)) node.is_viable = has_changed = true;
     }
   }
+  settled_ = {nodes_.size(), bytes_};
+}
+
+void Grammar::drop_unsettled() {
+  nodes_.erase(nodes_.begin() + static_cast<std::ptrdiff_t>(settled_.nodes), nodes_.end());
+  bytes_ = settled_.bytes;
 }
 
 NodeId Grammar::bytes(const ByteSet& set) {

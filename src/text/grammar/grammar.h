@@ -86,8 +86,10 @@ class Grammar {
   // For recursion, which must follow some byte. What is defined must not be nullable.
   NodeId declare();
   void define(NodeId declared, NodeId body);
-  // Works out what is viable. Call it after the last define().
+  // Works out what is viable. All that is declared must have been defined.
   void settle();
+  // Takes back the nodes since the last settle().
+  void drop_unsettled();
 
   const Node& operator[](NodeId id) const { return nodes_[id]; }
 
@@ -96,6 +98,11 @@ class Grammar {
   bool is_viable(const Node& node) const;
 
   std::vector<Node> nodes_;
+  std::size_t bytes_ = 0;
+  struct {
+    std::size_t nodes = 0;
+    std::size_t bytes = 0;
+  } settled_;
 };
 
 }  // namespace sluice::grammar

@@ -4,10 +4,10 @@
 #include <set>
 #include <span>
 
-#include "text/chat/json_value.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/numbers.h"
 #include "text/grammar/pattern.h"
+#include "text/json/json_value.h"
 #include "text/unicode.h"
 
 namespace sluice::grammar {

@@ -16,6 +16,7 @@ using jinja::Value;
 
 constexpr std::size_t kMostParts = 128;
 constexpr std::size_t kMostAlternatives = 1024;
+constexpr std::size_t kMostSteps = 20'000'000;
 
 constexpr std::array kSupported = {"type",
                                    "enum",
@@ -102,9 +103,14 @@ const Value* step_into(const Value& value, const std::string& name) {
   return value.is_list() && index < value.as_list().size() ? &value.as_list()[index] : nullptr;
 }
 
+std::size_t extent_of(const Value& value) {
+  if (value.is_string()) return value.as_text().size();
+  return value.is_list() ? value.as_list().size() : value.is_mapping() ? value.as_mapping().size() : 1;
+}
+
 // As JSON compares, for which true is not 1.
-bool holds(const List& values, const Value& wanted) {
-  jinja::Budget budget;
+bool holds(const List& values, const Value& wanted, jinja::Budget& budget) {
+  budget.spend(values.size());
   return std::ranges::any_of(values, [&](const Value& each) {
     return type_of(each) == type_of(wanted) && jinja::compare("==", each, wanted, budget);
   });
@@ -119,7 +125,10 @@ Types type_of(const Value& value) {
 }
 
 struct Schema::Document {
-  Document(Value whole, bool strict) : root(std::move(whole)), is_strict(strict) { index(root); }
+  Document(Value whole, bool strict, SharedBudget shared)
+      : root(std::move(whole)), is_strict(strict), budget(std::move(shared)) {
+    index(root);
+  }
 
   void index(const Value& value) {
     if (value.is_list()) {
@@ -134,12 +143,19 @@ struct Schema::Document {
 
   Value root;
   bool is_strict;
+  SharedBudget budget;
   std::map<std::string_view, const Value*> by_id;
   std::map<const Mapping*, const Value*> bases;
 };
 
-Schema::Schema(const Value& document, bool is_strict)
-    : document_(std::make_shared<Document>(document, is_strict)) {
+Schema::SharedBudget Schema::new_budget() {
+  return std::make_shared<jinja::Budget>(kMostSteps, "is too complex: following it");
+}
+
+jinja::Budget& Schema::budget() const { return *document_->budget; }
+
+Schema::Schema(const Value& document, bool is_strict, SharedBudget budget)
+    : document_(std::make_shared<Document>(document, is_strict, std::move(budget))) {
   add(document_->root, document.is_mapping() ? &document.as_mapping() : nullptr);
 }
 
@@ -157,12 +173,14 @@ std::vector<const void*> Schema::key() const {
 }
 
 void Schema::add(const Value& schema, const Mapping* base) {
+  budget().spend(1);
   if (schema.kind() == Value::Kind::kBoolean) {
     is_false_ = is_false_ || !schema.is_truthy();
     return;
   }
   if (!schema.is_mapping()) fail("has {} where a schema must be", schema.describe());
   const Mapping& keywords = schema.as_mapping();
+  budget().spend(parts_.size() + keywords.size() + jinja::Budget::kStepsPerObject);
   if (std::ranges::count(parts_, &keywords, &Part::keywords) != 0) return;
   if (parts_.size() == kMostParts)
     fail("combines more than {} schemas through '$ref' and 'allOf'", kMostParts);
@@ -173,14 +191,21 @@ void Schema::add(const Value& schema, const Mapping* base) {
   }
   const Field given(schema, "");
   if (!given["$ref"].is_absent()) add_reference(given["$ref"].string(), base);
-  for (const Field& each : given["allOf"].items()) add(each.value(), base);
-  for (const std::string_view keyword : {"anyOf", "oneOf"}) {
-    if (!given[keyword.data()].items().empty())
-      forks_.push_back({&keywords.find(keyword)->as_list(), base, keyword == "oneOf"});
+  for (const std::string_view keyword : {"allOf", "anyOf", "oneOf"}) {
+    const Field list = given[keyword.data()];
+    if (list.is_absent()) continue;
+    list.require(list.value().is_list(), "a list");
+    const List& schemas = keywords.find(keyword)->as_list();
+    if (keyword == "allOf") {
+      for (const Value& each : schemas) add(each, base);
+    } else if (!schemas.empty()) {
+      forks_.push_back({&schemas, base, keyword == "oneOf"});
+    }
   }
 }
 
 void Schema::add_reference(std::string_view reference, const Mapping* base) {
+  budget().spend(reference.size());
   const auto by_id = [&](std::string_view id) {
     const auto found = document_->by_id.find(id);
     return found == document_->by_id.end() ? nullptr : found->second;
@@ -208,7 +233,8 @@ std::vector<Schema> Schema::alternatives() const {
 }
 
 void Schema::expand(std::vector<Schema>& found, int depth) const {
-  if (found.size() == kMostAlternatives || depth > static_cast<int>(kMostParts))
+  if (depth > static_cast<int>(kMostParts)) fail("nests 'anyOf' and 'oneOf' more than {} deep", kMostParts);
+  if (found.size() == kMostAlternatives)
     fail("has more than {} ways through 'anyOf' and 'oneOf'", kMostAlternatives);
   if (forks_.empty()) return found.push_back(*this);
   const Fork fork = forks_.back();
@@ -236,8 +262,9 @@ bool Schema::excludes(const Schema& other, bool looks_inside) const {
   const Types shared = types() & other.types();
   const std::optional<List> mine = listed_values();
   const std::optional<List> theirs = other.listed_values();
-  if (shared == 0 || (mine && theirs &&
-                      std::ranges::none_of(*mine, [&](const Value& value) { return holds(*theirs, value); })))
+  if (shared == 0 || (mine && theirs && std::ranges::none_of(*mine, [&](const Value& value) {
+                        return holds(*theirs, value, budget());
+                      })))
     return true;
   return shared == kObject && looks_inside &&
          std::ranges::any_of(required_names(), [&](const std::string& name) {
@@ -269,10 +296,12 @@ Types Schema::types() const {
 
 std::vector<Field> Schema::all(const char* keyword) const {
   std::vector<Field> values;
+  budget().spend(1 + parts_.size());
   for (const Part& part : parts_) {
     const Value* value = part.keywords->find(keyword);
-    if (value != nullptr && (!value->is_absent() || std::string_view(keyword) == "const"))
-      values.emplace_back(*value, keyword);
+    if (value == nullptr || (value->is_absent() && std::string_view(keyword) != "const")) continue;
+    budget().spend(extent_of(*value));  // for whatever the caller does with it
+    values.emplace_back(*value, keyword);
   }
   return values;
 }
@@ -281,7 +310,7 @@ std::optional<List> Schema::listed_values() const {
   std::optional<List> values;
   const auto narrow = [&](const List& allowed) {
     if (values) {
-      std::erase_if(*values, [&](const Value& value) { return !holds(allowed, value); });
+      std::erase_if(*values, [&](const Value& value) { return !holds(allowed, value, budget()); });
     } else {
       values = allowed;
     }

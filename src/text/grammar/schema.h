@@ -3,7 +3,8 @@
 #include <memory>
 #include <optional>
 
-#include "text/chat/field.h"
+#include "text/jinja/budget.h"
+#include "text/json/field.h"
 
 namespace sluice::grammar {
 
@@ -27,7 +28,11 @@ Types type_of(const jinja::Value& value);
 // by name.
 class Schema {
  public:
-  Schema(const jinja::Value& document, bool is_strict);
+  // Bounds all the work on a document, or on several.
+  using SharedBudget = std::shared_ptr<jinja::Budget>;
+  static SharedBudget new_budget();
+
+  Schema(const jinja::Value& document, bool is_strict, SharedBudget budget = new_budget());
 
   bool is_strict() const;
   // Equal schemas of one document have equal keys.
@@ -64,6 +69,7 @@ class Schema {
   };
 
   explicit Schema(std::shared_ptr<const Document> document) : document_(std::move(document)) {}
+  jinja::Budget& budget() const;
   void add(const jinja::Value& schema, const jinja::Mapping* base);
   void add_reference(std::string_view reference, const jinja::Mapping* base);
   void expand(std::vector<Schema>& found, int depth) const;

@@ -37,6 +37,7 @@ TokenIndex::TokenIndex(Tokenizer tokenizer, std::vector<Token> stop_tokens)
     : tokenizer_(std::move(tokenizer)),
       stop_tokens_(std::move(stop_tokens)),
       plain_within_(kLongestPlain + 1, TokenMask(tokenizer_.size() / 64 + 1)) {
+  std::ranges::sort(stop_tokens_);
   std::erase_if(stop_tokens_,
                 [&](Token token) { return static_cast<std::size_t>(token) >= tokenizer_.size(); });
   std::vector<std::pair<std::string, Token>> tokens;
@@ -71,7 +72,7 @@ TokenIndex::TokenIndex(Tokenizer tokenizer, std::vector<Token> stop_tokens)
 std::string TokenIndex::spelling(Token token) const {
   const std::string_view bytes = tokenizer_.bytes(token);
   if (bytes.size() + 2 > kLongestToken || std::ranges::any_of(bytes, is_control_mark) ||
-      std::ranges::count(stop_tokens_, token) != 0)
+      std::ranges::binary_search(stop_tokens_, token))
     return "";
   return tokenizer_.is_control(token) ? marked_control(bytes) : std::string(bytes);
 }

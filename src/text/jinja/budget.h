@@ -6,7 +6,7 @@
 
 namespace sluice::jinja {
 
-// Bounds the time and memory of one rendering. A step is one expression, statement or list item,
+// Bounds the time of some work on values. A step is one expression, statement or list item,
 // or a few bytes of text read or written.
 class Budget {
  public:
@@ -14,14 +14,20 @@ class Budget {
   static constexpr std::size_t kBytesPerStep = 32;
   static constexpr std::size_t kStepsPerObject = 8;  // a new string or mapping entry, however small
 
+  // `work` names it in the message.
+  explicit Budget(std::size_t steps = kMaxSteps, const char* work = "rendering")
+      : work_(work), steps_(steps), left_(steps) {}
+
   void spend(std::size_t count, std::size_t steps_each = 1) {
-    if (steps_each != 0 && count > left_ / steps_each) fail("rendering takes more than {} steps", kMaxSteps);
+    if (steps_each != 0 && count > left_ / steps_each) fail("{} takes more than {} steps", work_, steps_);
     left_ -= count * steps_each;
   }
-  void spend_on_text(std::size_t bytes) { spend(bytes / kBytesPerStep); }
+  void spend_on_text(std::size_t bytes) { spend((bytes + kBytesPerStep - 1) / kBytesPerStep); }
 
  private:
-  std::size_t left_ = kMaxSteps;
+  const char* work_;
+  std::size_t steps_;
+  std::size_t left_;
 };
 
 }  // namespace sluice::jinja

@@ -13,8 +13,6 @@
 namespace sluice::jinja {
 namespace {
 
-Value own_text(std::string_view text) { return Value::string(text, Origin::kTemplate); }
-
 // Filters on text
 
 // Applies the string method of the filter's name to the subject's text.

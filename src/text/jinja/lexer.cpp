@@ -123,6 +123,8 @@ class Lexer {
   void name() {
     std::size_t size = 1;
     while (is_name_start(peek(size)) || is_digit(peek(size))) ++size;
+    constexpr std::size_t kLongestName = 256;  // so that looking one up can count as a step
+    if (size > kLongestName) refuse(line_, fmt::format("a name is longer than {} bytes", kLongestName));
     add(Kind::kName, take(size));
   }
 

@@ -14,6 +14,7 @@ namespace {
 
 // Of expressions, tags and macro calls together. It keeps the stack under a megabyte.
 constexpr int kMaxDepth = 400;
+constexpr std::ptrdiff_t kMaxHeldBytes = std::ptrdiff_t{256} << 20;
 
 // Each turn of a loop and each call of a macro has its own; an `if` does not.
 struct Scope {
@@ -28,7 +29,8 @@ enum class Flow { kNext, kBreak, kContinue };
 // One rendering. After an Error it is good only for line().
 class Interpreter {
  public:
-  explicit Interpreter(const Mapping& variables) : variables_(variables) {}
+  Interpreter(const Mapping& variables, std::size_t steps)
+      : variables_(variables), runtime_{Budget(steps), {}} {}
 
   TracedText render(const Body& body) { return capture(body, top_level_); }
   int line() const { return line_; }
@@ -38,6 +40,8 @@ class Interpreter {
 
   void descend() {
     budget().spend(1);
+    if (Footprint::held() - held_before_ > kMaxHeldBytes)
+      fail("rendering holds more than {} MiB", kMaxHeldBytes >> 20);
     if (++depth_ > kMaxDepth)
       fail("tags, expressions and macro calls are nested more than {} deep", kMaxDepth);
   }
@@ -255,6 +259,7 @@ class Interpreter {
   const Mapping& variables_;
   Runtime runtime_;
   Scope top_level_{nullptr};
+  std::ptrdiff_t held_before_ = Footprint::held();
   int depth_ = 0;
   int line_ = 1;
 };
@@ -271,8 +276,8 @@ Template::Template(std::string_view source, std::string name) : name_(std::move(
   }
 }
 
-TracedText Template::render(const Mapping& variables) const {
-  Interpreter interpreter(variables);
+TracedText Template::render(const Mapping& variables, std::size_t steps) const {
+  Interpreter interpreter(variables, steps);
   try {
     return interpreter.render(*body_);
   } catch (const Error& error) {

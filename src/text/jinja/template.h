@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "text/jinja/budget.h"
 #include "text/jinja/value.h"
 
 namespace sluice::jinja {
@@ -19,7 +20,7 @@ class Template {
   Template(std::string_view source, std::string name);
 
   // The strings in `variables` must be UTF-8. Each byte of the result keeps its origin.
-  TracedText render(const Mapping& variables) const;
+  TracedText render(const Mapping& variables, std::size_t steps = Budget::kMaxSteps) const;
 
  private:
   std::string name_;

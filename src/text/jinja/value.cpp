@@ -37,6 +37,7 @@ struct Value::Sequence {
   List items;
   bool is_tuple;
   int depth;
+  Footprint footprint{items.size() * sizeof(Value)};
 };
 
 Value::Value() : data_(Undefined()) {}
@@ -154,6 +155,7 @@ void Mapping::set(const Value& key, Value value) {
   const auto [position, is_new] =
       positions_.try_emplace(key.is_string() ? std::string(key.as_string()) : integer_key(key), size());
   if (is_new) {
+    footprint_.grow(2 * sizeof(Entry) + position->first.size());
     entries_.emplace_back(key, std::move(value));
   } else {
     entries_[position->second].second = std::move(value);

@@ -149,6 +149,9 @@ class Mapping {
   std::vector<Entry> entries_;
   std::map<std::string, std::size_t, std::less<>> positions_;
   int depth_ = 1;
+  Footprint footprint_;
 };
+
+inline Value own_text(std::string_view text) { return Value::string(text, Origin::kTemplate); }
 
 }  // namespace sluice::jinja

@@ -3,7 +3,6 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "text/load/json_input.h"
 
 namespace sluice {
 

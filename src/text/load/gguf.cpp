@@ -1,7 +1,6 @@
 #include "base/error.h"
 #include "text/kimi.h"
 #include "text/load/added_tokens.h"
-#include "text/load/json_input.h"
 #include "text/load/load.h"
 #include "text/load/patterns.h"
 #include "text/load/spelling.h"
@@ -59,7 +58,7 @@ void read_merges(const Config& keys, TokenizerSpec& spec) {
 
 void read_scores(const Config& metadata, TokenizerSpec& spec) {
   constexpr std::string_view kKey = "tokenizer.ggml.scores";
-  spec.ranks = list_of_floats(metadata, kKey);
+  spec.ranks = metadata.get(kKey, std::vector<float>());
   if (spec.ranks.size() != spec.vocabulary.size())
     metadata.refuse(kKey, "must have one entry for each token");
   for (float& rank : spec.ranks) rank = -rank;
@@ -89,6 +88,16 @@ bool apply_named_rules(std::string_view pre, TokenizerSpec& spec) {
     return false;
   }
   return true;
+}
+
+std::vector<std::string> named_patterns() {
+  std::vector<std::string> all;
+  for (const char* pre : {"afmoe", "kimi-k2", "llama-bpe", "qwen2", "qwen35", "smollm"}) {
+    TokenizerSpec spec;
+    apply_named_rules(pre, spec);
+    all.insert(all.end(), spec.split_patterns.begin(), spec.split_patterns.end());
+  }
+  return all;
 }
 
 TokenizerSpec load_gguf_tokenizer(const Config& metadata) {

@@ -18,5 +18,7 @@ TokenizerSpec load_gguf_tokenizer(const Config& metadata);
 
 // Sets the rules of splitting that a GGUF calls `pre`. False if the name is unknown.
 bool apply_named_rules(std::string_view pre, TokenizerSpec& spec);
+// The patterns of all those rules, which are known to take linear time.
+std::vector<std::string> named_patterns();
 
 }  // namespace sluice

@@ -1,7 +1,6 @@
 #include "text/load/settings.h"
 
 #include "base/error.h"
-#include "text/load/json_input.h"
 
 namespace sluice {
 namespace {
@@ -21,7 +20,7 @@ std::optional<TemplateSource> template_at(const Config& config, std::string_view
   if (!config.has(key)) return std::nullopt;
   const std::string name = fmt::format("{}: '{}'", config.source(), key);
   if (!config.has_list(key)) return TemplateSource{config.get<std::string>(key), name};
-  for (const Config& entry : list_of_sections(config, key)) {
+  for (const Config& entry : config.sections(key)) {
     if (entry.get<std::string>("name") == "default")
       return TemplateSource{entry.get<std::string>("template"), name};
   }

@@ -2,10 +2,10 @@
 
 #include "base/error.h"
 #include "text/load/added_tokens.h"
-#include "text/load/json_input.h"
 #include "text/load/load.h"
 #include "text/load/patterns.h"
 #include "text/load/spelling.h"
+#include "text/load/tokenizer_file.h"
 
 namespace sluice {
 namespace {
@@ -22,7 +22,7 @@ void refuse_if_true(const Config& component, std::string_view key, bool fallback
 
 void flatten(const Config& component, std::string_view list_key, std::vector<Config>& out) {
   if (type_of(component) != "Sequence") return out.push_back(component);
-  for (const Config& inner : list_of_sections(component, list_key)) flatten(inner, list_key, out);
+  for (const Config& inner : component.sections(list_key)) flatten(inner, list_key, out);
 }
 
 // The steps of one stage, which may be absent, one component, or a Sequence with its list at `list_key`.
@@ -124,7 +124,7 @@ void read_post_processor(const Config& file, TokenizerSpec& spec) {
   for (const Config& step : steps(file, "post_processor", "processors")) {
     if (type_of(step) == "ByteLevel") continue;  // affects only offsets
     if (type_of(step) != "TemplateProcessing") refuse_value(step, "type");
-    for (const Config& item : list_of_sections(step, "single")) {
+    for (const Config& item : step.sections("single")) {
       if (!item.has("SpecialToken")) break;
       const Config token =
           step.section("special_tokens").section(item.section("SpecialToken").get<std::string>("id"));
@@ -182,7 +182,7 @@ TokenizerSpec load_tokenizer_json(const Path& path, const Config& config) {
   read_pre_tokenizer(file.settings, spec);
   check_decoder(file.settings, spec.alphabet);
   read_tables(file, model, spec);
-  for (const Config& entry : list_of_sections(file.settings, "added_tokens")) {
+  for (const Config& entry : file.settings.sections("added_tokens")) {
     if (normalizer_adds_space) refuse_if_true(entry, "normalized");
     const auto id = entry.get<std::int64_t>("id");
     check_token_id(id, entry, "id");

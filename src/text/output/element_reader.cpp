@@ -1,6 +1,6 @@
 // Kimi K3's elements. Any tag also closes what cannot contain it, so a skipped closing tag does no harm.
-#include "text/chat/json_value.h"
-#include "text/output/markers.h"
+#include "text/json/json_value.h"
+#include "text/markers.h"
 #include "text/output/readers.h"
 
 namespace sluice {

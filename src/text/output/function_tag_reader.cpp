@@ -1,8 +1,8 @@
 // Qwen's <function=NAME><parameter=KEY>. Values are bare text, so their types come from the tool's schema.
-#include "text/chat/json_value.h"
 #include "text/grammar/json_grammar.h"
 #include "text/grammar/matcher.h"
-#include "text/output/markers.h"
+#include "text/json/json_value.h"
+#include "text/markers.h"
 #include "text/output/readers.h"
 
 namespace sluice {

@@ -1,6 +1,6 @@
 // The formats whose arguments are JSON, which is passed on as it comes.
-#include "text/chat/json_value.h"
-#include "text/output/markers.h"
+#include "text/json/json_value.h"
+#include "text/markers.h"
 #include "text/output/readers.h"
 
 namespace sluice {

@@ -1,4 +1,4 @@
-#include "text/output/markers.h"
+#include "text/markers.h"
 #include "text/output/readers.h"
 
 namespace sluice {

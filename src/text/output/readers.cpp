@@ -1,6 +1,6 @@
 #include "text/output/readers.h"
 
-#include "text/chat/json_value.h"
+#include "text/json/json_value.h"
 
 namespace sluice {
 

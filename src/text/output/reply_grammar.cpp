@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "text/chat/json_value.h"
 #include "text/chat/kimi_k3.h"
 #include "text/grammar/json_grammar.h"
+#include "text/json/json_value.h"
 #include "text/marked_text.h"
-#include "text/output/markers.h"
+#include "text/markers.h"
 
 namespace sluice {
 namespace {
@@ -74,9 +74,10 @@ class ReplyGrammar {
 
   // `build` takes a Schema. It is tried again on one for any object if a lax schema fails.
   template <class Build>
-  NodeId compiled(const SchemaRule& rule, const Build& build) {
+  NodeId compiled(const SchemaRule& rule, const Schema::SharedBudget& budget, const Build& build) {
+    grammar_.settle();
     try {
-      const NodeId node = build(Schema(rule.schema, rule.is_strict));
+      const NodeId node = build(Schema(rule.schema, rule.is_strict, budget));
       grammar_.settle();
       if (!grammar_[node].is_viable) fail("allows no value");
       return node;
@@ -84,12 +85,13 @@ class ReplyGrammar {
       const bool names_field = error.what()[0] == '\'';
       if (rule.is_strict) fail("{}{} {}", rule.field, names_field ? ":" : "", error.what());
     }
-    arguments_.emplace(grammar_, JsonGrammar::Keys::kInAnyOrder);  // which may have been left half way
-    return compiled({any_object_, true, rule.field}, build);
+    grammar_.drop_unsettled();
+    arguments_.emplace(grammar_, JsonGrammar::Keys::kInAnyOrder);  // which knows of those nodes
+    return compiled({any_object_, true, rule.field}, Schema::new_budget(), build);
   }
 
   NodeId answer(const SchemaRule& rule) {
-    return compiled(rule, [&](const Schema& schema) {
+    return compiled(rule, budget_, [&](const Schema& schema) {
       return JsonGrammar(grammar_, JsonGrammar::Keys::kInOrder).value(schema);
     });
   }
@@ -98,7 +100,7 @@ class ReplyGrammar {
     std::vector<NodeId> options;
     for (const Tool& tool : rules_.tools)
       options.push_back(
-          compiled(tool.parameters, [&](const Schema& schema) { return call(tool.name, schema); }));
+          compiled(tool.parameters, budget_, [&](const Schema& schema) { return call(tool.name, schema); }));
     const NodeId one = grammar_.choice(std::move(options));
     const NodeId several = grammar_.repeat(one, {1, kUnbounded});
     if (syntax_ == CallSyntax::kKimiSections)
@@ -182,6 +184,7 @@ class ReplyGrammar {
   const ReplyRules& rules_;
   CallSyntax syntax_;
   const Tokenizer& tokenizer_;
+  Schema::SharedBudget budget_ = Schema::new_budget();
   Speller bare_;
   std::optional<JsonGrammar> arguments_;
   jinja::Value any_object_ = object_value({{"type", text_value("object")}});

@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <set>
 
-#include "text/chat/field.h"
-#include "text/chat/json_value.h"
+#include "text/json/field.h"
+#include "text/json/json_value.h"
 
 namespace sluice {
 namespace {
 
 using Calls = ReplyRules::Calls;
-
-constexpr std::size_t kLongestName = 256;
 
 // Formats write names without escapes.
 void check_name(const Field& field, CallSyntax syntax) {
@@ -19,8 +17,8 @@ void check_name(const Field& field, CallSyntax syntax) {
   const auto is_allowed = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
   };
-  if (name.empty() || name.size() > kLongestName || !std::ranges::all_of(name, is_allowed))
-    field.refuse(fmt::format("must be 1 to {} letters, digits, '_', '-' or '.'", kLongestName));
+  if (name.empty() || name.size() > Tool::kLongestName || !std::ranges::all_of(name, is_allowed))
+    field.refuse(fmt::format("must be 1 to {} letters, digits, '_', '-' or '.'", Tool::kLongestName));
   if (syntax == CallSyntax::kKimiElements && std::isdigit(name[0]) != 0)
     field.refuse("must not start with a digit for Kimi K3");
 }

@@ -14,6 +14,8 @@ struct SchemaRule {
 };
 
 struct Tool {
+  static constexpr std::size_t kLongestName = 256;
+
   std::string name;
   SchemaRule parameters;
 };

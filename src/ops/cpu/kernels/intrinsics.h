@@ -8,3 +8,12 @@
 #endif
 #include <immintrin.h>
 #pragma GCC diagnostic pop
+
+namespace sluice::cpu::SLUICE_ISA {
+
+template <class Vector>
+void pin(Vector& vector) {
+  asm("" : "+v"(vector));
+}
+
+}  // namespace sluice::cpu::SLUICE_ISA

@@ -8,7 +8,6 @@ namespace sluice::cpu::SLUICE_ISA {
 MatrixKernels matrix_kernels();
 void multiply_floats(const Tile& tile, Panel<FloatBlock> panel, TileSums& sums);
 void widen_floats(const Tile& tile, float* out);
-RowKernels row_kernels();
 AttentionKernels attention_kernels();
 CacheKernels float_cache_kernels();
 CacheKernels integer_cache_kernels();

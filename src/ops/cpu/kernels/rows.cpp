@@ -71,9 +71,9 @@ void mix_residuals(const ResidualMix& op, std::size_t row, float* weights) {
   rms_norm(out, op.gain.row(0), width, op.epsilon, out);
 }
 
-}  // namespace
-
 RowKernels row_kernels() { return {rms_norm, add_scaled, activate, gate, score_experts, mix_residuals}; }
+
+}  // namespace
 
 Kernels kernels() { return {matrix_kernels(), row_kernels(), attention_kernels(), delta_kernels()}; }
 

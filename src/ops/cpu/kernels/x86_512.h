@@ -10,11 +10,6 @@ inline constexpr std::size_t kRegisters = 32;
 
 inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
-template <class Vector>
-void pin(Vector& vector) {
-  asm("" : "+v"(vector));
-}
-
 inline Ints load_int8(const void* at) {
   return Ints(_mm512_cvtepi8_epi32(_mm_loadu_si128(static_cast<const __m128i*>(at))));
 }

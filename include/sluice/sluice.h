@@ -1,0 +1,110 @@
+/* Sluice's C API. Each function does what its namesake in sluice.hpp does, where the contracts are.
+ *
+ * One that fails returns NULL or a negative number, and sluice_last_error() then says why. Strings are UTF-8.
+ * `user` is passed to the callback beside it. */
+#ifndef SLUICE_SLUICE_H
+#define SLUICE_SLUICE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#pragma GCC visibility push(default)
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-using, readability-identifier-naming): this is C. */
+typedef struct sluice_model sluice_model;
+typedef struct sluice_sequence sluice_sequence;
+typedef int32_t sluice_token;
+
+/* These return false to stop. `text` has `size` bytes, and then a zero. */
+typedef bool (*sluice_on_progress)(uint64_t done, uint64_t total, void* user);
+typedef bool (*sluice_on_token)(sluice_token token, const char* text, size_t size, void* user);
+
+/* All zeros are the defaults. */
+typedef struct sluice_load_options {
+  size_t threads;
+  uint64_t memory;
+  bool exact;
+  bool cuda;
+  const char* quantize;
+  const char* chat_template;
+  sluice_on_progress on_progress;
+  void* user;
+} sluice_load_options;
+
+typedef struct sluice_message {
+  const char* role;
+  const char* content;
+} sluice_message;
+
+/* Start from sluice_advised_options(). */
+typedef struct sluice_generate_options {
+  float temperature;
+  size_t top_k;
+  float top_p;
+  float min_p;
+  float repetition_penalty;
+  float presence_penalty;
+  float frequency_penalty;
+  uint64_t seed;
+  size_t max_tokens;
+  bool ignore_stop_tokens;
+} sluice_generate_options;
+
+typedef enum sluice_status {
+  SLUICE_FAILED = -1,
+  SLUICE_OK = 0,
+  SLUICE_STOP_TOKEN = 1,
+  SLUICE_MAX_TOKENS = 2,
+  SLUICE_CONTEXT_FULL = 3,
+  SLUICE_CANCELLED = 4
+} sluice_status;
+/* NOLINTEND(modernize-use-using, readability-identifier-naming) */
+
+const char* sluice_version(void);
+/* Of this thread's last call that failed. Valid until its next. */
+const char* sluice_last_error(void);
+void sluice_on_warning(void (*handler)(const char* message, void* user), void* user);
+
+/* `options` may be NULL. A model may be freed before its sequences. */
+sluice_model* sluice_load(const char* name, const sluice_load_options* options);
+void sluice_free_model(sluice_model* model);
+/* 0 if it fails. */
+size_t sluice_context_length(const sluice_model* model);
+/* The publisher's sampling with a random seed, and no limit on the tokens. */
+sluice_status sluice_advised_options(const sluice_model* model, sluice_generate_options* options);
+
+/* Free what these four return with sluice_free(). The text has `*size` bytes, and then a zero. */
+sluice_token* sluice_tokenize(const sluice_model* model, const char* text, size_t size, size_t* count);
+sluice_token* sluice_raw_prompt(const sluice_model* model, const char* text, size_t size, size_t* count);
+sluice_token* sluice_chat_prompt(const sluice_model* model, const sluice_message* messages, size_t size,
+                                 size_t* count);
+char* sluice_detokenize(const sluice_model* model, const sluice_token* tokens, size_t count, size_t* size);
+void sluice_free(void* result);
+
+sluice_sequence* sluice_new_sequence(const sluice_model* model);
+sluice_sequence* sluice_fork(const sluice_sequence* sequence);
+sluice_sequence* sluice_restore(const sluice_model* model, const char* file);
+sluice_status sluice_save(const sluice_sequence* sequence, const char* file);
+void sluice_free_sequence(sluice_sequence* sequence);
+
+/* These two stay the sequence's own, and are valid until it changes. */
+const sluice_token* sluice_tokens(const sluice_sequence* sequence, size_t* count);
+const float* sluice_logits(sluice_sequence* sequence, size_t* count);
+
+/* SLUICE_OK or SLUICE_CANCELLED. The callback may be NULL. */
+sluice_status sluice_prefill(sluice_sequence* sequence, const sluice_token* tokens, size_t count,
+                             sluice_on_progress on_progress, void* user);
+/* Tells why the reply has ended. The callback may be NULL. */
+sluice_status sluice_generate(sluice_sequence* sequence, const sluice_generate_options* options,
+                              sluice_on_token on_token, void* user);
+
+#ifdef __cplusplus
+}
+#endif
+#pragma GCC visibility pop
+
+#endif

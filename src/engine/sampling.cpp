@@ -1,0 +1,55 @@
+#include "engine/sampling.h"
+
+#include <random>
+
+#include "base/error.h"
+#include "checkpoint/checkpoint.h"
+
+namespace sluice {
+
+Sampling Sampling::advised_by(const Checkpoint& checkpoint) {
+  const bool gguf = checkpoint.is_gguf();
+  const Config config = gguf ? checkpoint.config().prefixed("general.sampling.")
+                             : Config::read_if_present(checkpoint.location().path / "generation_config.json");
+  Sampling sampling;
+  const auto read = [&](const char* key, float& setting) {
+    setting = static_cast<float>(config.get<double>(key, setting));
+  };
+  read(gguf ? "penalty_repeat" : "repetition_penalty", sampling.repetition_penalty);
+  read("presence_penalty", sampling.presence_penalty);
+  read("frequency_penalty", sampling.frequency_penalty);
+  read(gguf ? "temp" : "temperature", sampling.temperature);
+  read("top_p", sampling.top_p);
+  read("min_p", sampling.min_p);
+  sampling.top_k = std::max<std::int64_t>(config.get<std::int64_t>("top_k", 0), 0);  // some write -1 for all
+  // As in transformers, a folder's model is greedy unless it says how to sample.
+  const bool says_how = config.has("temperature") || config.has("top_p") || config.has("top_k");
+  if (!gguf && !config.get<bool>("do_sample", says_how)) sampling.temperature = 0;
+  if (gguf && !config.has("temp") && !says_how) sampling.temperature = 0;
+  try {
+    sampling.check();
+  } catch (const Error& error) {
+    fail("{}: {}", config.source(), error.what());
+  }
+  return sampling;
+}
+
+void Sampling::check() const {
+  for (const auto& [name, setting, option, least, most] : kSamplingRanges) {
+    if (!(this->*setting >= static_cast<float>(least) && this->*setting <= most))
+      fail("{} must be between {} and {}, but is {}", name, least, most, this->*setting);
+  }
+}
+
+Sampling SamplingOptions::applied_to(Sampling advised) const {
+  // Asking for a filter means asking to sample.
+  if (advised.temperature == 0 && (top_k || top_p || min_p)) advised.temperature = 1;
+  for (const SamplingRange& each : kSamplingRanges)
+    advised.*each.setting = (this->*each.option).value_or(advised.*each.setting);
+  advised.top_k = top_k.value_or(advised.top_k);
+  advised.seed = seed ? *seed : std::random_device()();
+  advised.check();
+  return advised;
+}
+
+}  // namespace sluice

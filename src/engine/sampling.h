@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+namespace sluice {
+
+class Checkpoint;
+
+// Applied in this order. The defaults change nothing: they sample from the model's own distribution.
+struct Sampling {
+  // Divides the positive, and multiplies the negative, logits of tokens in the prompt or the reply.
+  float repetition_penalty = 1;
+  // Subtracted from the logits of tokens in the reply: once, and for each time they occur.
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  float temperature = 1;  // 0 takes the likeliest token
+  std::size_t top_k = 0;  // 0 keeps all
+  float top_p = 1;
+  float min_p = 0;
+  std::uint64_t seed = 0;
+
+  // What the publisher advises, in generation_config.json or a GGUF's general.sampling keys.
+  static Sampling advised_by(const Checkpoint& checkpoint);
+
+  // Throws if a setting is outside its range.
+  void check() const;
+};
+
+// Each replaces one of the advised settings.
+struct SamplingOptions {
+  std::optional<float> temperature;
+  std::optional<std::size_t> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+  std::optional<std::uint64_t> seed;
+
+  // Without a seed it draws one. Throws if a setting is outside its range.
+  Sampling applied_to(Sampling advised) const;
+};
+
+// A setting that is a fraction, by its name in requests.
+struct SamplingRange {
+  const char* name;
+  float Sampling::*setting;
+  std::optional<float> SamplingOptions::*option;
+  double least;
+  double most;
+};
+
+inline constexpr std::array<SamplingRange, 6> kSamplingRanges = {{
+    {"temperature", &Sampling::temperature, &SamplingOptions::temperature, 0, 100},
+    {"top_p", &Sampling::top_p, &SamplingOptions::top_p, 0, 1},
+    {"min_p", &Sampling::min_p, &SamplingOptions::min_p, 0, 1},
+    {"repetition_penalty", &Sampling::repetition_penalty, &SamplingOptions::repetition_penalty, 0.01, 100},
+    {"presence_penalty", &Sampling::presence_penalty, &SamplingOptions::presence_penalty, -100, 100},
+    {"frequency_penalty", &Sampling::frequency_penalty, &SamplingOptions::frequency_penalty, -100, 100},
+}};
+
+}  // namespace sluice

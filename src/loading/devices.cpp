@@ -1,0 +1,35 @@
+#include "loading/devices.h"
+
+#include "base/read_rate.h"
+#include "ops/check/self_test.h"
+#include "ops/cuda/cuda_backend.h"
+
+namespace sluice {
+namespace {
+
+CudaOptions cuda_options(const DeviceOptions& options) {
+  return {options.cpu.precision, options.cpu.cache, options.launch.card(), options.cpu.threads,
+          options.profile};
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const DeviceOptions& options) {
+  return options.device == Device::kCuda ? make_cuda_backend(cuda_options(options))
+                                         : make_cpu_backend(options.cpu);
+}
+
+std::unique_ptr<Backend> make_checked_backend(const DeviceOptions& options) {
+  std::unique_ptr<Backend> backend = make_backend(options);
+  const CpuOptions& cpu = options.cpu;
+  if (options.device == Device::kCuda)
+    check::require_sound(*backend, cpu.precision, cpu.cache.value_or(usual_cache(cpu.precision)));
+  return backend;
+}
+
+Ceilings measure_ceilings(const DeviceOptions& options, std::uint64_t memory) {
+  if (options.device == Device::kCuda) return measure_cuda_ceilings(cuda_options(options));
+  return {measure_read_rate(options.cpu.threads, memory), measure_multiply_rate(options.cpu)};
+}
+
+}  // namespace sluice

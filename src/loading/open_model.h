@@ -1,0 +1,52 @@
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "engine/memory_plan.h"
+#include "engine/runner.h"
+#include "loading/locate.h"
+#include "loading/options.h"
+#include "text/text_model.h"
+#include "weights/recipe.h"
+
+namespace sluice {
+
+class Ranks;
+
+TextModel read_text_model(const Checkpoint& checkpoint, const std::optional<std::string>& chat_template);
+
+// What a user should know that Sluice does not use.
+std::vector<std::string> remarks_on(const Checkpoint& checkpoint);
+
+struct OpenModel;
+
+// What a model is loaded for.
+struct Purpose {
+  std::size_t draft_rows = 0;
+  std::size_t sequences = 1;
+  const OpenModel* companion = nullptr;  // a second model that is to share the memory limit, on this machine
+};
+
+// A model as far as its headers tell, so that a command can check its input before the long load.
+struct OpenModel {
+  // A second model may share the first one's backend, and so its threads.
+  explicit OpenModel(ModelOptions chosen, bool draft_head = false, std::shared_ptr<Backend> shared = nullptr);
+  ~OpenModel();
+
+  MemoryPlan plan(const Purpose& purpose = {}) const;
+  // Reads the weights, showing progress; under mpirun, this rank's share. The runner needs this object.
+  Runner load(const Purpose& purpose = {});
+  // For a companion.
+  Runner load_beside(const Runner& first) const;
+
+  // What the bits of its state depend on, besides the files.
+  std::string arithmetic() const;
+
+  ModelOptions options;
+  std::shared_ptr<Backend> backend;
+  Checkpoint checkpoint;
+  std::optional<Recipe> recipe;
+  std::unique_ptr<Model> model;
+  std::unique_ptr<Ranks> ranks;  // once it is loaded, if there are several
+};
+
+}  // namespace sluice

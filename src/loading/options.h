@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/log.h"
+#include "cluster/launch.h"
+#include "cluster/protocol.h"
+#include "engine/options.h"
+#include "ops/cpu/cpu_backend.h"
+
+namespace sluice {
+
+// Asked, if it is set, where a download or a load is to report its bytes.
+using ProgressDisplay = std::function<Progress(const std::string& label)>;
+
+inline constexpr std::size_t kMostThreads = 1024;
+
+enum class Device { kCpu, kCuda };
+enum class ExpertPlace { kAuto, kGpu, kCpu };
+
+struct DeviceOptions {
+  Device device = Device::kCpu;
+  CpuOptions cpu;  // its precision and type of cache hold on any device
+  bool profile = false;
+  cluster::Launch launch;  // by default a process on its own
+};
+
+struct ModelOptions : DeviceOptions {
+  std::string model;  // a folder, a GGUF file or a hub name
+  ExpertPlace experts = ExpertPlace::kAuto;
+  std::optional<std::uint64_t> device_memory;
+  std::optional<std::size_t> chunk;
+  std::optional<std::string> quantize;  // the name of a Recipe
+  std::optional<std::string> chat_template;
+  std::optional<std::uint64_t> memory;
+  std::optional<std::uint64_t> resident;  // the most weights that are kept in it
+  cluster::Split split = cluster::Split::kLayers;
+  double rank_timeout = 60;
+  ProgressDisplay display;
+};
+
+// For an engine that answers requests.
+struct ServingOptions {
+  ModelOptions model;
+  std::optional<std::string> cache_dir;
+  std::uint64_t cache_size = DiskOptions::kDefaultLimit;
+  std::string speculate = "ngram";  // or "off", "mtp", or a draft model
+  std::size_t draft_tokens = 0;     // 0 adapts
+};
+
+}  // namespace sluice

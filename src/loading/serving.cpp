@@ -1,0 +1,91 @@
+#include "loading/serving.h"
+
+#include <cstdlib>
+
+#include "engine/scheduler.h"
+#include "loading/ranks.h"
+
+namespace sluice {
+namespace {
+
+using Source = DraftOptions::Source;
+
+Source source_of(const std::string& name) {
+  if (name == "off") return Source::kNone;
+  if (name == "ngram") return Source::kContext;
+  return name == "mtp" ? Source::kHead : Source::kModel;
+}
+
+std::optional<Path> usual_cache_folder() {
+  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", "sluice"}, {"HOME", ".cache/sluice"}}) {
+    if (const char* value = std::getenv(variable); value != nullptr && *value == '/')
+      return Path(value) / below;
+  }
+  warn("the disk cache is off: give it a folder with --cache-dir, or set HOME");
+  return std::nullopt;
+}
+
+std::string identity_of(const OpenModel& open) {
+  std::string identity = fmt::format("{}\nrecipe {}", open.checkpoint.fingerprint(),
+                                     open.recipe ? std::to_string(open.recipe->file_type()) : "none");
+  if (open.ranks) {
+    for (const std::string& fingerprint : open.ranks->leader().other_fingerprints())
+      identity += "\n" + fingerprint;
+  }
+  return identity;
+}
+
+std::optional<DiskOptions> disk_options(const ServingOptions& options, const OpenModel& open,
+                                        const std::optional<OpenModel>& draft) {
+  if (options.cache_size == 0) return std::nullopt;
+  const std::optional<Path> folder = options.cache_dir ? Path(*options.cache_dir) : usual_cache_folder();
+  if (!folder) return std::nullopt;
+  return DiskOptions{*folder, identity_of(open), options.cache_size, draft ? identity_of(*draft) : ""};
+}
+
+}  // namespace
+
+bool work_for_leader(const ServingOptions& options) {
+  return work_for_leader(options.model, source_of(options.speculate) == Source::kHead);
+}
+
+Serving::Serving(const ServingOptions& options)
+    : options_(options), open_(options.model, source_of(options.speculate) == Source::kHead) {
+  if (source_of(options.speculate) != Source::kModel) return;
+  ModelOptions draft = options.model;
+  draft.model = options.speculate;
+  try {
+    draft_.emplace(draft, false, open_.backend);
+  } catch (const Error& error) {
+    fail("--speculate takes off, ngram, mtp or a draft model: {}", error.what());
+  }
+}
+
+void Serving::check_draft_model(const Tokenizer& tokenizer) const {
+  if (!draft_) return;
+  const TextModel text = read_text_model(draft_->checkpoint, std::nullopt);
+  const std::size_t both = std::min(tokenizer.size(), text.tokenizer().size());
+  std::size_t different = 0;
+  for (Token token = 0; static_cast<std::size_t>(token) < both; ++token)
+    different += tokenizer.bytes(token) == text.tokenizer().bytes(token) ? 0 : 1;
+  // Relatives often differ in a few added tokens.
+  if (different > both / 20) {
+    fail("{}: cannot draft for {}, since {} of their {} tokens differ", options_.speculate,
+         options_.model.model, different, both);
+  }
+}
+
+Engine& Serving::start(std::size_t sequences) {
+  const Source source = source_of(options_.speculate);
+  const std::size_t draft_rows =
+      source == Source::kNone ? 0 : std::min(Scheduler::kDraftRows, sequences * kMaxDrafts);
+  runner_.emplace(open_.load({draft_rows, sequences, draft_ ? &*draft_ : nullptr}));
+  EngineOptions options{.sequences = sequences, .disk = disk_options(options_, open_, draft_)};
+  // A snapshot ends a pass.
+  options.snapshot_interval = std::max(options.snapshot_interval, runner_->chunk());
+  options.drafts = {source, draft_ ? &draft_runner_.emplace(draft_->load_beside(*runner_)) : nullptr,
+                    options_.draft_tokens};
+  return engine_.emplace(*runner_, options);
+}
+
+}  // namespace sluice

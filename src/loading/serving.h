@@ -1,0 +1,32 @@
+#pragma once
+
+#include "engine/engine.h"
+#include "loading/open_model.h"
+
+namespace sluice {
+
+// As the one for ModelOptions.
+bool work_for_leader(const ServingOptions& options);
+
+// An engine and all that it runs on, as the flags describe them. At first only headers are read, so that a
+// command can check its input before the long load.
+class Serving {
+ public:
+  explicit Serving(const ServingOptions& options);
+
+  const OpenModel& open() const { return open_; }
+  // Throws if a draft model has other tokens than `tokenizer`, since it would only cost time.
+  void check_draft_model(const Tokenizer& tokenizer) const;
+  // Loads the weights. Once only.
+  Engine& start(std::size_t sequences);
+
+ private:
+  ServingOptions options_;
+  OpenModel open_;
+  std::optional<OpenModel> draft_;
+  std::optional<Runner> runner_;
+  std::optional<Runner> draft_runner_;
+  std::optional<Engine> engine_;
+};
+
+}  // namespace sluice
