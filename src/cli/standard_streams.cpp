@@ -31,7 +31,14 @@ std::string read_input(const std::string& path) {
     if (count > 0) text.append(block.data(), count);
     if (text.size() > kMaxTextFileBytes) fail("{}: is longer than {}", name, format_bytes(kMaxTextFileBytes));
   }
-  return decode_text(std::move(text), name);
+  text = decode_text(std::move(text), name);
+  if (path == "-") return text;
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+  }
+  text.resize(kept);
+  return text;
 }
 
 }  // namespace sluice::cli

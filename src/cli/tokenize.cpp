@@ -22,12 +22,17 @@ OrderedJson answer(const TextModel& text, const jinja::Value& question) {
   return {{"text", prompt.text}, {"ids", prompt.ids}};
 }
 
-// A bad line is answered with its error, so that answers stay in step with their lines.
+// A bad line is answered with its error, and a blank one with nothing, so that answers stay in step with
+// their lines.
 void answer_lines(const TextModel& text) {
   std::ios::sync_with_stdio(false);
   std::string first_error;
   std::string line;
   for (std::size_t number = 1; std::getline(std::cin, line); ++number) {
+    if (line.find_first_not_of(" \t\r") == std::string::npos) {
+      print("\n");
+      continue;
+    }
     OrderedJson result;
     try {
       result = answer(text, parse_value(line, "the line"));

@@ -310,7 +310,7 @@ class Quantising(Case):
 
 class AsSaved(Case):
     def answer(self, model, *flags):
-        return self.output("run", model, "-n", 12, "--ignore-eos", *(flags or ("-p", "é 😀")))
+        return self.output("run", model, "-n", 12, "--ignore-eos", *(flags or ("-p", "é\n😀")))
 
     def test_text_files_in_any_encoding_with_any_line_ends(self):
         expected = self.answer(KIMI)
@@ -322,12 +322,16 @@ class AsSaved(Case):
             "tokenizer_config.json": json.dumps(settings, indent=1),
             "config.json": json.dumps(config, indent=1),
             "tokenizer.json": (KIMI / "tokenizer.json").read_text(),
-            "prompt.txt": "é 😀",
+            "prompt.txt": "é\n😀",
         }
         for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
             for name, text in files.items():
                 (model / name).write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode(encoding))
             self.assertEqual(self.answer(model, "-f", model / "prompt.txt"), expected, encoding)
+
+    def test_blank_lines_in_bulk(self):
+        lines = '\ufeff{"text": "!"}\r\n\r\n'
+        self.assertEqual(self.output("tokenize", KIMI, "--jsonl", text=lines), '{"ids":[0]}\n\n')
 
     def test_a_setting_that_is_used_must_be_finite(self):
         model = self.copy_of_kimi()
