@@ -28,6 +28,7 @@ check() {
   sources '*.py' | on_them "$venv/bin/ruff" format --check || failed+=(ruff-format)
   sources '*.py' ':!tests/' | on_them "$venv/bin/mypy" --config-file scripts/mypy.ini || failed+=(mypy)
   sources '*.sh' .ci/run | on_them shellcheck || failed+=(shellcheck)
+  "$venv/bin/python" scripts/check_layers.py || failed+=(layers)
   "$venv/bin/python" scripts/tidy.py --build "$1" || failed+=(clang-tidy)
   if ((${#failed[@]} > 0)); then
     echo "Failed: ${failed[*]}" >&2
