@@ -55,13 +55,18 @@ void mutate(Json& whole, std::minstd_rand& random) {
   const auto any_item = [&] {
     return std::next(value.begin(), static_cast<std::ptrdiff_t>(random() % value.size()));
   };
+  const Json& edge = edges[random() % edges.size()];
+  // Keys and strings may hold numbers too.
+  const auto changed = [&](const std::string& text) {
+    return random() % 3 == 0 ? edge.dump() : mutated(text);
+  };
   const auto way = random() % 8;
   if (way == 0) {
     value = donor;
   } else if (way == 1) {
     value = Json(*all[random() % all.size()]);
   } else if (way > 2 && value.is_string()) {
-    value = mutated(value);
+    value = changed(value);
   } else if (way > 4 && value.is_number_unsigned()) {
     const auto number = value.get<std::uint64_t>();
     value = std::array{number + 1, number - 1, number * 2, number / 2}[random() % 4];
@@ -69,13 +74,13 @@ void mutate(Json& whole, std::minstd_rand& random) {
     value.erase(any_item());
   } else if (way == 4 && value.is_object() && !value.empty()) {
     const auto item = any_item();
-    value[mutated(item.key())] = Json(*item);
+    value[changed(item.key())] = Json(*item);
   } else if (way > 3 && value.is_object()) {
     value[key] = donor;
   } else if (way > 3 && value.is_array()) {
     value.push_back(value.empty() || way == 4 ? donor : Json(*any_item()));
   } else {
-    value = edges[random() % edges.size()];
+    value = edge;
   }
 }
 
