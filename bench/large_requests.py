@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Time large requests, at a quarter of their size and whole, up to where the engine takes over.
 
-That covers parsing, rendering, tokenizing, finding places for snapshots, and compiling schemas. A request beyond the
-model's context is timed up to its refusal. Each gets a new server, so that the peak of memory is its own.
+That covers parsing, rendering, tokenizing, finding places for snapshots, and compiling schemas. A request
+beyond the model's context is timed up to its refusal. Each gets a new server, so that the peak of memory is
+its own.
 """
 
 import argparse
@@ -21,7 +22,7 @@ Body = dict[str, object]
 
 
 def prose(size: int) -> str:
-    words = "the a state of each layer is kept, and 12 tokens (été) follow it.\n".split(" ")
+    words = ["the", "a", "state", "of", "layer", "is", "kept,", "12", "tokens", "(été)", "it.\n"]
     return " ".join(random.Random(1).choices(words, k=size // 3))[:size]
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks that the folders in src/ are those in docs/architecture.md, and include only folders below their own."""
+"""Checks that the folders in src/ are those in docs/architecture.md, and include only those below them."""
 
 import re
 import sys

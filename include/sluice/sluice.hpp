@@ -107,7 +107,7 @@ class Sequence {
 
  private:
   friend class Model;
-  class Impl;
+  class [[gnu::visibility("hidden")]] Impl;
   explicit Sequence(std::unique_ptr<Impl> impl);
 
   std::unique_ptr<Impl> impl_;
@@ -138,7 +138,7 @@ class Model {
 
  private:
   friend class Sequence;
-  struct Impl;
+  struct [[gnu::visibility("hidden")]] Impl;
 
   std::shared_ptr<Impl> impl_;
 };

@@ -19,7 +19,7 @@ auto at_boundary(const Work& work) {
   }
 }
 
-struct [[gnu::visibility("hidden")]] Model::Impl {
+struct Model::Impl {
   explicit Impl(const ModelOptions& options);
 
   // Needs the mutex. It is worked out only if sequences are saved, since it costs reads and a pass.
@@ -34,7 +34,7 @@ struct [[gnu::visibility("hidden")]] Model::Impl {
   std::optional<SequenceOrigin> known_origin;
 };
 
-class [[gnu::visibility("hidden")]] Sequence::Impl {
+class Sequence::Impl {
  public:
   // Calls make() under the model's mutex.
   template <class Make>

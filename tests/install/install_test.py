@@ -125,7 +125,9 @@ class Prefix(Case):
         fish = (share / "fish/vendor_completions.d/sluice.fish").read_text()
 
         def offered(*words):
-            script = 'source "$0"; COMP_WORDS=(sluice "$@"); COMP_CWORD=$#; _sluice sluice "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}"'
+            script = """source "$0"; COMP_WORDS=(sluice "$@"); COMP_CWORD=$#
+                _sluice sluice "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}"
+            """
             return self.output(
                 "bash", "-c", script, share / "bash-completion/completions/sluice.bash", *words
             ).split()
