@@ -21,8 +21,10 @@ run: all
 install: all
 	cmake --install $(BUILD) --strip --prefix "$(PREFIX)"
 
-package: all
+# CMake must find the tools for Debian packages, so they come first.
+package:
 	@scripts/install-packages.sh package
+	@$(MAKE) --no-print-directory all
 	cpack --config $(BUILD)/CPackConfig.cmake
 
 test: configure
