@@ -45,8 +45,11 @@ if(SLUICE_HAS_CUDA)
   install_licence(cuda ${toolkit}/EULA.txt ${toolkit}/dist-info/nvidia_cuda_runtime*/licenses/License.txt)
 endif()
 
+set(CPACK_COMPONENTS_ALL main)  # named even if alone, or CPack would ignore its settings
 if(TARGET sluice-mpi)
+  list(APPEND CPACK_COMPONENTS_ALL mpi)
   install(TARGETS sluice-mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/sluice COMPONENT mpi)
+  install(FILES ../NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR}-mpi RENAME copyright COMPONENT mpi)
 endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/sluice)
@@ -79,7 +82,6 @@ set(CPACK_DEBIAN_MAIN_DESCRIPTION "Runs and serves Kimi Linear, Kimi K3, Trinity
 safetensors, MLX or GGUF files. Has the program, and a library for C and C++.")
 set(CPACK_DEBIAN_MAIN_PACKAGE_DEPENDS ca-certificates)
 set(CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS sluice-mpi)
-set(CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/triggers)
 set(CPACK_DEBIAN_MPI_DESCRIPTION "Lets Sluice divide a model among machines with mpirun.")
 set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "sluice (= ${PROJECT_VERSION}), openmpi-bin")
 include(CPack)

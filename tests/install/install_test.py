@@ -172,6 +172,7 @@ class Packages(Case):
         (package,) = self.folder.glob("sluice_*.deb")
         needs = self.output("dpkg-deb", "--field", package, "Depends")
         self.assertIn("libpcre2", needs)
+        self.assertIn("ca-certificates", needs)
         self.assertNotIn("mpi", needs)
         self.output("dpkg-deb", "--extract", package, "root")
         self.assert_runs_and_serves(self.folder / "root/usr/bin/sluice")
