@@ -142,9 +142,10 @@ template <class F>
       in_runs(tokens, [&](std::size_t token, auto count) {
         // With few registers, the weights wait in the first-level cache.
         if constexpr (kRegisters <= 16) asm("" : "+m"(codes), "+m"(factors));
+        // The factors go by reference: a copy of four vectors would be made in memory for each sum.
         add_group<F, kPair, count()>(
             [&](std::size_t v, std::size_t quad, std::size_t slice) { return codes[v][quad][slice]; },
-            [&](std::size_t v) { return factors[v]; }, x + token,
+            [&](std::size_t v) -> const typename F::Factors& { return factors[v]; }, x + token,
             [&](std::size_t i, std::size_t v) {
               return sums.values + (token + i) * kTileRows + (first + v) * kLanes;
             });
