@@ -17,6 +17,8 @@ from rig import Server
 
 FAMILIES = ("kimi", "k3", "afmoe", "qwen3-next", "qwen3.5-moe", "llama")
 MPIRUN = ["mpirun", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo", "--mca", "btl", "self,vader"]
+# With its files on a busy disk, mpirun answers the ranks' MPI_Finalize too late and reports a failure.
+MPIRUN += ["--mca", "orte_tmpdir_base", "/dev/shm"]
 os.environ |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 # Open MPI does not free all that it allocates.
 NO_LEAK_CHECK = ["-x", "ASAN_OPTIONS=detect_leaks=0"]
@@ -27,11 +29,13 @@ def program(ranks):
 
 
 def process_of(server, rank):
+    if server.process.args[0] != "mpirun":
+        return server.process.pid
     tasks = Path(f"/proc/{server.process.pid}/task")
     for child in " ".join(file.read_text() for file in tasks.glob("*/children")).split():
         if f"OMPI_COMM_WORLD_RANK={rank}" in Path(f"/proc/{child}/environ").read_text().split("\0"):
             return int(child)
-    return server.process.pid
+    raise LookupError(f"rank {rank} is not running: {server.log()}")
 
 
 def complete(server, prompt, status=200):
