@@ -6,10 +6,14 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import unittest
 import urllib.request
 from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parent.parent / "cluster"))
+from placement_test import MPIRUN
 
 BUILT = Path(os.environ["SLUICE"])
 MODELS = Path(__file__).resolve().parent.parent / "data" / "models"
@@ -147,8 +151,7 @@ class Prefix(Case):
 
     @unittest.skipUnless((BUILT.parent / "libsluice-mpi.so").exists(), "needs Open MPI")
     def test_ranks_find_their_module(self):
-        launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
-        launcher += ["--mca", "orte_tmpdir_base", "/dev/shm"]  # docs/cluster.md says why
+        launcher = [*MPIRUN, "-n", "2"]
         flags = ["-p", "Hi", "-n", "8", "--cache-size", "0"]
         # mpirun gives it a terminal, on which control characters are left out.
         expected = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", self.answer(BUILT, *flags))
