@@ -1,6 +1,6 @@
 #include "base/log.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cctype>
 #include <charconv>

@@ -1,6 +1,6 @@
 #include "checkpoint/tensor_table.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/error.h"
 

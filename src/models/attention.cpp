@@ -1,6 +1,6 @@
 #include "models/attention.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "models/families.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/error.h"
 #include "models/afmoe/afmoe.h"

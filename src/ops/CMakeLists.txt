@@ -13,6 +13,11 @@ set_source_files_properties(cpu/packing.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFI
 # One copy of the kernels, in the namespace cpu::ISA. They are optimised in every build, since an
 # inline function left out of line could carry their instructions into the rest of the program.
 function(sluice_kernels isa vector_bytes)
+  if(SLUICE_ISAS AND NOT isa IN_LIST SLUICE_ISAS AND NOT isa STREQUAL portable)
+    return()
+  endif()
+  string(TOUPPER SLUICE_HAS_${isa} is_built)
+  set_property(SOURCE cpu/isa.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${is_built})
   add_library(sluice_kernels_${isa} OBJECT
     cpu/kernels/attention.cpp cpu/kernels/delta.cpp cpu/kernels/float_attention.cpp cpu/kernels/float_matrix.cpp
     cpu/kernels/integer_attention.cpp cpu/kernels/matrix.cpp cpu/kernels/rows.cpp)

@@ -1,6 +1,6 @@
 #include "server/task.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <random>
 

@@ -1,6 +1,6 @@
 #include "weights/recipe.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

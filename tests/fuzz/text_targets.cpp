@@ -1,5 +1,5 @@
 // Tokenizers, templates, schemas, and what a model replies.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 #include <random>

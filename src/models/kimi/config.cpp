@@ -1,6 +1,6 @@
 #include "models/kimi/config.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace sluice {
 namespace {

@@ -1,6 +1,6 @@
 #include "models/qwen/config.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

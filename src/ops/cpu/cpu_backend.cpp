@@ -1,6 +1,6 @@
 #include "ops/cpu/cpu_backend.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 

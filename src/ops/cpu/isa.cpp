@@ -1,6 +1,6 @@
 #include "ops/cpu/isa.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #if defined(__aarch64__)
 #include <sys/auxv.h>
@@ -17,17 +17,29 @@ struct Isa {
   Kernels (*kernels)();
 };
 
+#if defined(__x86_64__)
+// Every processor with AVX2 and FMA also has F16C.
+[[maybe_unused]] bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+
+[[maybe_unused]] bool has_avx512() {
+  return has_avx2() && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+         __builtin_cpu_supports("avx512vl");
+}
+#endif
+
+// The instruction sets that were built and that this processor has, fastest first.
 std::vector<Isa> usable() {
   std::vector<Isa> isas;
-#if defined(__x86_64__)
-  // Every processor with AVX2 and FMA also has F16C.
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") &&
-                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  if (has_avx512 && __builtin_cpu_supports("avx512vnni")) isas.push_back({"avx512", avx512::kernels});
-  if (has_avx512) isas.push_back({"avx512bw", avx512bw::kernels});
-  if (has_avx2) isas.push_back({"avx2", avx2::kernels});
-#elif defined(__aarch64__)
+#ifdef SLUICE_HAS_AVX512
+  if (has_avx512() && __builtin_cpu_supports("avx512vnni")) isas.push_back({"avx512", avx512::kernels});
+#endif
+#ifdef SLUICE_HAS_AVX512BW
+  if (has_avx512()) isas.push_back({"avx512bw", avx512bw::kernels});
+#endif
+#ifdef SLUICE_HAS_AVX2
+  if (has_avx2()) isas.push_back({"avx2", avx2::kernels});
+#endif
+#ifdef SLUICE_HAS_NEON
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) isas.push_back({"neon", neon::kernels});
 #endif
   isas.push_back({"portable", portable::kernels});
