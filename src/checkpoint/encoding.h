@@ -24,7 +24,20 @@ enum class Levels : std::uint8_t {
   kNonLinear,  // kNonLinearLevels[code]
   kE2M1,       // kDoubledE2M1Levels[code] / 2
   kE4M3,       // an 8-bit float
+  kBinary,     // -1 for code 0, and 1 for code 1
+  kTernary,    // the code less 1, for codes up to 2
+  // In the rest, four or eight weights share an entry of a codebook, and a code is its weight's sign.
+  kIq1,
+  kIq2Xxs,
+  kIq2Xs,
+  kIq2S,
+  kIq3Xxs,
+  kIq3S,
 };
+
+constexpr bool has_codebook(Levels levels) { return levels >= Levels::kIq1; }
+
+float e4m3_to_float(std::uint8_t code);
 
 inline constexpr std::array<std::int8_t, 16> kNonLinearLevels = {-127, -104, -83, -65, -49, -35, -22, -10,
                                                                  1,    13,   25,  38,  53,  69,  89,  113};
@@ -33,26 +46,45 @@ inline constexpr std::array<std::int8_t, 16> kDoubledE2M1Levels = {0, 1,  2,  3,
 
 // What a matrix's numbers mean, whatever order a file keeps them in. Unless it holds plain floats,
 //   weight = scale * sub_scale * level(code) + offset * sub_offset
-// with one scale and offset for each block of a row, and small integer factors for each sub-block.
+// with one scale and offset for each block of a row, and factors of one byte for each sub-block.
 struct Scheme {
-  std::size_t bits = 0;          // of a code; 0 for plain floats
+  std::size_t bits = 0;          // of a code, or about those of a weight in a codebook; 0 for plain floats
   Scalar scalar = Scalar::kF32;  // of plain floats, or of scales and offsets
   Levels levels = Levels::kUnsigned;
   bool has_offset = false;
   std::size_t block = 1;
   std::size_t sub_block = 0;  // 16, 32, or 0 where the factors are all 1
+  // Whether each offset is kept as one byte, the code that stands for zero: offset = -scale * byte.
+  bool has_zero_point = false;
 
   constexpr bool is_plain() const { return bits == 0; }
   // Whether the levels are, or scale to, integers of 8 bits.
   constexpr bool is_integral() const { return !is_plain() && levels != Levels::kE4M3; }
+  // NVFP4's sub-scales are E4M3 floats without a sign. All others are integers.
+  constexpr bool has_float_sub_scales() const { return levels == Levels::kE2M1 && sub_block != 0; }
+  constexpr std::size_t offset_bytes() const {
+    return !has_offset ? 0 : has_zero_point ? 1 : byte_size(scalar);
+  }
   bool operator==(const Scheme&) const = default;
 };
 
 inline constexpr Scheme kMxfp4 = {4, Scalar::kE8M0, Levels::kE2M1, false, 32};
+inline constexpr Scheme kMxfp8 = {8, Scalar::kE8M0, Levels::kE4M3, false, 32};
+
+// NVFP4 has one scale for a whole tensor, which is repeated for each `block` weights of a row.
+constexpr Scheme nvfp4_scheme(std::size_t block) {
+  return {4, Scalar::kF32, Levels::kE2M1, false, block, 16};
+}
+
+// Unsigned codes with a scale and a zero point for each block, as AWQ and GPTQ have them.
+constexpr Scheme zero_point_scheme(std::size_t bits, Scalar scalar, std::size_t block) {
+  return {bits, scalar, Levels::kUnsigned, true, block, 0, true};
+}
 
 // Consecutive rows in the neutral form of a Scheme. Every array is row-major.
 struct CodedRows {
-  std::vector<std::uint8_t> codes;  // one for each weight; or the bytes of plain floats
+  std::vector<std::uint8_t> codes;     // one for each weight; or the bytes of plain floats
+  std::vector<std::uint16_t> indices;  // into the codebook, if there is one
   std::vector<std::uint8_t> scales;
   std::vector<std::uint8_t> offsets;
   std::vector<std::int8_t> sub_scales;
@@ -61,7 +93,7 @@ struct CodedRows {
   void resize(const Scheme& scheme, std::size_t weights);
 };
 
-// Exact, except that adding the offset rounds once.
+// Exact, except that adding the offset rounds once, and so may a product with a scale of 32 bits.
 void widen(const Scheme& scheme, const CodedRows& rows, std::span<float> out);
 
 // How a file stores a Scheme.
