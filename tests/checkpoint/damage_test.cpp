@@ -109,9 +109,9 @@ TEST_F(Damage, MissingPartOfASplitGguf) {
 TEST_F(Damage, GgufTypeThatIsNotSupported) {
   std::string bytes = read_text_file(test::data_path("models/llama.gguf"));
   const std::string name = "output_norm.weight";
-  bytes[bytes.find(name) + name.size() + 4 + 8] = 16;  // after the rank and the one axis
+  bytes[bytes.find(name) + name.size() + 4 + 8] = 15;  // after the rank and the one axis
   folder.write("model.gguf", bytes);
-  EXPECT_TRUE(refused({"model.gguf", name, "IQ2_XXS", "Q4_K"}, "model.gguf"));
+  EXPECT_TRUE(refused({"model.gguf", name, "Q8_K", "Q4_K"}, "model.gguf"));
 }
 
 TEST_F(Damage, GgufTensorsThatOverlap) {
