@@ -15,7 +15,8 @@ BUILD := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 all: configure
 	cmake --build --preset $(PRESET) --parallel $(JOBS) --target product
 
-run: all
+run: configure
+	cmake --build --preset $(PRESET) --parallel $(JOBS) --target sluice
 	$(BUILD)/sluice run $(ARGS)
 
 install: all
@@ -24,7 +25,7 @@ install: all
 # CMake must find the tools for Debian packages, so they come first.
 package:
 	@scripts/install-packages.sh package
-	@$(MAKE) --no-print-directory all
+	@$(MAKE) --no-print-directory all CMAKE_FLAGS="-DSLUICE_ALL_CARDS=ON $(CMAKE_FLAGS)"
 	cpack --config $(BUILD)/CPackConfig.cmake
 
 test: configure
@@ -42,7 +43,8 @@ fuzz:
 	cmake --build --preset fuzz --parallel $(JOBS)
 	scripts/fuzz.sh build-fuzz $(FUZZ_SECONDS) $(TARGETS)
 
-gpu-check: configure
+gpu-check:
+	@$(MAKE) --no-print-directory configure CMAKE_FLAGS="-DSLUICE_ALL_CARDS=ON $(CMAKE_FLAGS)"
 	@grep -q card_tests $(BUILD)/build.ninja || { echo "This needs the nvcc of CUDA 13." >&2; exit 1; }
 	cmake --build --preset $(PRESET) --parallel $(JOBS) --target sluice card_tests
 	scripts/bundle-gpu-check.sh $(BUILD)

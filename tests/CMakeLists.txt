@@ -1,10 +1,16 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_library(test_support INTERFACE)
-target_include_directories(test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_definitions(test_support INTERFACE SLUICE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(test_support INTERFACE sluice_base GTest::gtest_main)
+sluice_lightly_optimised()
+
+# The seconds after which a test counts as hung.
+set(test_timeout 900)
+
+# Only this one file knows where the clone is, so that ccache can share the others between clones.
+add_library(test_support STATIC support/support.cpp)
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(test_support PRIVATE SLUICE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_link_libraries(test_support PUBLIC sluice_base GTest::gtest_main)
 
 # sluice_tests(NAME SOURCES ... USES ...) defines the program NAME_tests.
 function(sluice_tests name)
@@ -12,7 +18,7 @@ function(sluice_tests name)
   add_executable(${name}_tests ${arg_SOURCES})
   target_link_libraries(${name}_tests PRIVATE test_support ${arg_USES})
   gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-    PROPERTIES LABELS ${name})
+    PROPERTIES LABELS ${name} TIMEOUT ${test_timeout})
 endfunction()
 
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
@@ -25,7 +31,7 @@ function(python_tests group script)
   endif()
   foreach(suite ${ARGN})
     add_test(NAME ${group}.${suite} COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${suite})
-    set_tests_properties(${group}.${suite} PROPERTIES ENVIRONMENT "${environment}")
+    set_tests_properties(${group}.${suite} PROPERTIES ENVIRONMENT "${environment}" LABELS ${group} TIMEOUT ${test_timeout})
   endforeach()
 endfunction()
 

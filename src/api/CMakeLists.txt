@@ -1,3 +1,4 @@
+sluice_lightly_optimised()
 sluice_unoptimised_if_sanitized()
 
 sluice_library(sequence_file SOURCES sequence_file.cpp USES sluice_engine)

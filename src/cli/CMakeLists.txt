@@ -1,3 +1,4 @@
+sluice_lightly_optimised()
 sluice_unoptimised_if_sanitized()
 find_package(CLI11 REQUIRED)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)

@@ -1,3 +1,4 @@
+sluice_lightly_optimised()
 sluice_unoptimised_if_sanitized()
 find_package(CURL 7.62 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)

@@ -1,3 +1,4 @@
+sluice_lightly_optimised()
 sluice_unoptimised_if_sanitized()
 
 # A program that links this also chooses a CUDA backend: sluice_cuda, or in the tests the emulated one.

@@ -10,7 +10,7 @@ if(SLUICE_HAS_CUDA)
 endif()
 
 # Without this, the rest of the tests still run.
-find_package(Boost 1.74 QUIET COMPONENTS context)
+find_package(Boost 1.74 CONFIG QUIET COMPONENTS context)
 if(NOT Boost_FOUND OR CMAKE_CROSSCOMPILING OR SLUICE_SANITIZE STREQUAL "thread")
   return()
 endif()
@@ -23,7 +23,7 @@ add_library(emulated_cuda OBJECT ${host_sources} ${kernel_sources}
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(shim/tensor_cores.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(emulated_cuda BEFORE PRIVATE shim ..)
-target_compile_options(emulated_cuda PRIVATE -fno-strict-aliasing -fno-math-errno)
+target_compile_options(emulated_cuda PRIVATE $<$<CONFIG:Release>:-O2> -fno-strict-aliasing -fno-math-errno)
 target_link_libraries(emulated_cuda PUBLIC sluice_ops PRIVATE Boost::context)
 
 sluice_tests(cuda SOURCES emulated_test.cpp shim_test.cu USES cuda_suites operation_suites emulated_cuda)

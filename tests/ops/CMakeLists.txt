@@ -11,6 +11,6 @@ foreach(isa avx2 avx512bw avx512 neon)
     add_test(NAME Kernels.KeepTheirInstructionsToThemselves/${isa}
       COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa} "-DOBJECTS=$<TARGET_OBJECTS:sluice_kernels_${isa}>"
         -P ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.cmake)
-    set_tests_properties(Kernels.KeepTheirInstructionsToThemselves/${isa} PROPERTIES LABELS ops)
+    set_tests_properties(Kernels.KeepTheirInstructionsToThemselves/${isa} PROPERTIES LABELS ops TIMEOUT ${test_timeout})
   endif()
 endforeach()

@@ -13,11 +13,8 @@
 
 namespace sluice::test {
 
-// A variable of the macro's name lets the tests run away from the sources.
-inline std::filesystem::path data_path(std::string_view name) {
-  const char* moved = std::getenv("SLUICE_TEST_DATA");
-  return std::filesystem::path(moved != nullptr ? moved : SLUICE_TEST_DATA) / name;
-}
+// A file in tests/data, or in $SLUICE_TEST_DATA, which lets the tests run away from the sources.
+std::filesystem::path data_path(std::string_view name);
 
 // A fresh folder, removed with its contents at the end of the scope.
 class TempDir {
