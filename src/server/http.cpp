@@ -259,7 +259,8 @@ class HttpServer::Listener {
  public:
   Listener(const Options& options, Handler handler) : site{options, std::move(handler)} {
     try {
-      endpoint = tcp::resolver(context_).resolve(options.host, std::to_string(options.port))->endpoint();
+      endpoint =
+          tcp::resolver(context_).resolve(options.host, std::to_string(options.port)).begin()->endpoint();
       acceptor_ = tcp::acceptor(context_, endpoint);
       acceptor_.non_blocking(true);
       endpoint = acceptor_.local_endpoint();
