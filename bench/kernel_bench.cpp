@@ -50,8 +50,9 @@ class Bench {
   StoredMatrix stored(const Encoding& encoding, std::size_t rows) {
     constexpr std::size_t kDistinct = 64;
     StoredMatrix piece = check::random_matrix(encoding, kDistinct, kWidth, random_);
-    if (encoding.scheme.levels == Levels::kE4M3) piece.scales.stored_share = 1.0 / 128;  // as in files
-    if (encoding.scheme.sub_block != 0) piece.offsets.stored_share = 0.5;
+    if (encoding.name == "FP8") piece.scales.stored_share = 1.0 / 128;  // as in files
+    if (encoding.scheme.has_zero_point)
+      piece.offsets.stored_share = static_cast<double>(encoding.scheme.bits) / 8;
     return stacked(std::vector(ceil_div(rows, kDistinct), piece));
   }
 
@@ -82,7 +83,11 @@ std::vector<Encoding> formats() {
       scheme = {scheme.bits, Scalar::kBF16, scheme.levels, true, 64};
     if (encoding.name.starts_with("int4")) scheme.block = 32;
     if (encoding.name == "FP8") scheme.block = 128;
+    if (encoding.name == "ModelOpt NVFP4") scheme.block = kWidth;
+    // A GGUF's rows of these have one scale each, as in the two encodings above.
+    if (encoding.name == "NVFP4" || encoding.name == "F8_E4M3") encoding.name.clear();
   }
+  std::erase_if(encodings, [](const Encoding& encoding) { return encoding.name.empty(); });
   return encodings;
 }
 

@@ -7,8 +7,10 @@
 #include "base/error.h"
 #include "checkpoint/compressed_tensors.h"
 #include "checkpoint/gguf.h"
+#include "checkpoint/gptq.h"
 #include "checkpoint/mlx.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/tensor_scale.h"
 
 namespace sluice {
 
@@ -39,13 +41,14 @@ Checkpoint::Checkpoint(ModelPath location) : location_(std::move(location)) {
     config_ = read_gguf(location_.path, tensors_);
   } else {
     config_ = Config::read(location_.path / "config.json");
-    quantisation_ = DeclaredQuantisation::read(config_);
+    quantisation_ = DeclaredQuantisation::read(config_, location_.path);
     tensors_ = read_safetensors(location_.path);
-    // Scales for rounding activations and cached rows, which Sluice does in its own way.
-    for (const auto& [name, entry] : tensors_) {
-      for (const char* suffix : {".input_scale", ".input_zero_point", ".k_scale", ".v_scale", ".q_scale"}) {
-        if (name.ends_with(suffix)) roles_.emplace(&entry, Role::kUnneeded);
-      }
+  }
+  // Scales for rounding activations and cached rows, which Sluice does in its own way.
+  for (const auto& [name, entry] : tensors_) {
+    for (const char* suffix : {".input_scale", ".input_global_scale", ".input_zero_point",
+                               ".activation_scale", ".k_scale", ".v_scale", ".q_scale"}) {
+      if (name.ends_with(suffix)) roles_.emplace(&entry, Role::kUnneeded);
     }
   }
 }
@@ -59,6 +62,13 @@ const TensorEntry& Checkpoint::use(const std::string& name) {
   return found->second;
 }
 
+Module Checkpoint::module_of(const std::string& name, const Shape& shape, const TensorEntry& weight) {
+  return {name, shape, weight, [this, &name](std::string_view suffix) {
+            const std::string part = name + std::string(suffix);
+            return has(part) ? &use(part) : nullptr;
+          }};
+}
+
 StoredMatrix Checkpoint::tensor(const std::string& name, const Shape& shape) {
   const TensorEntry& entry = use(name);
   if (entry.encoding == nullptr) {
@@ -70,20 +80,23 @@ StoredMatrix Checkpoint::tensor(const std::string& name, const Shape& shape) {
     fail("{}: tensor '{}' cannot be {}: its rows are not whole blocks", entry.file->path().string(), name,
          entry.type);
   }
-  return {entry.bytes.size / entry.encoding->bytes_of(shape.back()), shape.back(), *entry.encoding,
-          entry.bytes};
+  StoredMatrix matrix{entry.bytes.size / entry.encoding->bytes_of(shape.back()), shape.back(),
+                      *entry.encoding, entry.bytes};
+  constexpr std::string_view kSuffix = ".weight";
+  if (!is_gguf() || !name.ends_with(kSuffix)) return matrix;
+  const std::string module = name.substr(0, name.size() - kSuffix.size());
+  return with_gguf_scale(module_of(module, shape, entry), std::move(matrix));
 }
 
 StoredMatrix Checkpoint::matrix(const std::string& module, const Shape& shape) {
-  const auto take = [&](std::string_view suffix) {
-    const std::string name = module + std::string(suffix);
-    return has(name) ? &use(name) : nullptr;
-  };
-  if (const TensorEntry* packed = take(".weight_packed"))
-    return read_packed_module({module, shape, *packed, take});
-  const TensorEntry& weight = use(module + ".weight");
-  if (has(module + ".scales")) return read_mlx_module({module, shape, weight, take}, config_);
-  if (weight.type == "F8_E4M3") return read_fp8_module({module, shape, weight, take}, quantisation_);
+  if (is_gguf()) return tensor(module + ".weight", shape);
+  const auto with_codes = [&](const char* suffix) { return module_of(module, shape, use(module + suffix)); };
+  if (has(module + ".weight_packed")) return read_packed_module(with_codes(".weight_packed"));
+  if (has(module + ".qweight")) return read_gptq_module(with_codes(".qweight"), quantisation_);
+  const Module parts = with_codes(".weight");
+  if (has(module + ".scales")) return read_mlx_module(parts, config_);
+  if (parts.weight.type == "F8_E4M3") return read_fp8_module(parts, quantisation_);
+  if (parts.weight.type == "U8" && has(module + ".weight_scale")) return read_modelopt_module(parts);
   return tensor(module + ".weight", shape);
 }
 
@@ -109,6 +122,9 @@ std::map<Checkpoint::Role, Checkpoint::Tally> Checkpoint::tally() const {
 std::string Checkpoint::fingerprint() const {
   std::set<std::string> stamps;
   for (const auto& entry : tensors_) stamps.insert(entry.second.file->stamp());
+  // The packing may be declared outside config.json.
+  if (quantisation_.packing)
+    stamps.insert(fmt::format("packing {}", static_cast<int>(*quantisation_.packing)));
   return fmt::format(
       "{}\n{}", fmt::join(stamps, "\n"),
       is_gguf() ? File(location_.path).stamp() : read_text_file(location_.path / "config.json"));

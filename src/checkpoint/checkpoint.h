@@ -40,10 +40,10 @@ class Checkpoint {
   const TensorTable& tensors() const { return tensors_; }
   bool has(const std::string& name) const { return tensors_.contains(name); }
   bool has_module(const std::string& module) const {
-    return has(module + ".weight") || has(module + ".weight_packed");
+    return has(module + ".weight") || has(module + ".weight_packed") || has(module + ".qweight");
   }
 
-  // The tensor `name`, which must not be quantised in parts.
+  // The tensor `name`, which must not be quantised in parts. A GGUF's tensor scale is applied.
   StoredMatrix tensor(const std::string& name, const Shape& shape);
   // The weight of `module` in whatever encoding it has, with its scales if they are kept apart.
   StoredMatrix matrix(const std::string& module, const Shape& shape);
@@ -60,6 +60,7 @@ class Checkpoint {
 
  private:
   const TensorEntry& use(const std::string& name);
+  Module module_of(const std::string& name, const Shape& shape, const TensorEntry& weight);
 
   ModelPath location_;
   Config config_;

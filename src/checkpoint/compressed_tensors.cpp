@@ -6,34 +6,37 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "checkpoint/derived.h"
+#include "checkpoint/tensor_scale.h"
 
 namespace sluice {
 namespace {
-
-constexpr std::size_t kGroupUnit = 32;
 
 std::uint64_t last_axis(const TensorEntry& tensor) { return tensor.shape.empty() ? 1 : tensor.shape.back(); }
 
 // One byte for each row and group, from words that hold one group of several rows.
 ByteRange zero_points(const Module& module, const TensorEntry& packed, std::size_t bits, std::size_t groups) {
   const std::size_t per_word = 32 / bits;
-  if (packed.type != "I32" || bits != 4)
-    module.refuse("has zero points, which are supported only packed, at 4 bits");
-  check_shape(module.name + ".weight_zero_point", packed, {ceil_div(module.rows(), per_word), groups});
+  if (packed.type != "I32") module.refuse("has zero points, which are supported only packed");
+  const std::size_t rows = module.rows() / module.matrices();
+  const std::size_t lines = ceil_div(rows, per_word);
+  check_shape(module.name + ".weight_zero_point", packed, {module.matrices(), lines, groups});
   ByteRange range = computed_rows(
       module.rows(), groups,
       [=, bytes = packed.bytes](std::size_t first, std::size_t count, std::span<std::uint8_t> out) {
         std::vector<std::uint8_t> words(4 * groups);
-        for (std::size_t row = first; row < first + count; ++row) {
-          if (row == first || row % per_word == 0)
-            bytes.source->read(bytes.offset + row / per_word * words.size(), words);
+        for (std::size_t i = 0; i < count; ++i) {
+          const std::size_t row = (first + i) % rows;
+          if (i == 0 || row % per_word == 0)
+            bytes.source->read(bytes.offset + ((first + i) / rows * lines + row / per_word) * words.size(),
+                               words);
           for (std::size_t group = 0; group < groups; ++group) {
-            out[(row - first) * groups + group] =
-                (load_unaligned<std::uint32_t>(&words[4 * group]) >> (row % per_word * bits)) & 15U;
+            out[i * groups + group] = static_cast<std::uint8_t>(
+                load_unaligned<std::uint32_t>(&words[4 * group]) >> (row % per_word * bits) &
+                ((1U << bits) - 1));
           }
         }
       });
-  range.stored_share = 0.5;
+  range.stored_share = static_cast<double>(packed.bytes.size) / static_cast<double>(range.size);
   return range;
 }
 
@@ -64,10 +67,35 @@ StoredMatrix read_integers(const Module& module, const TensorEntry& scales) {
                       scales.bytes};
   if (const TensorEntry* zeros = module.take(".weight_zero_point")) {
     matrix.encoding = {matrix.encoding.name + " with zero points",
-                       {bits, scheme.scalar, Levels::kUnsigned, true, scheme.block, kGroupUnit}};
+                       zero_point_scheme(bits, scheme.scalar, scheme.block)};
     matrix.offsets = zero_points(module, *zeros, bits, groups);
   }
   return matrix;
+}
+
+bool is_e8m0(const TensorEntry& scales) { return scales.type == "U8" || scales.type == "F8_E8M0"; }
+
+// MXFP4 or NVFP4, which the type of the scales tells apart.
+StoredMatrix read_4_bit_floats(const Module& module, std::string_view suffix, std::string_view writer,
+                               const TensorScale& tensor_scale) {
+  const TensorEntry& scales = *module.take(".weight_scale");
+  if (module.weight.type != "U8" || (!is_e8m0(scales) && scales.type != "F8_E4M3")) {
+    module.refuse(fmt::format("is {} with {} scales, which is not supported; supported are {}",
+                              module.weight.type, scales.type, DeclaredQuantisation::kSupported));
+  }
+  module.check_columns(module.weight, suffix, module.cols() / 2);
+  if (!is_e8m0(scales)) {
+    if (module.take(tensor_scale.suffix) == nullptr)
+      module.refuse(fmt::format("is NVFP4, but its {} is missing", tensor_scale.suffix));
+    return read_nvfp4(module, fmt::format("{} NVFP4", writer), ".weight_scale", tensor_scale);
+  }
+  if (module.cols() % kMxfp4.block != 0) module.refuse("cannot be MXFP4: its rows are not whole blocks");
+  module.check_columns(scales, ".weight_scale", module.cols() / kMxfp4.block);
+  return {module.rows(),
+          module.cols(),
+          {fmt::format("{} MXFP4", writer), kMxfp4},
+          module.weight.bytes,
+          scales.bytes};
 }
 
 }  // namespace
@@ -76,17 +104,12 @@ StoredMatrix read_packed_module(const Module& module) {
   const TensorEntry* scales = module.take(".weight_scale");
   if (scales == nullptr) module.refuse("is packed, but its weight_scale is missing");
   if (module.weight.type == "I32") return read_integers(module, *scales);
-  if (module.weight.type != "U8" || (scales->type != "U8" && scales->type != "F8_E8M0")) {
-    module.refuse(fmt::format("is {}, which is not supported; supported are {}",
-                              scales->type == "F8_E4M3"
-                                  ? "NVFP4"
-                                  : fmt::format("{} with {} scales", module.weight.type, scales->type),
-                              DeclaredQuantisation::kSupported));
-  }
-  if (module.cols() % kMxfp4.block != 0) module.refuse("cannot be MXFP4: its rows are not whole blocks");
-  module.check_columns(module.weight, ".weight_packed", module.cols() / 2);
-  module.check_columns(*scales, ".weight_scale", module.cols() / kMxfp4.block);
-  return {module.rows(), module.cols(), {"packed MXFP4", kMxfp4}, module.weight.bytes, scales->bytes};
+  return read_4_bit_floats(module, ".weight_packed", "packed",
+                           {".weight_global_scale", [](float divisor) { return 1 / divisor; }});
+}
+
+StoredMatrix read_modelopt_module(const Module& module) {
+  return read_4_bit_floats(module, ".weight", "ModelOpt", {".weight_scale_2"});
 }
 
 StoredMatrix read_fp8_module(const Module& module, const DeclaredQuantisation& declared) {
@@ -97,37 +120,47 @@ StoredMatrix read_fp8_module(const Module& module, const DeclaredQuantisation& d
   const TensorEntry* scales = module.take(suffix);
   if (scales == nullptr) scales = module.take(suffix = ".weight_scale");
   if (scales == nullptr) module.refuse("is F8_E4M3, but its scales are missing");
-  if (scales->encoding == nullptr && scales->type != "U8" && scales->type != "F8_E8M0") {
+  if (scales->encoding == nullptr && !is_e8m0(*scales)) {
     module.refuse(fmt::format("has {} scales; they must be F32, F16, BF16 or E8M0", scales->type));
   }
 
   const std::uint64_t scale_count = checked_product(scales->shape, 1).value();
+  if (is_e8m0(*scales) && cols % kMxfp8.block == 0 && scale_count == rows * (cols / kMxfp8.block)) {
+    module.check_columns(*scales, suffix, cols / kMxfp8.block);
+    return {rows, cols, {"MXFP8", kMxfp8}, module.weight.bytes, scales->bytes};
+  }
+
+  // Blocks start afresh in each matrix of a stack.
+  const std::size_t matrices = scale_count == 1 ? 1 : module.matrices();
+  const std::size_t matrix_rows = rows / matrices;
   DeclaredQuantisation::Block block = declared.fp8_block.value_or(DeclaredQuantisation::Block{1, cols});
-  if (scale_count == 1 || (scale_count == rows && last_axis(*scales) == 1))
-    block = {scale_count == 1 ? rows : 1, cols};
+  if (scale_count == matrices) block = {matrix_rows, cols};
+  if (scale_count == rows && (last_axis(*scales) == 1 || scales->shape.size() < module.shape.size()))
+    block = {1, cols};
+  const std::size_t block_rows = ceil_div(matrix_rows, block.rows);
   const Encoding scale_encoding =
       scales->encoding != nullptr ? *scales->encoding : Encoding{"E8M0", {.scalar = Scalar::kE8M0}};
-  const StoredMatrix grid{ceil_div(rows, block.rows), ceil_div(cols, block.cols), scale_encoding,
-                          scales->bytes};
-  check_shape(module.name + suffix, *scales, {grid.rows, grid.cols});
+  const StoredMatrix grid{matrices * block_rows, ceil_div(cols, block.cols), scale_encoding, scales->bytes};
+  check_shape(module.name + suffix, *scales, {matrices, block_rows, grid.cols});
 
   // Each row gets its own copy of its scales, so that rows can be taken apart like any others.
   const Scheme scheme{8, Scalar::kF32, Levels::kE4M3, false, std::gcd(cols, block.cols)};
   if (scheme.block % kGroupUnit != 0)
     module.refuse(fmt::format("is FP8 in rows or blocks that are not a multiple of {} wide", kGroupUnit));
   const std::size_t per_row = cols / scheme.block;
-  ByteRange spread = computed_rows(rows, per_row * sizeof(float),
-                                   [=](std::size_t first, std::size_t count, std::span<std::uint8_t> out) {
-                                     std::vector<float> shared;
-                                     for (std::size_t row = first; row < first + count; ++row) {
-                                       if (row == first || row % block.rows == 0)
-                                         shared = grid.slice(row / block.rows, 1).read_floats();
-                                       for (std::size_t i = 0; i < per_row; ++i) {
-                                         std::memcpy(&out[((row - first) * per_row + i) * sizeof(float)],
-                                                     &shared[i * scheme.block / block.cols], sizeof(float));
-                                       }
-                                     }
-                                   });
+  ByteRange spread = computed_rows(
+      rows, per_row * sizeof(float), [=](std::size_t first, std::size_t count, std::span<std::uint8_t> out) {
+        std::vector<float> shared;
+        for (std::size_t row = first; row < first + count; ++row) {
+          const std::size_t within = row % matrix_rows;
+          if (row == first || within % block.rows == 0)
+            shared = grid.slice(row / matrix_rows * block_rows + within / block.rows, 1).read_floats();
+          for (std::size_t i = 0; i < per_row; ++i) {
+            std::memcpy(&out[((row - first) * per_row + i) * sizeof(float)],
+                        &shared[i * scheme.block / block.cols], sizeof(float));
+          }
+        }
+      });
   spread.stored_share = static_cast<double>(scales->bytes.size) / static_cast<double>(spread.size);
   return {rows, cols, {"FP8", scheme}, module.weight.bytes, spread};
 }

@@ -1,11 +1,15 @@
 #include "checkpoint/declared_quantisation.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "base/error.h"
 
 namespace sluice {
 namespace {
+
+using Packing = DeclaredQuantisation::Packing;
 
 void allow_only(const Config& config, std::string_view key, std::initializer_list<std::string_view> choices) {
   const auto choice = config.find<std::string>(key);
@@ -16,8 +20,8 @@ void allow_only(const Config& config, std::string_view key, std::initializer_lis
 
 void check_format(const Config& config) {
   allow_only(config, "format",
-             {"mxfp4-pack-quantized", "pack-quantized", "float-quantized", "naive-quantized",
-              "mixed-precision", "dense"});
+             {"mxfp4-pack-quantized", "nvfp4-pack-quantized", "mxfp8-quantized", "pack-quantized",
+              "float-quantized", "naive-quantized", "mixed-precision", "dense"});
 }
 
 void read_block(const Config& config, std::string_view key, DeclaredQuantisation& declared) {
@@ -42,14 +46,16 @@ void read_group(const Config& group, DeclaredQuantisation& declared) {
   const Config weights = group.section("weights");
   const std::size_t bits = weights.size("num_bits", 8);
   if (bits != 4 && bits != 8) weights.refuse("num_bits", fmt::format("is {}; supported are 4 and 8", bits));
-  if (bits == 4 && weights.get<std::string>("type", "int") == "float" &&
-      weights.size("group_size", 32) != 32) {
-    weights.refuse(
-        "group_size",
-        fmt::format("is {}, but 4-bit floats are supported only as MXFP4, in groups of 32, and not as NVFP4",
-                    weights.size("group_size")));
+  if (bits == 4 && weights.get<std::string>("type", "int") == "float") {
+    if (const std::size_t size = weights.size("group_size", 32); size != 16 && size != 32)
+      weights.refuse("group_size", fmt::format("is {}, but NVFP4 has groups of 16, and MXFP4 of 32", size));
   }
   read_block(weights, "block_structure", declared);
+}
+
+void read_cache_scheme(const Config& scheme, DeclaredQuantisation& declared) {
+  declared.cache_scheme =
+      fmt::format("{}-bit {}", scheme.size("num_bits", 8), scheme.get<std::string>("type", "int"));
 }
 
 void read_compressed_tensors(const Config& config, DeclaredQuantisation& declared) {
@@ -65,32 +71,152 @@ void read_compressed_tensors(const Config& config, DeclaredQuantisation& declare
       if (groups.has_section(name)) read_group(groups.section(name), declared);
     }
   }
-  if (config.has("kv_cache_scheme")) {
-    const Config scheme = config.section("kv_cache_scheme");
-    declared.cache_scheme =
-        fmt::format("{}-bit {}", scheme.size("num_bits", 8), scheme.get<std::string>("type", "int"));
+  if (config.has("kv_cache_scheme")) read_cache_scheme(config.section("kv_cache_scheme"), declared);
+}
+
+void read_modelopt_algorithm(const Config& config, DeclaredQuantisation& declared) {
+  allow_only(config, "quant_algo",
+             {"NVFP4", "W4A16_NVFP4", "W4A8_NVFP4_FP8", "MXFP4", "W4A16_MXFP4", "W4A8_MXFP4_FP8", "MXFP8",
+              "FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "MIXED_PRECISION"});
+  if (config.get<std::string>("quant_algo", "") == "FP8_PB_WO") {
+    const std::size_t side = config.size("group_size", 128);
+    declared.fp8_block = {side, side};
   }
+}
+
+void read_modelopt(const Config& outer, DeclaredQuantisation& declared) {
+  const Config config = outer.has_section("quantization") ? outer.section("quantization") : outer;
+  read_modelopt_algorithm(config, declared);
+  if (config.has("quantized_layers")) {
+    const Config layers = config.section("quantized_layers");
+    for (const std::string& name : layers.keys()) read_modelopt_algorithm(layers.section(name), declared);
+  }
+  declared.cache_scheme = config.get<std::string>("kv_cache_quant_algo", "");
+  if (config.has_section("kv_cache_scheme")) read_cache_scheme(config.section("kv_cache_scheme"), declared);
+}
+
+// The settings of all modules, or those that replace them for some.
+void read_groups(const Config& config, std::int64_t usual_size, DeclaredQuantisation& declared) {
+  const std::size_t bits = config.size("bits", 4);
+  if (bits < 2 || (bits > 4 && bits != 8 && bits < 16))  // from 16 on, a module is not quantised
+    config.refuse("bits", fmt::format("is {}; supported are 2, 3, 4 and 8", bits));
+  if (config.get<std::int64_t>("group_size", usual_size) == -1) return;  // a row is one group
+  declared.group_sizes.insert(config.size("group_size", static_cast<std::size_t>(usual_size)));
+  if (config.get<bool>("desc_act", false) && !config.get<bool>("static_groups", false))
+    config.refuse("desc_act", "asks for reordered groups (g_idx), which are not supported");
+}
+
+// What AWQ, GPTQ and AutoRound declare alike. The tensors tell which override a module has.
+void read_integer_settings(const Config& config, DeclaredQuantisation& declared) {
+  const auto usual_size =
+      config.get<std::int64_t>("group_size", static_cast<std::int64_t>(config.size("q_group_size", 128)));
+  read_groups(config, usual_size, declared);
+  for (const char* key : {"dynamic", "extra_config"}) {
+    if (!config.has_section(key)) continue;
+    const Config overrides = config.section(key);
+    for (const std::string& pattern : overrides.keys()) {
+      if (overrides.has_section(pattern)) read_groups(overrides.section(pattern), usual_size, declared);
+    }
+  }
+  for (const char* key : {"rotation", "rotation_config", "rotation_configs", "hadamard_config"}) {
+    if (config.has(key) && !config.json().at(key).empty())
+      config.refuse(key, "asks for rotations at run time, which are not supported");
+  }
+  if (config.has("adapter")) config.refuse("adapter", "names an adapter, which is not supported");
+}
+
+void read_awq(const Config& config, DeclaredQuantisation& declared) {
+  for (const char* key : {"version", "format", "checkpoint_format"}) {
+    const auto layout = config.get<std::string>(key, "gemm");
+    if (layout != "gemm" && layout != "GEMM")
+      config.refuse(key, fmt::format("is '{}', but AWQ is supported only in its GEMM packing", layout));
+  }
+  if (config.get<std::string>("backend", "") == "llm-awq")
+    config.refuse("backend", "is 'llm-awq', but AWQ is supported only in its GEMM packing");
+  for (const char* key : {"bits", "w_bit"}) {
+    if (config.size(key, 4) != 4) config.refuse(key, "must be 4 for AWQ");
+  }
+  declared.packing = Packing::kAwq;
+  read_integer_settings(config, declared);
+}
+
+// The major and minor version of GPTQModel, if it wrote the checkpoint.
+std::optional<std::pair<int, int>> gptqmodel_version(const Config& config) {
+  if (!config.has_section("meta") || !config.section("meta").has("quantizer")) return std::nullopt;
+  const Config meta = config.section("meta");
+  constexpr std::string_view kPrefix = "gptqmodel:";
+  for (const std::string& writer : meta.has_list("quantizer")
+                                       ? meta.get<std::vector<std::string>>("quantizer")
+                                       : std::vector{meta.get<std::string>("quantizer")}) {
+    if (!writer.starts_with(kPrefix)) continue;
+    std::pair<int, int> version;
+    char dot = 0;
+    std::istringstream(writer.substr(kPrefix.size())) >> version.first >> dot >> version.second;
+    return version;
+  }
+  return std::nullopt;
+}
+
+void read_gptq(const Config& config, DeclaredQuantisation& declared) {
+  for (const char* key : {"checkpoint_format", "format"}) allow_only(config, key, {"gptq", "gptq_v2"});
+  if (config.get<bool>("is_marlin_format", false))
+    config.refuse("is_marlin_format", "is true, but Marlin's packing is not supported");
+  declared.packing = Packing::kGptq;
+  if (config.get("checkpoint_format", config.get<std::string>("format", "gptq")) == "gptq_v2") {
+    declared.packing = Packing::kGptqV2;
+  } else if (const auto version = gptqmodel_version(config)) {
+    if (*version <= std::pair{7, 7}) declared.packing = Packing::kGptqWithBorrow;
+    declared.has_faulty_3_bit_zeros = *version < std::pair{6, 0};
+  }
+  read_integer_settings(config, declared);
+}
+
+void read_auto_round(const Config& config, DeclaredQuantisation& declared) {
+  const char* key = config.has("packing_format") ? "packing_format" : "backend";  // its name at first
+  allow_only(config, key,
+             {"auto_round:auto_gptq", "auto_round:auto_awq", "auto_round:gptqmodel", "auto_round"});
+  const auto format = config.get<std::string>(key, "auto_round:auto_gptq");
+  declared.packing = format.ends_with("auto_gptq")  ? Packing::kGptq
+                     : format.ends_with("auto_awq") ? Packing::kAwq
+                                                    : Packing::kGptqV2;
+  read_integer_settings(config, declared);
+}
+
+DeclaredQuantisation read_declaration(const Config& config, const std::string& usual_method) {
+  DeclaredQuantisation declared;
+  allow_only(config, "quant_method",
+             {"compressed-tensors", "fp8", "mxfp8", "modelopt", "awq", "gptq", "auto-round"});
+  const auto method = config.get("quant_method", usual_method);
+  if (method == "compressed-tensors") read_compressed_tensors(config, declared);
+  if (method == "modelopt") read_modelopt(config, declared);
+  if (method == "awq") read_awq(config, declared);
+  if (method == "gptq") read_gptq(config, declared);
+  if (method == "auto-round") read_auto_round(config, declared);
+  if (method == "fp8") {
+    allow_only(config, "fmt", {"e4m3"});
+    read_block(config, "weight_block_size", declared);
+  }
+  return declared;
 }
 
 }  // namespace
 
-DeclaredQuantisation DeclaredQuantisation::read(const Config& config) {
+DeclaredQuantisation DeclaredQuantisation::read(const Config& config, const Path& folder) {
   constexpr std::string_view kKey = "quantization_config";
-  DeclaredQuantisation declared;
-  // MLX's converter keeps the original's nested declaration, which no longer describes the tensors.
-  if (!config.has(kKey))
-    return config.has_section("text_config") && !config.has("quantization")
-               ? read(config.section("text_config"))
-               : declared;
-  const Config section = config.section(kKey);
-  allow_only(section, "quant_method", {"compressed-tensors", "fp8"});
-  const auto method = section.get<std::string>("quant_method", "");  // MLX's has none
-  if (method == "compressed-tensors") read_compressed_tensors(section, declared);
-  if (method == "fp8") {
-    allow_only(section, "fmt", {"e4m3"});
-    read_block(section, "weight_block_size", declared);
+  if (config.has(kKey)) {
+    // MLX's declaration names no method, and neither did ModelOpt's at first.
+    const Config section = config.section(kKey);
+    return read_declaration(section, section.has("quant_algo") ? "modelopt" : "");
   }
-  return declared;
+  // MLX's converter keeps the original's other declarations, which no longer describe the tensors.
+  if (config.has("quantization")) return {};
+  if (config.has_section("text_config")) return read(config.section("text_config"), folder);
+  for (const auto& [file, method] : {std::pair{"hf_quant_config.json", "modelopt"},
+                                     {"quantize_config.json", "gptq"},
+                                     {"quant_config.json", "awq"}}) {
+    if (exists(folder / file)) return read_declaration(Config::read(folder / file), method);
+  }
+  return {};
 }
 
 }  // namespace sluice

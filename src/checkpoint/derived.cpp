@@ -24,6 +24,27 @@ class ComputedSource : public ByteSource {
   ComputeRows compute_;
 };
 
+class CheckedSource : public ByteSource {
+ public:
+  CheckedSource(std::shared_ptr<const ByteSource> source, CheckRows check)
+      : source_(std::move(source)), check_(std::move(check)) {}
+
+  void read(std::uint64_t offset, std::span<std::uint8_t> out) const override {
+    source_->read(offset, out);
+    check_(out);
+  }
+
+  std::span<const std::byte> fetch(std::uint64_t offset, std::size_t size, WorkArea& area) const override {
+    const std::span<const std::byte> bytes = source_->fetch(offset, size, area);
+    check_({reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()});
+    return bytes;
+  }
+
+ private:
+  std::shared_ptr<const ByteSource> source_;
+  CheckRows check_;
+};
+
 class JoinedSource : public ByteSource {
  public:
   void append(const ByteRange& range) {
@@ -51,7 +72,7 @@ StoredMatrix joined(std::span<const StoredMatrix> parts) {
   StoredMatrix whole = parts.front();
   whole.rows = 0;
   for (const StoredMatrix& part : parts) whole.rows += part.rows;
-  for (const auto range : {&StoredMatrix::data, &StoredMatrix::scales, &StoredMatrix::offsets}) {
+  for (const auto range : kByteRanges) {
     const auto source = std::make_shared<JoinedSource>();
     for (const StoredMatrix& part : parts) source->append(part.*range);
     whole.*range = {source, 0, source->size(), (whole.*range).stored_share};
@@ -67,6 +88,11 @@ StoredMatrix computed(std::size_t rows, std::size_t cols, const Encoding& encodi
 
 ByteRange computed_rows(std::size_t rows, std::size_t row_bytes, ComputeRows compute) {
   return {std::make_shared<ComputedSource>(row_bytes, std::move(compute)), 0, rows * row_bytes};
+}
+
+ByteRange checked(ByteRange range, CheckRows check) {
+  range.source = std::make_shared<CheckedSource>(range.source, std::move(check));
+  return range;
 }
 
 StoredMatrix computed_floats(std::size_t rows, std::size_t cols, ReadFloats read) {

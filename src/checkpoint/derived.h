@@ -13,6 +13,10 @@ using ComputeRows = std::function<void(std::size_t first, std::size_t count, std
 
 ByteRange computed_rows(std::size_t rows, std::size_t row_bytes, ComputeRows compute);
 
+// The same bytes. Whatever rows are read are first shown to `check`, which may throw.
+using CheckRows = std::function<void(std::span<const std::uint8_t> rows)>;
+ByteRange checked(ByteRange range, CheckRows check);
+
 // In f32. Each read calls `read` for all of it, which suits small matrices.
 StoredMatrix computed_floats(std::size_t rows, std::size_t cols, ReadFloats read);
 

@@ -1,6 +1,7 @@
 #include "checkpoint/mlx.h"
 
 #include "base/error.h"
+#include "checkpoint/tensor_scale.h"
 
 namespace sluice {
 namespace {
@@ -49,12 +50,21 @@ StoredMatrix read_mlx_module(const Module& module, const Config& config) {
     name = fmt::format("MLX {}-bit/{}", scheme.bits, scheme.block);
   } else {
     if (scales.type != "U8") module.refuse(fmt::format("has {} scales but no biases", scales.type));
-    if (scheme.bits != 4 || scheme.block != 32) {
-      module.refuse(fmt::format("has the unsupported mode {}; supported are affine and mxfp4",
-                                scheme.bits == 8 ? "mxfp8" : "nvfp4"));
+    if (scheme.bits == 4 && scheme.block == 16) {
+      check_declaration(module.name, scheme, config);
+      module.check_columns(codes, ".weight", words);
+      // MLX keeps the largest weight, which the largest code and the largest sub-scale stand for.
+      return read_nvfp4(module, "MLX nvfp4", ".scales",
+                        {".global_scale", [](float largest) { return largest / (6 * 448); }});
     }
-    scheme = kMxfp4;
-    name = "MLX mxfp4";
+    if ((scheme.bits != 4 && scheme.bits != 8) || scheme.block != 32) {
+      module.refuse(
+          fmt::format("has a shape that implies floats of {} bits in groups of {}, which is none of mxfp4, "
+                      "mxfp8 and nvfp4",
+                      scheme.bits, scheme.block));
+    }
+    name = fmt::format("MLX mxfp{}", scheme.bits);
+    scheme = scheme.bits == 4 ? kMxfp4 : kMxfp8;
   }
   check_declaration(module.name, scheme, config);
   module.check_columns(codes, ".weight", words);

@@ -80,18 +80,6 @@ constexpr std::array kUnpackStreamByBits = {unpack_stream<1>, unpack_stream<2>, 
                                             unpack_stream<4>, unpack_stream<5>, unpack_stream<6>,
                                             unpack_stream<7>, unpack_stream<8>};
 
-// scale * (code - zero) is scale * 1 * code + -scale * zero, which a Scheme holds exactly.
-void spread_zero_points(const Scheme& scheme, std::span<const std::uint8_t> zeros, CodedRows& rows) {
-  const std::size_t width = byte_size(scheme.scalar);
-  const std::size_t subs = scheme.block / scheme.sub_block;
-  rows.offsets = rows.scales;
-  std::ranges::fill(rows.sub_scales, 1);
-  for (std::size_t block = 0; block < zeros.size(); ++block) {
-    rows.offsets[(block + 1) * width - 1] ^= 0x80U;
-    std::fill_n(&rows.sub_offsets[block * subs], subs, zeros[block]);
-  }
-}
-
 }  // namespace
 
 std::shared_ptr<const ByteSource> file_source(std::shared_ptr<const File> file) {
@@ -106,18 +94,19 @@ StoredMatrix StoredMatrix::slice(std::size_t first_row, std::size_t count) const
   assert(first_row + count <= rows);
   StoredMatrix result = *this;
   result.rows = count;
-  for (ByteRange* range : {&result.data, &result.scales, &result.offsets}) {
-    const std::uint64_t row_bytes = range->size / rows;
-    range->offset += first_row * row_bytes;
-    range->size = count * row_bytes;
+  for (const auto member : kByteRanges) {
+    ByteRange& range = result.*member;
+    const std::uint64_t row_bytes = range.size / rows;
+    range.offset += first_row * row_bytes;
+    range.size = count * row_bytes;
   }
   return result;
 }
 
 std::uint64_t StoredMatrix::stored_bytes() const {
   std::uint64_t bytes = 0;
-  for (const ByteRange* range : {&data, &scales, &offsets})
-    bytes += std::llround(static_cast<double>(range->size) * range->stored_share);
+  for (const auto member : kByteRanges)
+    bytes += std::llround(static_cast<double>((this->*member).size) * (this->*member).stored_share);
   return bytes;
 }
 
@@ -129,12 +118,12 @@ std::vector<float> StoredMatrix::read_floats() const {
 
 StoredMatrix StoredMatrix::fetched(std::array<WorkArea, 3>& areas) const {
   StoredMatrix result = *this;
-  WorkArea* area = areas.data();
-  for (ByteRange* range : {&result.data, &result.scales, &result.offsets}) {
-    if (range->size == 0) continue;
-    const std::span<const std::byte> bytes = range->source->fetch(range->offset, range->size, *area++);
-    if (!bytes.empty())
-      *range = {std::make_shared<BorrowedSource>(bytes), 0, range->size, range->stored_share};
+  std::size_t used = 0;
+  for (const auto member : kByteRanges) {
+    ByteRange& range = result.*member;
+    if (range.size == 0) continue;
+    const std::span<const std::byte> bytes = range.source->fetch(range.offset, range.size, areas.at(used++));
+    if (!bytes.empty()) range = {std::make_shared<BorrowedSource>(bytes), 0, range.size, range.stored_share};
   }
   return result;
 }
@@ -151,17 +140,14 @@ const CodedRows& RowReader::read(const StoredMatrix& matrix) {
   read_range(matrix.data, raw);
   if (matrix.encoding.unpack_blocks != nullptr) {
     matrix.encoding.unpack_blocks(raw, rows_);
+    if (matrix.scales.size != 0) read_range(matrix.scales, rows_.scales);
     return rows_;
   }
   kUnpackStreamByBits[scheme.bits - 1](raw_.data(), rows_.codes.data(), rows_.codes.size());
   read_range(matrix.scales, rows_.scales);
-  if (scheme.sub_block == 0) {
-    read_range(matrix.offsets, rows_.offsets);
-  } else {
-    const std::span<std::uint8_t> zeros = raw.first(matrix.offsets.size);
-    read_range(matrix.offsets, zeros);
-    spread_zero_points(scheme, zeros, rows_);
-  }
+  read_range(matrix.offsets, rows_.offsets);
+  read_range(matrix.sub_scales,
+             {reinterpret_cast<std::uint8_t*>(rows_.sub_scales.data()), rows_.sub_scales.size()});
   return rows_;
 }
 

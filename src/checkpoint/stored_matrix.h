@@ -16,7 +16,8 @@ class ByteSource {
   virtual ~ByteSource() = default;
   // Whole rows of the matrix that the bytes belong to. May be called from several threads at once.
   virtual void read(std::uint64_t offset, std::span<std::uint8_t> out) const = 0;
-  // The same bytes in `area`, by one read that bypasses the page cache. Empty unless they lie in a file.
+  // The same bytes in `area`, by one read that bypasses the page cache. Empty unless they lie in a file
+  // as they are. A source that rearranges a file's bytes may instead prepare this thread's next reads.
   virtual std::span<const std::byte> fetch(std::uint64_t /*offset*/, std::size_t /*size*/,
                                            WorkArea& /*area*/) const {
     return {};
@@ -40,8 +41,10 @@ struct StoredMatrix {
   std::size_t cols = 0;
   Encoding encoding;
   ByteRange data;
-  ByteRange scales = {};   // empty unless the encoding keeps them apart
-  ByteRange offsets = {};  // or, if the scheme has sub-blocks, one byte for each block: the code of zero
+  // These are empty unless the encoding keeps them apart. No encoding has all three.
+  ByteRange scales = {};
+  ByteRange offsets = {};
+  ByteRange sub_scales = {};
 
   std::uint64_t stored_bytes() const;
   StoredMatrix slice(std::size_t first_row, std::size_t count) const;
@@ -54,6 +57,9 @@ struct StoredMatrix {
   // The same matrix, with all that can be fetched now in `areas`.
   StoredMatrix fetched(std::array<WorkArea, 3>& areas) const;
 };
+
+inline constexpr std::array kByteRanges = {&StoredMatrix::data, &StoredMatrix::scales, &StoredMatrix::offsets,
+                                           &StoredMatrix::sub_scales};
 
 // Reads matrices into the neutral form, reusing its buffers. One for each thread.
 class RowReader {

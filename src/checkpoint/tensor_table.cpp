@@ -21,9 +21,11 @@ void check_shape(const std::string& name, const TensorEntry& entry, const Shape&
   }
 }
 
-void Module::refuse(std::string_view complaint) const {
-  fail("{}: module '{}' {}", weight.file->path().string(), name, complaint);
+std::string Module::place() const {
+  return fmt::format("{}: module '{}'", weight.file->path().string(), name);
 }
+
+void Module::refuse(std::string_view complaint) const { fail("{} {}", place(), complaint); }
 
 std::size_t Module::rows() const { return checked_product({shape.begin(), shape.end() - 1}, 1).value(); }
 

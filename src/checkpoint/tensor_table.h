@@ -25,6 +25,9 @@ struct TensorEntry {
 
 using TensorTable = std::unordered_map<std::string, TensorEntry>;
 
+// The kernels take a row's codes in groups of this many, each within one block.
+inline constexpr std::size_t kGroupUnit = 32;
+
 // A weight matrix that is quantised into several tensors, all named after one module.
 struct Module {
   const std::string& name;
@@ -36,8 +39,12 @@ struct Module {
   std::size_t cols() const { return shape.back(); }
   // Only once a tensor has been found to have this many, so that it cannot overflow.
   std::size_t rows() const;
+  // More than one if the module is a stack, such as of experts.
+  std::size_t matrices() const { return shape.size() > 2 ? shape.front() : 1; }
   // Throws unless `part` has `count` values for each row.
   void check_columns(const TensorEntry& part, std::string_view suffix, std::size_t count) const;
+  // The file and the module, for the start of a message.
+  std::string place() const;
   [[noreturn]] void refuse(std::string_view complaint) const;
 };
 

@@ -36,8 +36,15 @@ GgufContents export_model(Checkpoint& checkpoint, const Recipe& recipe) {
     contents.tensors.erase(kHead);
   }
   const bool tied = !contents.tensors.contains(kHead);
-  for (auto& [name, tensor] : contents.tensors)
+  for (auto& [name, tensor] : contents.tensors) {
+    const bool had_scale = checkpoint.is_gguf() && tensor.values.scales.size != 0;
     tensor.values = recipe.for_file(tied && name == kEmbedding ? kHead : name, tensor.values);
+    // A matrix that is quantised again has its tensor scale in its new blocks.
+    if (had_scale && tensor.values.scales.size == 0) {
+      for (const char* suffix : {".scale", ".input_scale"})
+        contents.tensors.erase(name.substr(0, name.rfind('.')) + suffix);
+    }
+  }
   contents.keys["general.file_type"] = recipe.file_type();
   contents.keys["general.quantization_version"] = std::uint32_t{2};
   return contents;

@@ -3,12 +3,12 @@ sluice_library(ops
     backend.cpp host_backend.cpp
     check/cases.cpp check/random_weights.cpp check/self_test.cpp check/workbench.cpp
     reference/reference_backend.cpp
-    cpu/attender.cpp cpu/cpu_backend.cpp cpu/expert_mixer.cpp cpu/isa.cpp cpu/multiplier.cpp cpu/packing.cpp
-    cpu/router.cpp
+    cpu/attender.cpp cpu/cpu_backend.cpp cpu/expert_mixer.cpp cpu/isa.cpp cpu/multiplier.cpp cpu/router.cpp
+    packed/packing.cpp
   USES sluice_checkpoint)
 
 # Every weight passes through these loops at load, and they only unroll at -O3.
-set_source_files_properties(cpu/packing.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(packed/packing.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # One copy of the kernels, in the namespace cpu::ISA. They are optimised in every build, since an
 # inline function left out of line could carry their instructions into the rest of the program.

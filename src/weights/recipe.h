@@ -21,7 +21,8 @@ class Recipe {
 
   // A matrix whose codes are already no wider than the recipe's stays as it is.
   StoredMatrix for_memory(std::string_view tensor, const StoredMatrix& matrix) const;
-  // The same, except that the result is always in one of GGUF's encodings.
+  // The same, except that the result is always in one of GGUF's encodings. A GGUF's NVFP4 or F8_E4M3
+  // that stays as it is still has `scales`, and then the file needs its ".scale" tensor too.
   StoredMatrix for_file(std::string_view tensor, const StoredMatrix& matrix) const;
 
  private:

@@ -6,6 +6,7 @@
 #include "checkpoint/derived.h"
 #include "checkpoint/gguf_types.h"
 #include "ops/rig.h"
+#include "support/support.h"
 
 namespace sluice::test {
 namespace {
@@ -158,6 +159,38 @@ TEST_P(Matmul, RoundingDoesNotHideWhatIsNotFinite) {
     }
   }
   EXPECT_EQ(product(rig, matrix, Floats(64)), Floats(8));
+}
+
+TEST_P(Matmul, ASchemeWithoutKernelsIsRefusedAtLoading) {
+  Rig rig(GetParam());
+  const Scheme unknown[] = {{7, Scalar::kF16, Levels::kCentred, false, 32},
+                            {4, Scalar::kF16, Levels::kCentred, false, 256, 16},
+                            {4, Scalar::kF16, Levels::kCentred, true, 32},
+                            {4, Scalar::kF16, Levels::kCentred, false, 16}};
+  for (const Scheme& scheme : unknown) {
+    const StoredMatrix stored{32, 256, {"odd", scheme}, {}};
+    EXPECT_TRUE(fails_with([&] { rig.load(stored); }, {"no kernels", "odd"})) << scheme.bits;
+  }
+}
+
+TEST_P(Matmul, WeightsTakeAtMostATenthMoreThanInTheirFile) {
+  const Rig rig(GetParam());
+  for (Encoding encoding : all_encodings()) {
+    // A checkpoint gives these one scale for a row.
+    if (encoding.name == "F8_E4M3" || encoding.name.ends_with("NVFP4")) {
+      encoding.block_bytes = encoding.bytes_of(2304);
+      encoding.scheme.block = 2304;
+    }
+    const Scheme& scheme = encoding.scheme;
+    const std::size_t weights = 64 * 2304;
+    const std::size_t side_bits =
+        8 * byte_size(scheme.scalar) + (scheme.has_zero_point ? scheme.bits : 8 * scheme.offset_bytes());
+    const std::size_t in_file = scheme.is_plain() || encoding.block_bytes != 0
+                                    ? encoding.bytes_of(weights)
+                                    : (weights * scheme.bits + weights / scheme.block * side_bits) / 8 +
+                                          (scheme.sub_block == 0 ? 0 : weights / scheme.sub_block);
+    EXPECT_LE(10 * rig->loaded_bytes({64, 2304, encoding, {}}), 11 * in_file) << encoding.name;
+  }
 }
 
 TEST_P(Matmul, EmbeddingsAreTheStoredRows) {

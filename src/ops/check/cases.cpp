@@ -47,7 +47,8 @@ class LazyMatrix {
     const Scheme& scheme = encoding.scheme;
     if (scheme.is_plain() || encoding.block_bytes != 0) return real(encoding.bytes_of(weights()));
     return real(weights() * scheme.bits / 8 +
-                weights() / scheme.block * byte_size(scheme.scalar) * (scheme.has_offset ? 2 : 1));
+                weights() / scheme.block * (byte_size(scheme.scalar) + scheme.offset_bytes()) +
+                (scheme.sub_block == 0 ? 0 : weights() / scheme.sub_block));
   }
   std::size_t weights() const { return shape_.rows * shape_.cols; }
 

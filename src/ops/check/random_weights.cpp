@@ -41,7 +41,11 @@ std::vector<Encoding> all_encodings() {
   }
   encodings.push_back({"MLX mxfp4", kMxfp4});
   encodings.push_back({"int4", {4, Scalar::kBF16, Levels::kCentred, false, 128}});
-  encodings.push_back({"int4 with zero points", {4, Scalar::kBF16, Levels::kUnsigned, true, 64, 32}});
+  encodings.push_back({"int4 with zero points", zero_point_scheme(4, Scalar::kBF16, 64)});
+  for (const std::size_t bits : {2, 3, 8})
+    encodings.push_back({"GPTQ " + std::to_string(bits), zero_point_scheme(bits, Scalar::kF16, 128)});
+  encodings.push_back({"MXFP8", kMxfp8});
+  encodings.push_back({"ModelOpt NVFP4", nvfp4_scheme(128)});
   encodings.push_back({"FP8", {8, Scalar::kF32, Levels::kE4M3, false, 64}});
   return encodings;
 }
@@ -61,14 +65,30 @@ StoredMatrix random_matrix(const Encoding& encoding, std::size_t rows, std::size
     const ByteRange codes = draw(rows * cols * scheme.bits / 8, 1, random, [&](const Bytes& unit) {
       return scheme.is_integral() || unit[0] % 128 != 127;
     });
-    return {rows,
-            cols,
-            encoding,
-            codes,
-            scalars(1 / static_cast<float>(1U << scheme.bits)),
-            scheme.sub_block != 0 ? draw(blocks, 1, random, [](const Bytes& zero) { return zero[0] < 16; })
-            : scheme.has_offset   ? scalars(0.5)
-                                  : ByteRange()};
+    const auto bytes_below = [&](std::size_t count, std::size_t end) {
+      Bytes bytes(count);
+      for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(random() % end);
+      return range_of(std::move(bytes));
+    };
+    StoredMatrix matrix{rows, cols, encoding, codes, scalars(1 / static_cast<float>(1U << scheme.bits))};
+    if (scheme.has_offset)
+      matrix.offsets = scheme.has_zero_point ? bytes_below(blocks, 1U << scheme.bits) : scalars(0.5);
+    constexpr std::size_t kTwoInE4M3 = 0x40;
+    if (scheme.sub_block != 0) matrix.sub_scales = bytes_below(rows * cols / scheme.sub_block, kTwoInE4M3);
+    return matrix;
+  }
+  if (!scheme.is_integral() || scheme.has_float_sub_scales()) {
+    // GGUF's F8_E4M3 and NVFP4 have no scale in their blocks, and random 8-bit floats are far too large.
+    constexpr std::uint8_t kSmallAndPositive = 0x37;
+    Bytes data(encoding.bytes_of(rows * cols));
+    for (std::size_t i = 0; i < data.size(); ++i) {
+      const bool is_sub_scale = i % 36 < 4;  // NVFP4 has four before each 32 bytes of codes
+      const std::uint8_t mask = !scheme.is_integral() ? 0x80 | kSmallAndPositive
+                                : is_sub_scale        ? kSmallAndPositive
+                                                      : 0xFF;
+      data[i] = static_cast<std::uint8_t>(random() & mask);
+    }
+    return {rows, cols, encoding, range_of(std::move(data)), scalars(1 / 6.0F)};
   }
   // A few sound blocks are enough, and far quicker to find than a fresh one for every place.
   constexpr std::size_t kDistinct = 61;

@@ -7,9 +7,9 @@
 #include "ops/cpu/attender.h"
 #include "ops/cpu/expert_mixer.h"
 #include "ops/cpu/isa.h"
-#include "ops/cpu/packing.h"
 #include "ops/cpu/router.h"
 #include "ops/host_backend.h"
+#include "ops/packed/packing.h"
 
 namespace sluice {
 namespace cpu {
@@ -50,7 +50,7 @@ class CpuBackend : public HostBackend {
   }
 
   std::size_t loaded_bytes(const StoredMatrix& matrix) const override {
-    return round_up(ceil_div(matrix.rows, kTileRows) * tile_bytes(matrix.encoding.scheme, matrix.cols), 64);
+    return round_up(packed_bytes(matrix), 64);
   }
 
   LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) override {
@@ -79,8 +79,6 @@ class CpuBackend : public HostBackend {
             std::size_t first_row) const override {
     static_assert(kRowUnit % kTileRows == 0);
     auto* tiles = into.data.as<std::uint8_t>() + first_row / kTileRows * tile_bytes(into.scheme, into.cols);
-    if (rows.rows % kTileRows != 0 || rows.cols % kGroup != 0)  // the padding
-      std::fill_n(tiles, ceil_div(rows.rows, kTileRows) * tile_bytes(into.scheme, into.cols), 0);
     pack_tiles(rows, reader, tiles);
   }
 

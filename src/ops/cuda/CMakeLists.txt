@@ -1,7 +1,7 @@
 # sluice_cuda is the backend, or a refusal where there is no nvcc. The tests build the same sources again.
 set(host_sources
-  attender.cpp ceilings.cpp cuda_backend.cpp device.cpp graphs.cpp multiplier.cpp packing.cpp queue.cpp
-  recurrence.cpp staging.cpp)
+  attender.cpp ceilings.cpp cuda_backend.cpp device.cpp graphs.cpp multiplier.cpp queue.cpp recurrence.cpp
+  staging.cpp weights.cpp)
 set(kernel_sources
   kernels/attention.cu kernels/ceilings.cu kernels/delta.cu kernels/experts.cu kernels/matrix.cu kernels/rows.cu)
 foreach(kind host kernel)
@@ -27,4 +27,3 @@ if(SLUICE_WERROR)
 endif()
 target_compile_options(sluice_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
 set_source_files_properties(${kernel_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set_source_files_properties(packing.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

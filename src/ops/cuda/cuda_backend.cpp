@@ -6,8 +6,9 @@
 #include "base/thread_pool.h"
 #include "ops/cuda/attender.h"
 #include "ops/cuda/multiplier.h"
-#include "ops/cuda/packing.h"
 #include "ops/cuda/recurrence.h"
+#include "ops/cuda/weights.h"
+#include "ops/packed/packing.h"
 
 namespace sluice {
 namespace cuda {
@@ -69,8 +70,7 @@ class CudaBackend : public Backend {
   }
 
   std::size_t loaded_bytes(const StoredMatrix& matrix) const override {
-    const Weights w = describe({matrix.rows, matrix.cols, matrix.encoding.scheme, {}});
-    return round_up(static_cast<std::size_t>(w.tiles()) * w.tile_bytes, 256);
+    return round_up(packed::packed_bytes(matrix), 256);
   }
 
   LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) override {
@@ -92,11 +92,11 @@ class CudaBackend : public Backend {
 
   void fill(const StoredMatrix& rows, RowReader& reader, const Matrix& into,
             std::size_t first_row) const override {
-    static_assert(kRowUnit % kTileRows == 0);
-    std::vector<std::uint8_t> tiles;
-    pack_tiles(rows, reader, tiles);
+    static_assert(kRowUnit % packed::kTileRows == 0);
+    std::vector<std::uint8_t> tiles(packed::packed_bytes(rows));
+    packed::pack_tiles(rows, reader, tiles.data());
     queue_.device().write_aside(std::as_bytes(std::span(tiles)),
-                                into.data + first_row / kTileRows * describe(into).tile_bytes);
+                                into.data + first_row / packed::kTileRows * describe(into).tile_bytes);
   }
 
   void embed(const Matrix& table, std::span<const Token> tokens, float scale, Tensor out) override {

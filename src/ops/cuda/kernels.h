@@ -100,7 +100,7 @@ struct Task {
 // its warps, and is bound by reading the weights; in the second, each warp has a tile and all share the
 // input.
 enum class Panel { kFew = 8, kMany = 32 };
-Launch multiply(Panel panel, const Task* tasks, std::size_t count, int most_tiles, std::size_t most_tokens);
+Launch multiply(Panel panel, const Task* tasks, std::size_t count, int most_strips, std::size_t most_tokens);
 
 struct EmbedCall {
   Weights table;

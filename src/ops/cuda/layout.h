@@ -1,15 +1,7 @@
-// How the CUDA backend lays out weights and cached rows.
+// How the CUDA kernels see weights, and how they lay out cached rows.
 //
-// A matrix is a run of tiles of 16 rows. Columns come in groups of 32, and both are padded with zeros. A
-// group is stored as the tensor cores take it, so that a warp reads it without gaps. Lane 4g + t has four
-// "quads" of four weights: quad r is in row g + 8 * (r % 2), from column 4t + 16 * (r / 2).
-//
-//   tile of plain floats = groups of [quad][lane][4]
-//   tile of codes        = its groups, then for each block: scales[g][2], and offsets[g][2] if any
-//   group of codes       = low[lane], high[lane] if any, sub_scales[g][half][2] and sub_offsets if any
-//
-// Codes are cut into a low field of 2, 4 or 8 bits and a high one of 1 or 2. A field has a byte for each
-// weight of a quad, and as many quads share a word as fit. One of a single bit is folded into 16 bits.
+// Weights lie as ops/packed/layout.h says. A warp takes a "strip", which is half of a tile's rows. Of each
+// group, lane 4g + t has four quads: quad r is in the strip's row 2g + r % 2, from column 4t + 16 * (r / 2).
 #pragma once
 
 #include <cstdint>
@@ -18,29 +10,29 @@
 #include "base/numeric.h"
 #include "checkpoint/encoding.h"
 #include "ops/operands.h"
+#include "ops/packed/layout.h"
 
 namespace sluice::cuda {
 
 inline constexpr int kLanes = 32;
-inline constexpr int kTileRows = 16;
-inline constexpr int kGroup = 32;
-
-constexpr int low_field_bits(int bits) { return bits == 8 ? 8 : bits >= 4 ? 4 : 2; }
-// Of a group's field of this width.
-constexpr int field_bytes(int bits) { return kTileRows * kGroup * bits / 8; }
+inline constexpr int kStripRows = packed::kTileRows / 2;
+inline constexpr int kGroup = packed::kGroup;
+inline constexpr int kTableZero = 128;  // what is added to a level that comes from a table
 
 // Schemes that share their unpacking. In "halves", each 16 columns have a sub-scale.
 enum class Form : std::uint8_t {
-  kBits2,
-  kBits3,
-  kBits4,
-  kBits5,
-  kBits6,
-  kBits8,
-  kHalves2,
-  kHalves3,
-  kHalves6,
+  kNarrow,  // 1, 2 or 4 bits
+  kNarrowHalves,
+  kThreeBit,
+  kThreeBitHalves,
+  kSplit,  // 5 or 6 bits
+  kSplitHalves,
+  kBytes,
+  kTernary,
   kTable,
+  kTableHalves,
+  kCodebook,
+  kCodebookHalves,
   kFp8,
   kF16,
   kBF16,
@@ -54,16 +46,27 @@ struct Weights {
   int cols = 0;
   int groups = 0;
   int group_bytes = 0;
+  int block_bytes = 0;
   int tile_bytes = 0;
   std::uint32_t block_reciprocal = 0;  // 2^31 / (groups in a block), rounded up
-  std::uint16_t zero = 0;              // the unsigned code of level 0
-  std::uint16_t scalar_bytes = 0;
+  std::uint16_t header_bytes = 0;      // of a block
+  std::uint16_t indices_at = 0;        // these three are places in a group
+  std::uint16_t high_indices_at = 0;
+  std::uint16_t planes_at = 0;
+  std::uint8_t bits = 0;
+  std::uint8_t zero = 0;  // the unsigned code of level 0
+  std::uint8_t scalar_bytes = 0;
+  std::uint8_t sub_scale_bytes = 0;  // of a group
+  std::uint8_t entries = 0;          // of the codebook, in a row of a group
+  std::uint8_t high_index_bits = 0;
   Form form = Form::kF32;
   Scalar scalar = Scalar::kF32;
+  Levels levels = Levels::kUnsigned;
   bool has_offset = false;
-  bool has_sub_scales = false;
+  bool has_zero_point = false;
+  bool has_planes = false;
 
-  constexpr int tiles() const { return (rows + kTileRows - 1) / kTileRows; }
+  constexpr int strips() const { return (rows + kStripRows - 1) / kStripRows; }
 };
 static_assert(std::has_unique_object_representations_v<Weights>);
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/cuda/packing.h"
 #include "ops/cuda/thresholds.h"
+#include "ops/cuda/weights.h"
 
 namespace sluice::cuda {
 namespace {
@@ -31,14 +31,14 @@ std::array<Tensor, kCount> lay_out(const std::pair<std::size_t, std::size_t> (&s
 }  // namespace
 
 void Multiplier::run(std::span<const Task> tasks) {
-  int tiles = 0;
+  int strips = 0;
   std::size_t tokens = 0;
   for (const Task& task : tasks) {
-    tiles = std::max(tiles, task.matrix.tiles());
+    strips = std::max(strips, task.matrix.strips());
     tokens = std::max<std::size_t>(tokens, task.tokens);
   }
   queue_.add(multiply(tokens <= kMostFewTokens ? Panel::kFew : Panel::kMany, queue_.stage(tasks),
-                      tasks.size(), tiles, tokens));
+                      tasks.size(), strips, tokens));
 }
 
 void Multiplier::matmul(std::span<const Product> products) {
@@ -94,7 +94,7 @@ void Multiplier::run_experts(const PlanCall& call, std::size_t inner_width, std:
     for (int first = 0; first < call.tasks; first += kMostInGrid) {
       queue_.add(multiply(static_cast<Panel>(call.panel), tasks + first,
                           std::min(kMostInGrid, call.tasks - first),
-                          static_cast<int>(ceil_div(rows, kTileRows)), 1));
+                          static_cast<int>(ceil_div(rows, kStripRows)), 1));
     }
   };
   queue_.add(plan_experts(call));

@@ -13,14 +13,15 @@ template <unsigned kMaxCode, std::size_t kCount, std::size_t kSums, class Codes,
 [[gnu::always_inline]] inline void dots(Ints (&sums)[kSums], Codes codes, Activations activations) {
   // As many quads as can be added up before 16 bits overflow.
   constexpr std::size_t kSafe = std::bit_floor(32767U / (2 * 127 * kMaxCode));
-  Shorts partial[kSums] = {};
+  Shorts partial[kSums];
   SLUICE_UNROLL for (std::size_t quad = 0; quad < kCount; ++quad) {
     SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) {
-      partial[i] += multiply_pairs(codes(i, quad), activations(i, quad));
+      const Shorts pairs = multiply_pairs(codes(i, quad), activations(i, quad));
+      partial[i] = quad % kSafe == 0 ? pairs : partial[i] + pairs;
       pin(partial[i]);
       if ((quad + 1) % kSafe != 0 && quad + 1 != kCount) continue;
       sums[i] += add_pairs(partial[i]);
-      partial[i] = Shorts{};
+      pin(sums[i]);
     }
   }
 }

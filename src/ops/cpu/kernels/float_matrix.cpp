@@ -56,9 +56,9 @@ template <class Step, class Visit>
   const std::uint8_t* at = tile.bytes;
   for (std::size_t first = 0; first < cols; first += block) {
     Floats scales[kMaxTiles][kTileVectors];
-    SLUICE_KEEP_LOOP for (std::size_t i = 0; i < count; ++i) {
-      SLUICE_UNROLL for (std::size_t v = 0; v < kTileVectors; ++v) scales[i][v] =
-          Step::kScaled ? load_scalars(Scalar::kF32, at + i * stride, v) * 256.0F : Floats{};
+    SLUICE_KEEP_LOOP for (std::size_t i = 0; Step::kScaled && i < count; ++i) {
+      load_tile_scalars(tile.scheme.scalar, at + i * stride, scales[i]);
+      SLUICE_UNROLL for (Floats& scale : scales[i]) scale *= 256.0F;
     }
     at += Step::kScaled ? block_header_bytes(tile.scheme) : 0;
     for (std::size_t col = first; col < first + block; col += kStep, at += Step::kBytes) {

@@ -1,25 +1,28 @@
-// Takes the tiles of integer codes apart, one vector of rows at a time.
+// Takes the tiles of integer codes apart, one vector of rows at a time. See ops/packed/layout.h.
 #pragma once
 
-#include "ops/cpu/kernels/tiles.h"
+#include <cstdlib>
+
+#include "ops/cpu/kernels/entries.h"
 
 namespace sluice::cpu::SLUICE_ISA {
 
-// A family of Schemes that share kernels. The scalar type and the block's length are left to run time.
-template <std::size_t kBits, Levels kLevels, std::size_t kSubBlock = 0>
+// The kernels of one Coding. The scalar type, the block's length and zero points are left to run time.
+template <Coding kCoding>
 struct Format {
-  static constexpr bool kHasOffset = kLevels == Levels::kUnsigned;
-  static constexpr Scheme kScheme = {kBits, Scalar::kF16, kLevels, kHasOffset, kGroup, kSubBlock};
-  static constexpr std::size_t kGroupBytes = group_bytes(kScheme);
+  static constexpr Levels kLevels = kCoding.levels;
+  static constexpr bool kHasOffset = kCoding.has_offset();
+  static constexpr bool kHasCodebook = has_codebook(kLevels);
+  static constexpr bool kHasTable = has_table(kLevels);
+  static constexpr GroupLayout kLayout{kCoding};
+  static constexpr std::size_t kGroupBytes = kLayout.bytes;
   // Runs of a group's columns that have a scale of their own.
-  static constexpr std::size_t kParts = kSubBlock == 16 ? 2 : 1;
+  static constexpr std::size_t kParts = kCoding.sub_block == 16 ? 2 : 1;
 
-  // Unpacked codes are unsigned: level = code - kZero, in halves for E2M1.
-  static constexpr int kZero = kLevels == Levels::kCentred     ? 1 << (kBits - 1)
-                               : kLevels == Levels::kNonLinear ? 128
-                               : kLevels == Levels::kE2M1      ? 16
-                                                               : 0;
-  static constexpr unsigned kMaxCode = kHasOffset ? (1U << kBits) - 1 : 2 * kZero - 1;
+  // Unpacked codes are unsigned: level = kUnit * (code - kZero).
+  static constexpr float kUnit = unit_of(kLevels);
+  static constexpr int kZero = zero_of(kCoding);
+  static constexpr unsigned kMaxCode = kHasOffset ? (1U << kCoding.bits) - 1 : std::max(2 * kZero - 1, 2);
   // Codes that are too large for the instruction set are multiplied a nibble at a time.
   static constexpr std::size_t kSlices = kMaxCode > kLargestCode ? 2 : 1;
 
@@ -33,33 +36,30 @@ struct Format {
     Floats offsets[kParts];
   };
 
-  struct Block {
-    Floats scales[kTileVectors];
-    Floats offsets[kTileVectors];
-  };
-
-  static bool serves(const Scheme& scheme) {
-    return scheme.bits == kBits && scheme.levels == kLevels && scheme.sub_block == kSubBlock &&
-           scheme.has_offset == kHasOffset;
-  }
-
-  // Calls visit(block, the group's bytes, its first column, index of the tile) for each group in turn.
+  // Calls visit(block's scales, the group's bytes, its first column, index of the tile) for each group in
+  // turn.
   template <class Visit>
   [[gnu::always_inline]] static void walk(const Tile& tile, Visit visit) {
-    const Scalar scalar = tile.scheme.scalar;
     const std::size_t header_bytes = block_header_bytes(tile.scheme);
     const std::size_t stride = tile.stride;
     const std::size_t block_cols = tile.scheme.block;
     const std::size_t count = tile.count;
+    const Scalar scalar = tile.scheme.scalar;
+    const bool has_zero_point = tile.scheme.has_zero_point;
     const std::uint8_t* at = tile.bytes;
     for (std::size_t col = 0, cols = tile.cols; col < cols;) {
-      Block blocks[kMaxTiles];
+      BlockScales blocks[kMaxTiles];
       SLUICE_KEEP_LOOP for (std::size_t i = 0; i < count; ++i) {
+        const std::uint8_t* header = at + i * stride;
+        load_tile_scalars(scalar, header, blocks[i].scales);
+        if (kHasOffset && !has_zero_point)
+          load_tile_scalars(scalar, header + header_bytes / 2, blocks[i].offsets);
         SLUICE_UNROLL for (std::size_t v = 0; v < kTileVectors; ++v) {
-          blocks[i].scales[v] = load_scalars(scalar, at + i * stride, v);
-          if constexpr (kLevels == Levels::kE2M1) blocks[i].scales[v] *= 0.5F;
-          if constexpr (kHasOffset)
-            blocks[i].offsets[v] = load_scalars(scalar, at + i * stride + header_bytes / 2, v);
+          if constexpr (kUnit != 1) blocks[i].scales[v] *= kUnit;
+          if (kHasOffset && kCoding.sub_block == 0 && has_zero_point) {
+            const Ints zeros = load_int8(header + header_bytes - kTileRows + v * kLanes) & 0xFF;
+            blocks[i].offsets[v] = -blocks[i].scales[v] * to_floats(zeros);
+          }
         }
       }
       at += header_bytes;
@@ -69,41 +69,65 @@ struct Format {
     }
   }
 
-  [[gnu::always_inline]] static Factors factors(const Block& block, const std::uint8_t* group,
+  [[gnu::always_inline]] static Factors factors(const BlockScales& block, const std::uint8_t* group,
                                                 std::size_t vector) {
     Factors result;
     SLUICE_UNROLL for (std::size_t part = 0; part < kParts; ++part) {
       result.scales[part] = block.scales[vector];
       result.offsets[part] = kHasOffset ? block.offsets[vector] : Floats{};
-      if constexpr (kSubBlock != 0) {
-        const std::uint8_t* subs = group + part * kTileRows + vector * kLanes;
-        result.scales[part] *= to_floats(load_int8(subs));
-        if constexpr (kHasOffset) result.offsets[part] *= to_floats(load_int8(subs + kParts * kTileRows));
+      if constexpr (kCoding.sub_block != 0) {
+        result.scales[part] *= sub_factors(group, part, vector);
+        if constexpr (kHasOffset)
+          result.offsets[part] *= sub_factors(group + kLayout.sub_offsets_at, part, vector);
       }
     }
     return result;
   }
 
-  // The codes are the sum of slice << (4 * index) over the slices.
-  [[gnu::always_inline]] static Words slice(const std::uint8_t* group, std::size_t vector, std::size_t quad,
-                                            std::size_t index) {
-    constexpr std::size_t kLow = low_field_bits(kBits);
-    const std::uint8_t* planes = group + group_header_bytes(kScheme) + vector * sizeof(Words);
-    Words result = field<kLow, 0>(planes, quad);
-    if constexpr (kBits > kLow) result |= field<kBits - kLow, kLow>(planes + kLow * kPlaneBytes, quad);
-    if constexpr (kLevels == Levels::kNonLinear || kLevels == Levels::kE2M1)
-      return look_up(kTable.slices[index], result);
-    return kSlices == 1 ? result : (result >> (4 * index)) & 0x0F0F0F0FU;
-  }
+  // The codes of one group.
+  class Codes {
+   public:
+    [[gnu::always_inline]] explicit Codes(const std::uint8_t* group)
+        : group_(group), entries_(entries_of<kCoding>(group)) {}
+
+    // The codes are the sum of slice << (4 * index) over the slices.
+    [[gnu::always_inline]] Words slice(std::size_t vector, std::size_t quad, std::size_t index) const {
+      const Words codes = stored(vector, quad);
+      if constexpr (kHasTable) return look_up(kTable.slices[index], codes);
+      return kSlices == 1 ? codes : (codes >> (4 * index)) & 0x0F0F0F0FU;
+    }
+
+   private:
+    [[gnu::always_inline]] Words stored(std::size_t vector, std::size_t quad) const {
+      const std::uint8_t* planes = group_ + kLayout.planes_at;
+      if constexpr (kHasCodebook) {
+        constexpr Codebook kCodebook = codebook_of(kLevels);
+        // Eight weights with signs have only three magnitudes.
+        const Words nibbles =
+            entries_.nibbles(vector, quad) & byte_mask(kCodebook.width == 8 && kCodebook.has_signs ? 2 : 3);
+        return kCodebook.has_signs ? nibbles | plane_field<1, 3>(planes, vector, quad) : nibbles;
+      } else if constexpr (kLevels == Levels::kBinary) {
+        return plane_field<1, 1>(planes, vector, quad);
+      } else if constexpr (kLevels == Levels::kTernary) {
+        return ternary_codes(planes, vector, quad);
+      } else {
+        return integer_codes<kCoding.bits>(planes, vector, quad);
+      }
+    }
+
+    const std::uint8_t* group_;
+    decltype(entries_of<kCoding>(nullptr)) entries_;
+  };
 
  private:
-  // A field of kWidth bits, moved to bit kAt of each byte.
-  template <std::size_t kWidth, std::size_t kAt>
-  [[gnu::always_inline]] static Words field(const std::uint8_t* planes, std::size_t quad) {
-    const auto plane = load<Words>(planes + quad % kWidth * kPlaneBytes);
-    const std::size_t from = quad / kWidth * kWidth;
-    return (from >= kAt ? plane >> (from - kAt) : plane << (kAt - from)) &
-           (0x01010101U * ((1U << kWidth) - 1) << kAt);
+  [[gnu::always_inline]] static Floats sub_factors(const std::uint8_t* array, std::size_t part,
+                                                   std::size_t vector) {
+    constexpr Fields kFields = kLayout.sub_scales;
+    const std::size_t first = part * kTileRows + vector * kLanes;
+    if constexpr (kLevels == Levels::kE2M1) return unsigned_e4m3(load_int8(array + first));
+    if constexpr (kFields.bits == 8) return to_floats(load_int8(array + first));
+    const Ints nibbles = (load_int8(array + kFields.byte_of(first)) >> kFields.shift_of(first)) & 15;
+    return to_floats(kHasCodebook ? 2 * nibbles + 1 : nibbles);
   }
 
   struct Table {
@@ -111,32 +135,26 @@ struct Format {
   };
   static constexpr Table kTable = [] {
     Table table{};
-    for (std::size_t i = 0; i < 16; ++i) {
-      const std::int8_t level = kLevels == Levels::kE2M1 ? kDoubledE2M1Levels[i] : kNonLinearLevels[i];
-      for (std::size_t index = 0; index < kSlices; ++index) {
-        table.slices[index][i] =
-            static_cast<std::uint8_t>(kSlices == 1 ? level + kZero : (level + kZero) >> (4 * index) & 15);
-      }
+    for (std::size_t i = 0; kHasTable && i < 16; ++i) {
+      const int code = table_of(kLevels)[i] + kZero;
+      for (std::size_t index = 0; index < kSlices; ++index)
+        table.slices[index][i] = static_cast<std::uint8_t>(kSlices == 1 ? code : code >> (4 * index) & 15);
     }
     return table;
   }();
 };
 
-// Calls action(format) with the Format that serves `scheme`.
+// Calls action(format) with the Format of the scheme's coding. A scheme without one was refused at loading.
 template <class Action>
 void with_format(const Scheme& scheme, Action action) {
-  using enum Levels;
-  const auto among = [&](auto... formats) {
-    return ((decltype(formats)::serves(scheme) && (action(formats), true)) || ...);
-  };
-  [[maybe_unused]] const bool served =
-      among(Format<4, kUnsigned, 32>(), Format<6, kCentred, 16>(), Format<5, kUnsigned, 32>(),
-            Format<3, kCentred, 16>(), Format<2, kUnsigned, 16>(),                   // K-quants
-            Format<4, kCentred>(), Format<8, kCentred>(), Format<5, kCentred>(),     // symmetric
-            Format<4, kUnsigned>(), Format<8, kUnsigned>(), Format<6, kUnsigned>(),  // affine
-            Format<5, kUnsigned>(), Format<3, kUnsigned>(), Format<2, kUnsigned>(),  //
-            Format<4, kE2M1>(), Format<4, kNonLinear>(), Format<4, kNonLinear, 32>());
-  assert(served);
+  [&]<std::size_t... kIndex>(std::index_sequence<kIndex...> /*all*/) {
+    const auto is_scheme = [&](const Coding& coding) {
+      return coding.bits == scheme.bits && coding.levels == scheme.levels &&
+             coding.sub_block == scheme.sub_block;
+    };
+    if (!((is_scheme(kCodings[kIndex]) && (action(Format<kCodings[kIndex]>()), true)) || ...)) std::abort();
+  }
+  (std::make_index_sequence<std::size(kCodings)>());
 }
 
 }  // namespace sluice::cpu::SLUICE_ISA

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 // GCC 12 warns about the deliberately undefined vectors inside its own intrinsics.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wuninitialized"
@@ -14,6 +16,19 @@ namespace sluice::cpu::SLUICE_ISA {
 template <class Vector>
 void pin(Vector& vector) {
   asm("" : "+v"(vector));
+}
+
+// Each word is loaded with its neighbours, so that it is in its lane at once. On Zen 3 and 4 that is quicker
+// than inserting words, and than the gather instruction.
+template <class Index>
+[[gnu::always_inline]] inline __m256i gather_eight(const std::uint32_t* table, const Index* indices) {
+  __m128i loads[8];
+  _Pragma("GCC unroll 8") for (int i = 0; i < 8; ++i) loads[i] =
+      _mm_loadu_si128(reinterpret_cast<const __m128i*>(table - i % 4 + indices[i]));
+  const auto blend = [](const __m128i* four) {
+    return _mm_blend_epi32(_mm_blend_epi32(_mm_blend_epi32(four[0], four[1], 2), four[2], 4), four[3], 8);
+  };
+  return _mm256_set_m128i(blend(loads + 4), blend(loads));
 }
 
 }  // namespace sluice::cpu::SLUICE_ISA

@@ -34,6 +34,17 @@ inline Words look_up(const std::uint8_t* table, Words nibbles) {
   return Words(_mm256_shuffle_epi8(entries, __m256i(nibbles)));
 }
 
+template <std::size_t kBytes>
+Words load_repeated(const void* at) {
+  static_assert(kBytes == 16);
+  return Words(_mm256_broadcastsi128_si256(_mm_loadu_si128(static_cast<const __m128i*>(at))));
+}
+
+template <class Index>
+[[gnu::always_inline]] inline Words gather(const std::uint32_t* table, const Index* indices) {
+  return Words(gather_eight(table, indices));
+}
+
 inline constexpr std::size_t kHeldShortSums = 8;
 
 }  // namespace sluice::cpu::SLUICE_ISA

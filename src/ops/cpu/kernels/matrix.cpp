@@ -66,8 +66,9 @@ template <class F, std::size_t kVectors, std::size_t kTokens, class Codes, class
   constexpr std::size_t kSums = kVectors * kTokens;
   constexpr std::size_t kPartQuads = kQuads / F::kParts;
   Floats unscaled[kSums];
+  // The lambdas copy `part`, since GCC does not unroll a loop whose counter has its address taken.
   SLUICE_UNROLL for (std::size_t part = 0; part < F::kParts; ++part) {
-    const auto negated_sum = [&](std::size_t i) {
+    const auto negated_sum = [x, part](std::size_t i) {
       Ints sum =
           repeat(F::kParts == 1 ? x[i / kVectors].negated_sum : x[i / kVectors].negated_half_sums[part]);
       pin(sum);  // or it is computed on as a scalar, and broadcast from a register
@@ -80,10 +81,10 @@ template <class F, std::size_t kVectors, std::size_t kTokens, class Codes, class
         kStartsCorrected ? negated_sum(i) * F::kDotZero : Ints{};
     add_products<F, kPartQuads>(
         whole,
-        [&](std::size_t i, std::size_t quad, std::size_t slice) {
+        [&codes, part](std::size_t i, std::size_t quad, std::size_t slice) {
           return codes(i % kVectors, part * kPartQuads + quad, slice);
         },
-        [&](std::size_t i, std::size_t quad) {
+        [x, part](std::size_t i, std::size_t quad) {
           return repeat_quad(x[i / kVectors].codes + 4 * (part * kPartQuads + quad));
         });
 
@@ -109,16 +110,23 @@ template <class F, std::size_t kVectors, std::size_t kTokens, class Codes, class
 
 template <class F>
 [[gnu::flatten]] void multiply_one(const Tile& tile, const Int8Block* x, float* __restrict out) {
+  // Gathering entries leaves no registers for several vectors.
+  constexpr std::size_t kVectors = F::kHasCodebook && kLanes < 16 ? 1 : kTileVectors;
   // The start of each tile, which prefetch_near() skips.
   for (std::size_t i = 0; i < tile.count; ++i) prefetch<kNearBytes, 0, 2>(tile.bytes + i * tile.stride);
   std::memset(out, 0, tile.count * kTileRows * sizeof(float));
-  F::walk(tile, [&](const typename F::Block& block, const std::uint8_t* group, std::size_t col,
-                    std::size_t index) {
+  F::walk(tile, [&](const BlockScales& block, const std::uint8_t* group, std::size_t col, std::size_t index) {
     prefetch_near<F::kGroupBytes + 64>(group);
-    add_group<F, kTileVectors, 1>(
-        [&](std::size_t v, std::size_t quad, std::size_t slice) { return F::slice(group, v, quad, slice); },
-        [&](std::size_t v) { return F::factors(block, group, v); }, x + col / kGroup,
-        [&](std::size_t /*token*/, std::size_t v) { return out + index * kTileRows + v * kLanes; });
+    const typename F::Codes codes(group);
+    SLUICE_KEEP_LOOP for (std::size_t first = 0; first < kTileVectors; first += kVectors) {
+      add_group<F, kVectors, 1>([&, first](std::size_t v, std::size_t quad,
+                                           std::size_t slice) { return codes.slice(first + v, quad, slice); },
+                                [&, first](std::size_t v) { return F::factors(block, group, first + v); },
+                                x + col / kGroup,
+                                [&, first](std::size_t /*token*/, std::size_t v) {
+                                  return out + index * kTileRows + (first + v) * kLanes;
+                                });
+    }
   });
 }
 
@@ -127,19 +135,25 @@ template <class F>
                                     TileSums& __restrict sums) {
   constexpr std::size_t kPair = 2;  // vectors of rows that share each broadcast of an activation
   std::memset(sums.values, 0, tokens * kTileRows * sizeof(float));
-  F::walk(tile, [&](const typename F::Block& block, const std::uint8_t* group, auto... /*place*/) {
+  F::walk(tile, [&](const BlockScales& block, const std::uint8_t* group, auto... /*place*/) {
     prefetch_far<F::kGroupBytes + 64>(group);
+    const typename F::Codes packed(group);
     for (std::size_t first = 0; first < kTileVectors; first += kPair) {
       Words codes[kPair][kQuads][F::kSlices];
       typename F::Factors factors[kPair];
       SLUICE_UNROLL for (std::size_t v = 0; v < kPair; ++v) {
         factors[v] = F::factors(block, group, first + v);
-        SLUICE_UNROLL for (std::size_t i = 0; i < kQuads * F::kSlices; ++i) {
-          codes[v][i / F::kSlices][i % F::kSlices] =
-              F::slice(group, first + v, i / F::kSlices, i % F::kSlices);
+        // Two quads at a time, so that no store comes between those that share an entry of a codebook.
+        SLUICE_UNROLL for (std::size_t i = 0; i < kQuads / 2 * F::kSlices; ++i) {
+          const std::size_t quad = i / F::kSlices * 2;
+          const std::size_t slice = i % F::kSlices;
+          const Words even = packed.slice(first + v, quad, slice);
+          const Words odd = packed.slice(first + v, quad + 1, slice);
+          codes[v][quad][slice] = even;
+          codes[v][quad + 1][slice] = odd;
         }
       }
-      in_runs(tokens, [&](std::size_t token, auto count) {
+      in_runs(tokens, [&, first](std::size_t token, auto count) {
         // With few registers, the weights wait in the first-level cache.
         if constexpr (kRegisters <= 16) asm("" : "+m"(codes), "+m"(factors));
         // The factors go by reference: a copy of four vectors would be made in memory for each sum.
@@ -164,12 +178,13 @@ void multiply_codes(const Tile& tile, Panel<Int8Block> panel, TileSums& sums) {
 
 template <class F>
 void widen_codes(const Tile& tile, std::size_t first_vector, std::size_t end_vector, float* out) {
-  F::walk(tile, [&](const typename F::Block& block, const std::uint8_t* bytes, auto... /*place*/) {
+  F::walk(tile, [&](const BlockScales& block, const std::uint8_t* bytes, auto... /*place*/) {
+    const typename F::Codes packed(bytes);
     for (std::size_t v = first_vector; v < end_vector; ++v) {
       const typename F::Factors factors = F::factors(block, bytes, v);
       for (std::size_t quad = 0; quad < kQuads; ++quad) {
-        Words codes = F::slice(bytes, v, quad, 0);
-        if constexpr (F::kSlices == 2) codes |= F::slice(bytes, v, quad, 1) << 4;
+        Words codes = packed.slice(v, quad, 0);
+        if constexpr (F::kSlices == 2) codes |= packed.slice(v, quad, 1) << 4;
         const std::size_t part = quad * F::kParts / kQuads;
         SLUICE_UNROLL for (std::size_t i = 0; i < 4; ++i) {
           const Floats levels = to_floats(Ints((codes >> (8 * i)) & 0xFFU) - F::kZero);

@@ -16,6 +16,23 @@ inline Floats load_scalars(Scalar scalar, const std::uint8_t* tile_rows, std::si
   return Floats((Words(load_int8(tile_rows + vector * kLanes)) & 0xFFU) << 23);
 }
 
+// The scalars of all the rows of a tile.
+[[gnu::always_inline]] inline void load_tile_scalars(Scalar scalar, const std::uint8_t* tile_rows,
+                                                     Floats (&out)[kTileVectors]) {
+  const auto load_all = [&](Scalar known) {
+    SLUICE_UNROLL for (std::size_t v = 0; v < kTileVectors; ++v) out[v] = load_scalars(known, tile_rows, v);
+  };
+  if (scalar == Scalar::kF16) return load_all(Scalar::kF16);
+  if (scalar == Scalar::kBF16) return load_all(Scalar::kBF16);
+  if (scalar == Scalar::kF32) return load_all(Scalar::kF32);
+  load_all(Scalar::kE8M0);
+}
+
+struct BlockScales {
+  Floats scales[kTileVectors];
+  Floats offsets[kTileVectors];
+};
+
 // Vectors of rows whose weights fit in the registers together.
 inline constexpr std::size_t kHeld = kRegisters / 16;
 

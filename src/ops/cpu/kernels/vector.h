@@ -5,6 +5,8 @@
 //   load_int8, load_uint16, load_f16, store_int8       one narrow value for each lane
 //   widen_bytes                                        two for each lane, as Shorts
 //   look_up(table, nibbles)                            each byte through a 16-byte table
+//   gather(table, indices)                             a word for each lane; may read three words to each
+//   side load_repeated<kBytes>                              where a vector is wider than 16 bytes
 //   add_short_products(sums, a, b), total_of(sums)     sums of products of the two shorts in each lane;
 //                                                      kHeldShortSums of ShortSums fit in the registers
 //   dots<kMaxCode, kCount>(sums, codes, activations)   adds to each sums[i], in each lane, the products of
@@ -36,6 +38,16 @@ inline void store_first(Floats vector, float* at, std::size_t count) {
   if (count >= kLanes) return store(vector, at);
   std::memcpy(at, &vector, count * sizeof(float));
 }
+
+#if SLUICE_VECTOR_BYTES == 16
+template <std::size_t kBytes>
+Words load_repeated(const void* at) = delete;
+
+template <class Index>
+[[gnu::always_inline]] inline Words gather(const std::uint32_t* table, const Index* indices) {
+  return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+}
+#endif
 
 inline Floats load_bf16(const void* at) { return Floats(load_uint16(at) << 16); }
 

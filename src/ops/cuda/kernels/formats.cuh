@@ -1,8 +1,8 @@
-// Takes a group of a tile apart, for one lane. See layout.h. Fetching is apart from unpacking, so that the
+// Takes a group of a strip apart, for one lane. See layout.h. Fetching is apart from unpacking, so that the
 // reads of several groups can be in flight.
 #pragma once
 
-#include "ops/cuda/kernels/common.cuh"
+#include "ops/cuda/kernels/codes.cuh"
 
 namespace sluice::cuda {
 
@@ -17,8 +17,8 @@ SLUICE_DEVICE int byte_of(Word word, int index) { return static_cast<int>(word >
 
 // The scalars of a lane's two rows.
 struct ScalarPair {
-  SLUICE_DEVICE void fetch(const Weights& w, const std::uint8_t* scalars) {
-    const std::uint8_t* own = scalars + lane() / 4 * 2 * w.scalar_bytes;
+  SLUICE_DEVICE void fetch(const Weights& w, const std::uint8_t* scalars, int row) {
+    const std::uint8_t* own = scalars + row * w.scalar_bytes;
     first = w.scalar == Scalar::kE8M0 ? load<std::uint16_t>(own) : load<Word>(own);
     if (w.scalar == Scalar::kF32) second = load<Word>(own + sizeof(Word));
   }
@@ -37,31 +37,12 @@ struct ScalarPair {
   Word second = 0;
 };
 
-// Four levels of a table, each plus 128.
-constexpr Word table_word(const std::array<std::int8_t, 16>& levels, std::size_t index) {
-  Word word = 0;
-  for (std::size_t i = 0; i < 4; ++i) word |= static_cast<Word>(levels[4 * index + i] + 128) << 8 * i;
-  return word;
-}
-
-template <std::size_t kIndex>
-inline constexpr Word kE2M1Word = table_word(kDoubledE2M1Levels, kIndex);
-template <std::size_t kIndex>
-inline constexpr Word kNonLinearWord = table_word(kNonLinearLevels, kIndex);
-
-// Only E2M1 has scales that are powers of two.
-SLUICE_DEVICE Word look_up(const Weights& w, Word codes) {
-  const bool is_e2m1 = w.scalar == Scalar::kE8M0;
-  const Word nibbles = __byte_perm(codes | codes >> 4, 0, 0x4420);
-  const Word low = __byte_perm(is_e2m1 ? kE2M1Word<0> : kNonLinearWord<0>,
-                               is_e2m1 ? kE2M1Word<1> : kNonLinearWord<1>, nibbles & 0x7777);
-  const Word high = __byte_perm(is_e2m1 ? kE2M1Word<2> : kNonLinearWord<2>,
-                                is_e2m1 ? kE2M1Word<3> : kNonLinearWord<3>, nibbles & 0x7777);
-  return __byte_perm(low, high, 0x3210 | (nibbles & 0x8888) >> 1);
+SLUICE_DEVICE float e4m3_level(Word code) {
+  return __uint_as_float((code & 0x80) << 24 | (code & 0x7F) << 20) * 0x1p120F;
 }
 
 // Codes with scales. The rest of the scheme is left to run time.
-template <int kBits, int kHalfCount = 1, bool kHasTable = false>
+template <class Codes, int kHalfCount = 1>
 class Coded {
  public:
   static constexpr bool kIsIntegral = true;
@@ -74,39 +55,44 @@ class Coded {
     Vec<float, 2> offsets[kHalves];
   };
 
-  SLUICE_DEVICE void fetch(const Weights& w, const std::uint8_t* tile, int group) {
-    using Subs = std::conditional_t<kHalves == 2, Word, std::uint16_t>;
-    using High = std::conditional_t<kHigh == 2, Word, std::uint16_t>;
-    const std::uint8_t* at = tile + group * w.group_bytes;
-    low_ = load<decltype(low_)>(at + lane() * sizeof(low_));
-    if constexpr (kHigh != 0) high_ = load<High>(at + field_bytes(kLow) + lane() * sizeof(High));
-    const std::uint8_t* subs = at + field_bytes(kBits) + lane() / 4 * sizeof(Subs);
-    if (w.has_sub_scales) sub_scales_ = load<Subs>(subs);
-    if (w.has_sub_scales && w.has_offset) sub_offsets_ = load<Subs>(subs + 8 * sizeof(Subs));
+  SLUICE_DEVICE void fetch(const Weights& w, Strip strip, int group) {
+    const Place place = place_of(w, group);
+    const std::uint8_t* at = strip.tile + place.group;
+    codes_.fetch(w, at, strip.row);
+    if (has_sub_scales(w)) sub_scales_ = fetch_factors(w, at, strip.row);
+    if (has_sub_scales(w) && has_offset(w))
+      sub_offsets_ = fetch_factors(w, at + w.sub_scale_bytes, strip.row);
 
-    const int bytes = kTileRows * w.scalar_bytes;
-    const auto block = static_cast<int>(__umulhi(2 * group, w.block_reciprocal));
-    const std::uint8_t* header = tile + w.groups * w.group_bytes + block * (w.has_offset ? 2 * bytes : bytes);
-    scales_.fetch(w, header);
-    if (w.has_offset) offsets_.fetch(w, header + bytes);
+    const std::uint8_t* header = strip.tile + place.header;
+    scales_.fetch(w, header, strip.row);
+    if (!has_offset(w)) return;
+    const std::uint8_t* offsets = header + kTileRows * w.scalar_bytes;
+    if (has_zero_point(w)) {
+      offsets_.first = load<std::uint16_t>(offsets + strip.row);
+    } else {
+      offsets_.fetch(w, offsets, strip.row);
+    }
   }
 
   SLUICE_DEVICE Unpacked unpack(const Weights& w) const {
     Unpacked result;
-    SLUICE_UNROLL for (int quad = 0; quad < 4; ++quad) {
-      Word codes = field<kLow>(low_[quad * kLow / 8], quad);
-      if constexpr (kHigh != 0) codes |= field<kHigh>(kHigh == 1 ? high_ | high_ << 12 : high_, quad) << kLow;
-      result.codes[quad] = kHasTable ? look_up(w, codes) : codes;
-    }
+    result.codes = codes_.unpack(w);
     const Vec<float, 2> scales = scales_.values(w.scalar);
-    const Vec<float, 2> offsets = w.has_offset ? offsets_.values(w.scalar) : Vec<float, 2>{};
+    Vec<float, 2> offsets = {};
+    if (has_offset(w)) {
+      const auto from_zero_point = [&](int row) {
+        return -scales[row] * unbiased(kFloatBias + byte_of(offsets_.first, row));
+      };
+      offsets = has_zero_point(w) ? Vec<float, 2>{from_zero_point(0), from_zero_point(1)}
+                                  : offsets_.values(w.scalar);
+    }
     SLUICE_UNROLL for (int i = 0; i < 2 * kHalves; ++i) {
       float& scale = result.scales[i / 2][i % 2] = scales[i % 2];
       float& offset = result.offsets[i / 2][i % 2] = offsets[i % 2];
-      if (kHasTable && w.scalar == Scalar::kE8M0) scale *= 0.5F;
-      if (!w.has_sub_scales) continue;
-      scale *= unbiased(kFloatBias + static_cast<std::int8_t>(byte_of(sub_scales_, i)));
-      offset *= unbiased(kFloatBias + static_cast<std::int8_t>(byte_of(sub_offsets_, i)));
+      if constexpr (kHasTable) scale *= level_table(w).unit;
+      if (!has_sub_scales(w)) continue;
+      scale *= factor(byte_of(sub_scales_, i));
+      if constexpr (!kHasTable) offset *= factor(byte_of(sub_offsets_, i));
     }
     return result;
   }
@@ -125,44 +111,73 @@ class Coded {
   }
 
  private:
-  static constexpr int kLow = low_field_bits(kBits);
-  static constexpr int kHigh = kBits - kLow;
+  static constexpr bool kHasCodebook = std::is_same_v<Codes, CodebookCodes>;
+  static constexpr bool kHasTable = kHasCodebook || std::is_same_v<Codes, TableCodes>;
 
-  template <int kWidth>
-  static SLUICE_DEVICE Word field(Word word, int quad) {
-    return word >> quad * kWidth % 8 & 0x01010101U * ((1U << kWidth) - 1);
+  // What no coding of this form has takes neither code nor registers.
+  static SLUICE_DEVICE bool has_offset(const Weights& w) {
+    return !kHasTable && (kHalves == 1 || std::is_same_v<Codes, NarrowCodes>)&&w.has_offset;
+  }
+  static SLUICE_DEVICE bool has_zero_point(const Weights& w) { return kHalves == 1 && w.has_zero_point; }
+  static SLUICE_DEVICE bool has_sub_scales(const Weights& w) {
+    return kHalves == 2 || kHasCodebook || w.sub_scale_bytes != 0;
   }
 
-  Vec<Word, kLow / 2> low_;
-  Word high_ = 0;
+  // The sub-scales or sub-offsets of a lane, a byte for each half and row. They are stored in 4 or 8 bits.
+  static SLUICE_DEVICE Word fetch_factors(const Weights& w, const std::uint8_t* array, int row) {
+    const int bits = 8 * w.sub_scale_bytes / (kHalves * kTileRows);
+    Word factors = 0;
+    SLUICE_UNROLL for (int half = 0; half < kHalves; ++half) {
+      const int index = half * kTileRows + row;
+      const Word pair = load<std::uint16_t>(array + (index & (w.sub_scale_bytes - 1)));
+      factors |= (pair >> (index < w.sub_scale_bytes ? 0 : 4) & byte_mask(bits)) << 16 * half;
+    }
+    return factors;
+  }
+
+  static SLUICE_DEVICE float factor(int stored) {
+    if (kHasCodebook) return unbiased(kFloatBias + 2 * stored + 1);
+    if (kHasTable && kHalves == 2) return e4m3_level(stored);  // NVFP4
+    return unbiased(kFloatBias + static_cast<std::int8_t>(stored));
+  }
+
+  Codes codes_;
   Word sub_scales_ = 0;
   Word sub_offsets_ = 0;
   ScalarPair scales_;
   ScalarPair offsets_;
 };
 
+// A block with a NaN among its codes has NaN for its scale.
 class Fp8 {
  public:
   static constexpr bool kIsIntegral = false;
   static constexpr int kParts = 2;  // of bf16, that a weight needs unless it is to be exact
 
-  SLUICE_DEVICE void fetch(const Weights& w, const std::uint8_t* tile, int group) {
-    coded_.fetch(w, tile, group);
+  SLUICE_DEVICE void fetch(const Weights& w, Strip strip, int group) {
+    const Place place = place_of(w, group);
+    SLUICE_UNROLL for (int i = 0; i < 4; ++i) {
+      const int pair = 2 * quad_of(i / 2) + i % 2;
+      pairs_[i] = load<Word>(strip.tile + place.group + 2 * (pair * kTileRows + strip.row));
+    }
+    scales_.fetch(w, strip.tile + place.header, strip.row);
   }
 
   SLUICE_DEVICE Widened widen(const Weights& w) const {
-    const Coded<8>::Unpacked parts = coded_.unpack(w);
+    const Vec<float, 2> scales = scales_.values(w.scalar);
     Widened result;
-    SLUICE_UNROLL for (int i = 0; i < 16; ++i) {
-      const auto code = static_cast<Word>(byte_of(parts.codes[i / 4], i % 4));
-      const float level = __uint_as_float((code & 0x80) << 24 | (code & 0x7F) << 20) * 0x1p120F;
-      result[i / 4][i % 4] = (code & 0x7F) == 0x7F ? not_a_number() : level * parts.scales[0][i / 4 % 2];
+    SLUICE_UNROLL for (int quad = 0; quad < 4; ++quad) {
+      SLUICE_UNROLL for (int i = 0; i < 4; ++i) {
+        const int code = byte_of(pairs_[quad / 2 * 2 + i / 2], quad % 2 * 2 + i % 2);
+        result[quad][i] = e4m3_level(code) * scales[quad % 2];
+      }
     }
     return result;
   }
 
  private:
-  Coded<8> coded_;
+  Word pairs_[4];  // two columns of both rows in each
+  ScalarPair scales_;
 };
 
 template <Scalar kScalar>
@@ -171,30 +186,27 @@ class Plain {
   static constexpr bool kIsIntegral = false;
   static constexpr int kParts = kScalar == Scalar::kBF16 ? 1 : kScalar == Scalar::kF16 ? 2 : 3;
 
-  SLUICE_DEVICE void fetch(const Weights& w, const std::uint8_t* tile, int group) {
-    SLUICE_UNROLL for (int quad = 0; quad < 4; ++quad) {
-      quads_[quad] = load<Quad>(tile + group * w.group_bytes + (quad * kLanes + lane()) * sizeof(Quad));
+  SLUICE_DEVICE void fetch(const Weights& w, Strip strip, int group) {
+    SLUICE_UNROLL for (int i = 0; i < 8; ++i) {
+      const int first = (4 * quad_of(i / 4) + i % 4) * kTileRows + strip.row;
+      columns_[i] = load<Column>(strip.tile + group * w.group_bytes + first * (sizeof(Column) / 2));
     }
   }
 
   SLUICE_DEVICE Widened widen(const Weights& /*w*/) const {
     Widened result;
-    SLUICE_UNROLL for (int quad = 0; quad < 4; ++quad) {
-      SLUICE_UNROLL for (int i = 0; i < 4; ++i) {
-        if constexpr (kScalar == Scalar::kF32) {
-          result[quad][i] = __uint_as_float(quads_[quad][i]);
-        } else {
-          result[quad][i] = ScalarPair{quads_[quad][i / 2]}.values(kScalar)[i % 2];
-        }
-      }
+    SLUICE_UNROLL for (int i = 0; i < 8; ++i) {
+      const Vec<float, 2> rows = ScalarPair{columns_[i][0], columns_[i][kWords - 1]}.values(kScalar);
+      SLUICE_UNROLL for (int row = 0; row < 2; ++row) result[i / 4 * 2 + row][i % 4] = rows[row];
     }
     return result;
   }
 
  private:
-  using Quad = Vec<Word, kScalar == Scalar::kF32 ? 4 : 2>;
+  static constexpr int kWords = kScalar == Scalar::kF32 ? 2 : 1;
+  using Column = Vec<Word, kWords>;  // of both rows
 
-  Quad quads_[4];
+  Column columns_[8];
 };
 
 // Calls action(format) with an empty object of the form's class.
@@ -202,16 +214,18 @@ template <class Action>
 SLUICE_DEVICE void with_format(Form form, Action action) {
   // clang-format off
   switch (form) {
-    case Form::kBits2: return action(Coded<2>());
-    case Form::kBits3: return action(Coded<3>());
-    case Form::kBits4: return action(Coded<4>());
-    case Form::kBits5: return action(Coded<5>());
-    case Form::kBits6: return action(Coded<6>());
-    case Form::kBits8: return action(Coded<8>());
-    case Form::kHalves2: return action(Coded<2, 2>());
-    case Form::kHalves3: return action(Coded<3, 2>());
-    case Form::kHalves6: return action(Coded<6, 2>());
-    case Form::kTable: return action(Coded<4, 1, true>());
+    case Form::kNarrow: return action(Coded<NarrowCodes>());
+    case Form::kNarrowHalves: return action(Coded<NarrowCodes, 2>());
+    case Form::kThreeBit: return action(Coded<ThreeBitCodes>());
+    case Form::kThreeBitHalves: return action(Coded<ThreeBitCodes, 2>());
+    case Form::kSplit: return action(Coded<SplitCodes>());
+    case Form::kSplitHalves: return action(Coded<SplitCodes, 2>());
+    case Form::kBytes: return action(Coded<ByteCodes>());
+    case Form::kTernary: return action(Coded<TernaryCodes>());
+    case Form::kTable: return action(Coded<TableCodes>());
+    case Form::kTableHalves: return action(Coded<TableCodes, 2>());
+    case Form::kCodebook: return action(Coded<CodebookCodes>());
+    case Form::kCodebookHalves: return action(Coded<CodebookCodes, 2>());
     case Form::kFp8: return action(Fp8());
     case Form::kF16: return action(Plain<Scalar::kF16>());
     case Form::kBF16: return action(Plain<Scalar::kBF16>());
@@ -220,22 +234,28 @@ SLUICE_DEVICE void with_format(Form form, Action action) {
   // clang-format on
 }
 
-// Any form, exactly, for the uses that need not be quick.
+// Any form, exactly, for the uses that need not be quick. It fetches late, which spares registers.
 class AnyFormat {
  public:
   static constexpr int kParts = 3;
 
-  SLUICE_DEVICE void fetch(const Weights& w, const std::uint8_t* tile, int group) {
-    with_format(w.form, [&](auto format) {
-      format.fetch(w, tile, group);
-      weights_ = format.widen(w);
-    });
+  SLUICE_DEVICE void fetch(const Weights& /*w*/, Strip strip, int group) {
+    strip_ = strip;
+    group_ = group;
   }
 
-  SLUICE_DEVICE Widened widen(const Weights& /*w*/) const { return weights_; }
+  SLUICE_DEVICE Widened widen(const Weights& w) const {
+    Widened weights = {};
+    with_format(w.form, [&](auto format) {
+      format.fetch(w, strip_, group_);
+      weights = format.widen(w);
+    });
+    return weights;
+  }
 
  private:
-  Widened weights_;
+  Strip strip_;
+  int group_ = 0;
 };
 
 }  // namespace sluice::cuda

@@ -24,6 +24,12 @@ __device__ __forceinline__ T* shared_memory() {
   return reinterpret_cast<T*>(block_memory);
 }
 
+// The same value, but what is computed from it stays where it is written, and takes no register before.
+__device__ __forceinline__ int unhoisted(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // From global memory, at a multiple of T's alignment.
 template <class T>
 __device__ __forceinline__ T load(const void* address) {

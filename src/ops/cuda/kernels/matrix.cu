@@ -14,6 +14,7 @@ constexpr int kStagedBytes = 2048;  // of a batch, for one tile of tokens
 struct OneWarp {
   static constexpr int kTokenTiles = 1;
   static constexpr int kWarps = 1;
+  static constexpr int kGroupsAhead = 4;  // whose weights are fetched before they are needed
   static SLUICE_DEVICE int rank() { return 0; }
   static SLUICE_DEVICE void meet() { __syncwarp(); }
 };
@@ -21,6 +22,7 @@ struct OneWarp {
 struct WholeBlock {
   static constexpr int kTokenTiles = static_cast<int>(Panel::kMany) / kTileTokens;
   static constexpr int kWarps = kSlices;
+  static constexpr int kGroupsAhead = 2;  // the sums take the other registers
   static SLUICE_DEVICE int rank() { return warp(); }
   static SLUICE_DEVICE void meet() { __syncthreads(); }
 };
@@ -54,22 +56,24 @@ SLUICE_DEVICE Inputs read_inputs(const float* row, int group, int cols) {
 template <class Team>
 using Sums = Vec<Vec<float, 4>, Team::kTokenTiles>;
 
-// Adds groups [first, end) of this warp's tile. The columns of absent tokens get rubbish.
+// Adds groups [first, end) of this warp's strip. The columns of absent tokens get rubbish.
 template <class Product, class Team>
-SLUICE_DEVICE void sweep(const Task& task, Tokens tokens, const Weights& w, const std::uint8_t* tile,
-                         int first, int end, void* staging, Sums<Team>& sums) {
+SLUICE_DEVICE void sweep(const Task& task, Tokens tokens, const Weights& w, Strip strip, int first, int end,
+                         void* staging, Sums<Team>& sums) {
   constexpr int kBatch = Product::kBatch;
+  constexpr int kAhead = kBatch < Team::kGroupsAhead ? kBatch : Team::kGroupsAhead;
   static_assert(sizeof(typename Product::Staged) * kBatch <= kStagedBytes && kSliceUnit % kBatch == 0);
   auto* staged = static_cast<typename Product::Staged*>(staging);
   SLUICE_KEEP_LOOP for (int group = first; group < end; group += kBatch) {
-    typename Product::Format formats[kBatch];
-    SLUICE_UNROLL for (int i = 0; i < kBatch; ++i) formats[i].fetch(w, tile, min(group + i, end - 1));
+    typename Product::Format formats[kAhead];
+    SLUICE_UNROLL for (int i = 0; i < kAhead; ++i) formats[i].fetch(w, strip, min(group + i, end - 1));
 
     Team::meet();
     SLUICE_KEEP_LOOP for (int pairs = 8 * Team::rank(); pairs < tokens.count * kBatch;
                           pairs += 8 * Team::kWarps) {
-      const int token = (pairs + lane() / 4) / kBatch;
-      const int i = (pairs + lane() / 4) % kBatch;
+      const int pair = pairs + unhoisted(lane()) / 4;
+      const int token = pair / kBatch;
+      const int i = pair % kBatch;
       const bool is_live = token < tokens.count && group + i < end;
       const Inputs in =
           is_live ? read_inputs(tokens.row(task.in, task.in_rows, token), group + i, w.cols) : Inputs{};
@@ -79,7 +83,8 @@ SLUICE_DEVICE void sweep(const Task& task, Tokens tokens, const Weights& w, cons
 
     SLUICE_UNROLL for (int i = 0; i < kBatch; ++i) {
       if (group + i >= end) break;
-      const auto weights = Product::prepare(w, formats[i]);
+      const auto weights = Product::prepare(w, formats[i % kAhead]);
+      if (i + kAhead < kBatch) formats[i % kAhead].fetch(w, strip, min(group + i + kAhead, end - 1));
       SLUICE_UNROLL for (int j = 0; j < Team::kTokenTiles; ++j) {
         if (j * kTileTokens < tokens.count) Product::add(weights, staged[j * kBatch + i], sums[j]);
       }
@@ -88,18 +93,19 @@ SLUICE_DEVICE void sweep(const Task& task, Tokens tokens, const Weights& w, cons
 }
 
 template <class Team>
-SLUICE_DEVICE Sums<Team> sum_slice(const Task& task, Tokens tokens, const Weights& w, int tile_index,
+SLUICE_DEVICE Sums<Team> sum_slice(const Task& task, Tokens tokens, const Weights& w, int strip_index,
                                    int slice, void* staging) {
   const int length = (w.groups + kSlices * kSliceUnit - 1) / (kSlices * kSliceUnit) * kSliceUnit;
   const int first = slice * length;
   const int end = min(first + length, w.groups);
   Sums<Team> sums = {};
   if (first >= end) return sums;
-  const std::uint8_t* tile = w.data + static_cast<std::size_t>(tile_index) * w.tile_bytes;
-  for (int at = first * w.group_bytes + lane() * 128; at < end * w.group_bytes; at += kLanes * 128)
-    prefetch(tile + at);
+  const Strip strip(w, strip_index);
+  const int bytes = place_of(w, end - 1).group + w.group_bytes;
+  for (int at = place_of(w, first).group + unhoisted(lane()) * 128; at < bytes; at += kLanes * 128)
+    prefetch(strip.tile + at);
   with_product(w.form, task.is_exact != 0, [&](auto product) {
-    sweep<decltype(product), Team>(task, tokens, w, tile, first, end, staging, sums);
+    sweep<decltype(product), Team>(task, tokens, w, strip, first, end, staging, sums);
   });
   return sums;
 }
@@ -121,25 +127,25 @@ struct FewMemory {
 __global__ void __launch_bounds__(kMatrixThreads, 2) multiply_few(MultiplyCall call) {
   const Task& task = call.tasks[block_y()];
   const Tokens tokens(task, Panel::kFew);
-  if (tokens.count <= 0 || block_x() >= task.matrix.tiles()) return;
+  if (tokens.count <= 0 || block_x() >= task.matrix.strips()) return;
   FewMemory& memory = *shared_memory<FewMemory>();
   const int matrices = task.up.rows != 0 ? 2 : 1;
   SLUICE_KEEP_LOOP for (int m = 0; m < matrices; ++m) {
-    const Weights w = m == 0 ? task.matrix : task.up;
+    const Weights& w = m == 0 ? task.matrix : task.up;
     memory.sums[m][warp()][lane()] =
         sum_slice<OneWarp>(task, tokens, w, block_x(), warp(), &memory.staging[warp()])[0];
   }
   __syncthreads();
 
-  const int token = thread_index() / kTileRows;
-  const int row = thread_index() % kTileRows;
-  if (token >= tokens.count || block_x() * kTileRows + row >= task.matrix.rows) return;
+  const int token = thread_index() / kStripRows;
+  const int row = thread_index() % kStripRows;
+  if (token >= tokens.count || block_x() * kStripRows + row >= task.matrix.rows) return;
   const auto total = [&](int m) {
     float sum = 0;
-    for (const auto& slice : memory.sums[m]) sum += slice[row % 8 * 4 + token / 2][row / 8 * 2 + token % 2];
+    for (const auto& slice : memory.sums[m]) sum += slice[row / 2 * 4 + token / 2][row % 2 * 2 + token % 2];
     return sum;
   };
-  tokens.row(task.out, task.out_rows, token)[block_x() * kTileRows + row] =
+  tokens.row(task.out, task.out_rows, token)[block_x() * kStripRows + row] =
       matrices == 2 ? activate(task.activation, total(0), total(1)) : total(0);
 }
 
@@ -151,26 +157,26 @@ struct ManyMemory {
 __global__ void __launch_bounds__(kMatrixThreads, 2) multiply_many(MultiplyCall call) {
   const Task& task = call.tasks[block_y()];
   const Tokens tokens(task, Panel::kMany);
-  if (tokens.count <= 0 || block_x() * kSlices >= task.matrix.tiles()) return;
+  if (tokens.count <= 0 || block_x() * kSlices >= task.matrix.strips()) return;
   ManyMemory& memory = *shared_memory<ManyMemory>();
-  const int tile = block_x() * kSlices + warp();
+  const auto strip = [] { return block_x() * kSlices + unhoisted(thread_index()) / kLanes; };
   const int matrices = task.up.rows != 0 ? 2 : 1;
   SLUICE_KEEP_LOOP for (int m = 0; m < matrices; ++m) {
     for (auto& totals : memory.sums[m]) totals[thread_index()] = {};
     SLUICE_KEEP_LOOP for (int slice = 0; slice < kSlices; ++slice) {
-      const Weights w = m == 0 ? task.matrix : task.up;
-      // A warp past the last tile still helps with the input.
+      const Weights& w = m == 0 ? task.matrix : task.up;
+      // A warp past the last strip still helps with the input.
       const Sums<WholeBlock> sums =
-          sum_slice<WholeBlock>(task, tokens, w, min(tile, w.tiles() - 1), slice, &memory.staging);
+          sum_slice<WholeBlock>(task, tokens, w, min(strip(), w.strips() - 1), slice, &memory.staging);
       SLUICE_UNROLL for (int i = 0; i < 4 * WholeBlock::kTokenTiles; ++i) {
-        memory.sums[m][i / 4][thread_index()][i % 4] += sums[i / 4][i % 4];
+        memory.sums[m][i / 4][unhoisted(thread_index())][i % 4] += sums[i / 4][i % 4];
       }
     }
   }
 
   SLUICE_KEEP_LOOP for (int i = 0; i < 4 * WholeBlock::kTokenTiles; ++i) {
     const int token = i / 4 * kTileTokens + lane() % 4 * 2 + i % 2;
-    const int row = tile * kTileRows + lane() / 4 + i % 4 / 2 * 8;
+    const int row = strip() * kStripRows + lane() / 4 * 2 + i % 4 / 2;
     if (token >= tokens.count || row >= task.matrix.rows) continue;
     const auto total = [&](int m) { return memory.sums[m][i / 4][thread_index()][i % 4]; };
     tokens.row(task.out, task.out_rows, token)[row] =
@@ -183,27 +189,27 @@ __global__ void __launch_bounds__(kMatrixThreads) embed(EmbedCall call) {
   const Weights& w = call.table;
   const int token = call.tokens[block_x()];
   const int group = block_y() * kSlices + warp();
-  if (group >= w.groups || lane() / 4 != token % 8) return;
+  if (group >= w.groups || lane() / 4 != token % kStripRows / 2) return;
   AnyFormat format;
-  format.fetch(w, w.data + static_cast<std::size_t>(token / kTileRows) * w.tile_bytes, group);
+  format.fetch(w, Strip(w, token / kStripRows), group);
   const Widened weights = format.widen(w);
   SLUICE_UNROLL for (int i = 0; i < 16; ++i) {
     const int col = group * kGroup + i / 8 * (kGroup / 2) + lane() % 4 * 4 + i % 4;
-    if (i / 4 % 2 == token % kTileRows / 8 && col < w.cols)
+    if (i / 4 % 2 == token % 2 && col < w.cols)
       call.out[block_x()][col] = weights[i / 4][i % 4] * static_cast<float>(call.scale);
   }
 }
 
 }  // namespace
 
-Launch multiply(Panel panel, const Task* tasks, std::size_t count, int most_tiles, std::size_t most_tokens) {
+Launch multiply(Panel panel, const Task* tasks, std::size_t count, int most_strips, std::size_t most_tokens) {
   const std::size_t panels = ceil_div(most_tokens, static_cast<std::size_t>(panel));
-  const auto tiles = static_cast<std::size_t>(most_tiles);
+  const auto strips = static_cast<std::size_t>(most_strips);
   const MultiplyCall call{tasks};
   if (panel == Panel::kFew)
-    return {entry<multiply_few>(), {tiles, count, panels}, kMatrixThreads, sizeof(FewMemory), call};
+    return {entry<multiply_few>(), {strips, count, panels}, kMatrixThreads, sizeof(FewMemory), call};
   return {entry<multiply_many>(),
-          {ceil_div(tiles, kSlices), count, panels},
+          {ceil_div(strips, kSlices), count, panels},
           kMatrixThreads,
           sizeof(ManyMemory),
           call};

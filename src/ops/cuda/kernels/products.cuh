@@ -1,4 +1,4 @@
-// The two ways to multiply a group of a tile by a group of eight tokens. Four lanes stage one token's input
+// The two ways to multiply a group of a strip by a group of eight tokens. Four lanes stage one token's input
 // in shared memory, as the tensor cores take it, and then a warp adds the product to its sums.
 #pragma once
 

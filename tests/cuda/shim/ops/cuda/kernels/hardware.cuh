@@ -94,6 +94,8 @@ T* shared_memory() {
   return static_cast<T*>(emulator::position.shared);
 }
 
+inline int unhoisted(int value) { return value; }
+
 template <class T>
 T load(const void* address) {
   emulator::check_global(address, alignof(T));

@@ -8,7 +8,7 @@
 
 #include "base/numeric.h"
 
-namespace sluice::cpu {
+namespace sluice::packed {
 
 using Words = std::uint32_t __attribute__((vector_size(16)));
 
@@ -72,4 +72,4 @@ void transpose(const std::uint8_t* in, std::size_t rows, std::span<const std::si
   }
 }
 
-}  // namespace sluice::cpu
+}  // namespace sluice::packed
