@@ -28,8 +28,8 @@ ModelPath ModelPath::locate(const Path& path) {
   for (const auto& entry : std::filesystem::directory_iterator(path)) {
     const Path name = entry.path().filename();
     if (name.extension() == ".safetensors") return {path, false};
-    if (name.extension() == ".gguf" && !name.string().starts_with("mmproj"))
-      models.insert(first_gguf_part(name));
+    const bool is_side_file = name.string().starts_with("mmproj") || name.string().starts_with("mtp-");
+    if (name.extension() == ".gguf" && !is_side_file) models.insert(first_gguf_part(name));
   }
   if (models.size() > 1)
     fail("{}: holds several models; name one of {}", path.string(), fmt::join(models, ", "));

@@ -88,7 +88,9 @@ Config Config::read_if_present(const Path& path) {
 
 const Json* Config::lookup(std::string_view key) const {
   if (key.empty()) return nullptr;  // which stands for a setting that a layout lacks
-  const auto found = object_->find(prefix_ + std::string(key));
+  const std::string whole_key = prefix_ + std::string(key);
+  if (looked_up_ != nullptr) looked_up_->insert(whole_key);
+  const auto found = object_->find(whole_key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
 
@@ -130,6 +132,12 @@ Config Config::prefixed(std::string_view prefix) const {
   Config inner = *this;
   inner.prefix_ += prefix;
   return inner;
+}
+
+Config Config::recording(std::set<std::string>& keys) const {
+  Config recorder = *this;
+  recorder.looked_up_ = &keys;
+  return recorder;
 }
 
 template <class T>

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,8 @@ class Config {
   std::vector<Config> sections(std::string_view key) const;
   // The same settings with `prefix` put before every key, as GGUF's flat keys need.
   Config prefixed(std::string_view prefix) const;
+  // The same settings, which add each key that is looked up to `keys`, with its prefix.
+  Config recording(std::set<std::string>& keys) const;
 
   bool has(std::string_view key) const { return lookup(key) != nullptr; }
   bool has_section(std::string_view key) const;
@@ -76,6 +79,7 @@ class Config {
   std::string source_;
   std::string section_path_;  // for messages
   std::string prefix_;
+  std::set<std::string>* looked_up_ = nullptr;
 };
 
 }  // namespace sluice

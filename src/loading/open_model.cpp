@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "loading/devices.h"
+#include "loading/head_file.h"
 #include "loading/ranks.h"
 #include "models/families.h"
 
@@ -45,8 +46,11 @@ OpenModel::OpenModel(ModelOptions chosen, bool draft_head, std::shared_ptr<Backe
     : options(shared ? std::move(chosen) : with_own_cores(std::move(chosen))),
       backend(shared ? std::move(shared) : make_checked_backend(options)),
       checkpoint(locate(options.model, options.display)),
+      head_file(draft_head ? open_head_file(options, checkpoint) : std::nullopt),
       recipe(options.quantize ? std::optional(Recipe(*options.quantize)) : std::nullopt),
-      model(read_model(checkpoint, {.recipe = recipe ? &*recipe : nullptr, .draft_head = draft_head})) {
+      model(read_model(checkpoint, {.recipe = recipe ? &*recipe : nullptr,
+                                    .draft_head = draft_head,
+                                    .head_file = head_file ? &*head_file : nullptr})) {
   place_experts(*this, {});
 }
 

@@ -44,6 +44,7 @@ struct OpenModel {
   ModelOptions options;
   std::shared_ptr<Backend> backend;
   Checkpoint checkpoint;
+  std::optional<Checkpoint> head_file;  // if the multi-token head comes from a file of its own
   std::optional<Recipe> recipe;
   std::unique_ptr<Model> model;
   std::unique_ptr<Ranks> ranks;  // once it is loaded, if there are several

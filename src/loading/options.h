@@ -34,6 +34,7 @@ struct ModelOptions : DeviceOptions {
   std::optional<std::size_t> chunk;
   std::optional<std::string> quantize;  // the name of a Recipe
   std::optional<std::string> chat_template;
+  std::optional<Path> head_file;  // holds the multi-token head
   std::optional<std::uint64_t> memory;
   std::optional<std::uint64_t> resident;  // the most weights that are kept in it
   cluster::Split split = cluster::Split::kLayers;

@@ -14,8 +14,9 @@ constexpr std::uint64_t kLinkBytes = 3 * cluster::Link::kMostQueued;
 constexpr std::size_t kPipelineChunk = 2048;
 
 cluster::Introduction introduce(const OpenModel& open, const MemoryPlan& plan) {
-  return {"sluice " SLUICE_VERSION ", " + open.arithmetic(), digest_of(open.checkpoint),
-          open.checkpoint.fingerprint(), plan.room_for_weights()};
+  const std::uint64_t digest = digest_of(open.checkpoint) ^ (open.head_file ? digest_of(*open.head_file) : 0);
+  return {"sluice " SLUICE_VERSION ", " + open.arithmetic(), digest, open.checkpoint.fingerprint(),
+          plan.room_for_weights()};
 }
 
 void work(const ModelOptions& options, bool draft_head) {

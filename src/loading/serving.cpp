@@ -1,8 +1,10 @@
 #include "loading/serving.h"
 
 #include <cstdlib>
+#include <utility>
 
 #include "engine/scheduler.h"
+#include "loading/head_file.h"
 #include "loading/ranks.h"
 
 namespace sluice {
@@ -14,6 +16,11 @@ Source source_of(const std::string& name) {
   if (name == "off") return Source::kNone;
   if (name == "ngram") return Source::kContext;
   return name == "mtp" ? Source::kHead : Source::kModel;
+}
+
+ServingOptions with_head_file(ServingOptions options) {
+  if (names_head_file(options.speculate)) options.model.head_file = std::exchange(options.speculate, "mtp");
+  return options;
 }
 
 std::optional<Path> usual_cache_folder() {
@@ -28,6 +35,7 @@ std::optional<Path> usual_cache_folder() {
 std::string identity_of(const OpenModel& open) {
   std::string identity = fmt::format("{}\nrecipe {}", open.checkpoint.fingerprint(),
                                      open.recipe ? std::to_string(open.recipe->file_type()) : "none");
+  if (open.head_file) identity += "\n" + open.head_file->fingerprint();
   if (open.ranks) {
     for (const std::string& fingerprint : open.ranks->leader().other_fingerprints())
       identity += "\n" + fingerprint;
@@ -46,12 +54,14 @@ std::optional<DiskOptions> disk_options(const ServingOptions& options, const Ope
 }  // namespace
 
 bool work_for_leader(const ServingOptions& options) {
-  return work_for_leader(options.model, source_of(options.speculate) == Source::kHead);
+  const ServingOptions resolved = with_head_file(options);
+  return work_for_leader(resolved.model, source_of(resolved.speculate) == Source::kHead);
 }
 
 Serving::Serving(const ServingOptions& options)
-    : options_(options), open_(options.model, source_of(options.speculate) == Source::kHead) {
-  if (source_of(options.speculate) != Source::kModel) return;
+    : options_(with_head_file(options)),
+      open_(options_.model, source_of(options_.speculate) == Source::kHead) {
+  if (source_of(options_.speculate) != Source::kModel) return;
   ModelOptions draft = options.model;
   draft.model = options.speculate;
   try {

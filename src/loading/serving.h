@@ -21,7 +21,7 @@ class Serving {
   Engine& start(std::size_t sequences);
 
  private:
-  ServingOptions options_;
+  ServingOptions options_;  // with a head's file moved from `speculate` to the model's options
   OpenModel open_;
   std::optional<OpenModel> draft_;
   std::optional<Runner> runner_;

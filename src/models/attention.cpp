@@ -20,8 +20,7 @@ AttentionShape read_attention_shape(const Settings& settings, std::size_t usual_
   }
   if (heads % kv_heads != 0)
     settings.refuse(kv_name, fmt::format("is {}, which does not divide {} heads", kv_heads, heads));
-  if (const Name bias{"attention_bias", ""}; settings.flag(bias, false))
-    settings.refuse(bias, "is true, but biases are not supported");
+  settings.require_flag({"attention_bias", ""}, false);
   const std::size_t head_dim =
       settings.count({"head_dim", "attention.key_length"}, AttentionShape::kDimUnit,
                      usual_head_dim == 0 ? std::nullopt : std::optional(usual_head_dim));
@@ -29,20 +28,25 @@ AttentionShape read_attention_shape(const Settings& settings, std::size_t usual_
   return {heads, kv_heads, head_dim, head_dim};
 }
 
-GroupedAttention::Weights read_attention(const Scope& scope, const AttentionShape& shape,
-                                         const Matrix* query) {
-  const std::size_t hidden = query->cols;
+GroupedAttention::Weights read_attention(const Scope& scope, const AttentionShape& shape, std::size_t hidden,
+                                         bool gated_queries) {
   scope.checkpoint().ignore(scope.path({"rotary_emb.inv_freq", "rotary_emb.inv_freq"}));
-  return {.query = query,
-          .key = scope.matrix({"k_proj", "attn_k"}, shape.kv_heads * shape.key_dim, hidden),
-          .value = scope.matrix({"v_proj", "attn_v"}, shape.kv_heads * shape.value_dim, hidden),
-          .output = scope.matrix({"o_proj", "attn_output"}, hidden, shape.heads * shape.value_dim)};
-}
-
-GroupedAttention::Weights read_attention(const Scope& scope, const AttentionShape& shape,
-                                         std::size_t hidden) {
-  return read_attention(scope, shape,
-                        scope.matrix({"q_proj", "attn_q"}, shape.heads * shape.key_dim, hidden));
+  const std::size_t query_rows = (gated_queries ? 2 : 1) * shape.heads * shape.key_dim;
+  const std::vector<StoredMatrix> qkv =
+      scope.stored_parts({"", "attn_qkv"},
+                         {{{"q_proj", "attn_q"}, query_rows},
+                          {{"k_proj", "attn_k"}, shape.kv_heads * shape.key_dim},
+                          {{"v_proj", "attn_v"}, shape.kv_heads * shape.value_dim}},
+                         hidden);
+  const StoredMatrix queries = scope.declare("attn_q", {query_rows, hidden}, qkv[0]);
+  GroupedAttention::Weights weights{
+      .query = scope.list(gated_queries ? rows_of_each(queries, shape.heads, 0, shape.key_dim) : queries),
+      .key = scope.list("attn_k", qkv[1]),
+      .value = scope.list("attn_v", qkv[2]),
+      .output = scope.matrix({"o_proj", "attn_output"}, hidden, shape.heads * shape.value_dim)};
+  if (gated_queries)
+    weights.gate = scope.list(rows_of_each(queries, shape.heads, shape.key_dim, shape.key_dim));
+  return weights;
 }
 
 void read_head_norms(const Scope& scope, const AttentionShape& shape, float epsilon,

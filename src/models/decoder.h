@@ -11,14 +11,15 @@ struct DecoderConfig {
   std::size_t layers = 0;
   float epsilon = 0;
 
-  static DecoderConfig read(const Settings& settings);
+  static DecoderConfig read(const Settings& settings, float usual_epsilon = 1e-6F);
 };
 
 // The scope of the embedding and the layers, wherever the layout nests them.
 Scope decoder_scope(const Scope& root);
 
 // Sets the embedding, the final norm, the head and the context length. A GGUF's embedding tells the
-// vocabulary, and there a missing head means a tied one.
+// vocabulary, and there a missing head means a tied one. A head that is stored is used even if the config
+// ties it: only the weights could tell whether it is a copy, and transformers unties one that is not.
 void read_ends(const Settings& settings, const DecoderConfig& config, const Scope& root,
                std::size_t usual_context, Model& model);
 

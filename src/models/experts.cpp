@@ -90,6 +90,8 @@ Routing read_routing(const Settings& settings, const RoutingKeys& keys, std::siz
   routing.groups = std::max<std::size_t>(settings.size(groups, 0), 1);
   routing.top_groups = std::clamp<std::size_t>(settings.size({keys.top_groups, "expert_group_used_count"}, 0),
                                                1, routing.groups);
+  // Ollama's converter has its own name for this key.
+  if (settings.is_gguf()) usual.renormalise = settings.flag({"", "norm_top_k_prob"}, usual.renormalise);
   routing.renormalise = settings.flag({keys.renormalise, "expert_weights_norm"}, usual.renormalise);
   const bool unscaled = settings.is_gguf() && settings.config().get<double>(scale.gguf, 0) == 0;
   routing.scale = unscaled ? 1 : settings.positive(scale, usual.scale);

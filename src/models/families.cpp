@@ -2,11 +2,15 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "models/afmoe/afmoe.h"
 #include "models/kimi/kimi.h"
 #include "models/llama/llama.h"
 #include "models/qwen/qwen.h"
+#include "models/unread_keys.h"
 
 namespace sluice {
 namespace {
@@ -40,31 +44,85 @@ const Family& find_family(const Settings& settings) {
                                     fmt::join(supported, ", ")));
 }
 
+// The decoder's settings in config.json.
+Config text_settings(const Config& config) {
+  if (!config.has("text_config")) return config;
+  Config text = config.section("text_config");
+  // Libraries disagree on whether these apply to the decoder when they stand outside its section.
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    const auto is_repeated_as = [&](const char* inner) {
+      return text.has(inner) && text.json().at(inner) == config.json().at(key);
+    };
+    if (config.has(key) && !is_repeated_as("rope_scaling") && !is_repeated_as("rope_parameters"))
+      config.refuse(key, "belongs in 'text_config'");
+  }
+  return text;
+}
+
 void ignore_other_parts(Checkpoint& checkpoint) {
-  for (const char* prefix : {"vision_tower.", "mm_projector.", "model.visual.", "visual.", "v."})
+  for (const char* prefix :
+       {"vision_tower.", "mm_projector.", "model.visual.", "model.language_model.visual.", "visual.", "v."})
     checkpoint.ignore_all(prefix, Checkpoint::Role::kVision);
-  for (const char* prefix : {"mtp.", "language_model.mtp."})
+  for (const char* prefix : {"mtp.", "model.mtp.", "language_model.mtp."})
     checkpoint.ignore_all(prefix, Checkpoint::Role::kDraftHead);
+}
+
+// Beside the head's first layer, such a file has any further ones, and copies of the model's ends.
+void check_head_file(Checkpoint& head_file, const std::string& architecture) {
+  const Config keys = head_file.config().prefixed(architecture + ".");
+  const std::size_t blocks = std::min(keys.size("block_count"), Settings::kMostParts);
+  for (std::size_t later = 1; later < std::min(keys.size("nextn_predict_layers"), blocks); ++later)
+    head_file.ignore_all(fmt::format("blk.{}.", blocks - later), Checkpoint::Role::kUnneeded);
+  for (const char* prefix : {"token_embd.", "output_norm.", "output."})
+    head_file.ignore_all(prefix, Checkpoint::Role::kUnneeded);
+  head_file.check_all_used();
 }
 
 }  // namespace
 
+bool has_draft_head(const Checkpoint& checkpoint) {
+  return std::ranges::any_of(checkpoint.tensors(), [](const auto& entry) {
+    return entry.first.find(".nextn.eh_proj.") != std::string::npos ||
+           entry.first.find("mtp.fc.") != std::string::npos;
+  });
+}
+
+bool is_head_file(const Checkpoint& checkpoint) {
+  return checkpoint.is_gguf() && !checkpoint.has("blk.0.attn_norm.weight") && has_draft_head(checkpoint);
+}
+
 std::unique_ptr<Model> read_model(Checkpoint& checkpoint, const ReadOptions& options) {
   const Config& config = checkpoint.config();
+  const std::string path = checkpoint.location().path;
   const Family& family = find_family({config, checkpoint.is_gguf(), nullptr});
+  if (is_head_file(checkpoint))
+    fail("{}: holds only a multi-token head; run its model, and name this file with --speculate", path);
+  refuse_rotated_weights(checkpoint);
+  if (options.head_file != nullptr) {
+    refuse_rotated_weights(*options.head_file);
+    const Config& head = options.head_file->config();
+    if (const auto other = head.get<std::string>("general.architecture"); other != family.type.gguf)
+      fail("{}: is a head for {}, but the model is {}", head.source(), other, family.type.gguf);
+  }
   auto model = std::make_unique<Model>();
   model->family = family.title;
   model->architecture = family.type.gguf;
 
   GgufKeys keys;
-  const Config own = checkpoint.is_gguf()        ? config.prefixed(family.type.gguf + ".")
-                     : config.has("text_config") ? config.section("text_config")
-                                                 : config;
+  std::set<std::string> read;
+  const Config own =
+      checkpoint.is_gguf() ? config.recording(read).prefixed(family.type.gguf + ".") : text_settings(config);
   family.compose({own, checkpoint.is_gguf(), options.exported != nullptr ? &keys : nullptr},
-                 Scope({&checkpoint, &model->weights, options.recipe, options.exported, options.draft_head}),
+                 Scope({&checkpoint, &model->weights, options.recipe, options.exported, options.draft_head,
+                        options.head_file}),
                  *model);
-  if (options.draft_head && !model->draft_head)
-    fail("{}: has no multi-token head to speculate with", checkpoint.location().path.string());
+  if (checkpoint.is_gguf()) refuse_unread_keys(config, family.type.gguf, read);
+  if (options.draft_head && !model->draft_head) {
+    if (options.head_file == nullptr) fail("{}: has no multi-token head to speculate with", path);
+    fail("{}: is the head of a model with another number of layers than {}",
+         options.head_file->location().path.string(), path);
+  }
+  if (options.head_file != nullptr) check_head_file(*options.head_file, family.type.gguf);
   ignore_other_parts(checkpoint);
   checkpoint.check_all_used();
 

@@ -11,7 +11,13 @@ struct ReadOptions {
   const Recipe* recipe = nullptr;    // quantises the weights as they are loaded
   GgufContents* exported = nullptr;  // receives the settings and tensors of a folder in GGUF's form
   bool draft_head = false;           // demands the multi-token head, which is otherwise skipped
+  Checkpoint* head_file = nullptr;   // holds that head, if the model's own files do not
 };
+
+// Whether this is a GGUF with a multi-token head and no decoder, as llama.cpp's converter writes for --mtp.
+bool is_head_file(const Checkpoint& checkpoint);
+// Whether these files hold a multi-token head, with or without a decoder.
+bool has_draft_head(const Checkpoint& checkpoint);
 
 // Composes the model that `checkpoint` describes, and checks every tensor's name and shape against
 // it. Reads headers only: the weights are listed in the model's store, and not yet loaded.

@@ -17,6 +17,7 @@ struct Scaling {
   enum class Kind { kLinear, kYarn, kLlama3 };
 
   Kind kind = Kind::kLinear;
+  std::size_t width = 0;  // of the part of a head that is rotated
   double theta = 0;
   double factor = 1;
   double trained_length = 0;
@@ -25,6 +26,8 @@ struct Scaling {
   double slow_turns = 0;
   bool whole_pairs = true;  // YaRN's ramp starts and ends at a pair
   float gain = 1;
+
+  bool operator==(const Scaling&) const = default;
 };
 
 // How much of the slowing applies to a pair, from 0 to 1.
@@ -44,70 +47,154 @@ double slowed_share(const Scaling& scaling, std::size_t pair, double width, doub
   return std::clamp((static_cast<double>(pair) - low) / std::max(high - low, 1e-3), 0.0, 1.0);
 }
 
-double frequency(const Scaling& scaling, std::size_t pair, std::size_t width) {
-  const double plain = std::pow(scaling.theta, -2.0 * static_cast<double>(pair) / static_cast<double>(width));
-  const double share = slowed_share(scaling, pair, static_cast<double>(width), plain);
+double frequency(const Scaling& scaling, std::size_t pair) {
+  const auto width = static_cast<double>(scaling.width);
+  const double plain = std::pow(scaling.theta, -2.0 * static_cast<double>(pair) / width);
+  const double share = slowed_share(scaling, pair, width, plain);
   return plain * (1 - share + share / scaling.factor);
 }
 
 float usual_yarn_gain(double factor) { return static_cast<float>(1 + 0.1 * std::log(std::max(factor, 1.0))); }
 
-Scaling read_scaling(const Settings& model) {
-  const Config& config = model.config();
-  const bool gguf = model.is_gguf();
-  const char* section = config.has("rope_parameters") ? "rope_parameters" : "rope_scaling";
-  const Config settings = gguf                  ? config.prefixed("rope.scaling.")
-                          : config.has(section) ? config.section(section)
-                                                : Config();
+// Reads one description of the positions: a section of config.json, or a GGUF's keys under "rope.scaling.".
+class ScalingReader {
+ public:
+  ScalingReader(const Settings& model, Config section)
+      : model_(model), config_(model.config()), section_(std::move(section)) {}
 
-  Scaling scaling;
-  scaling.theta =
-      settings.positive("rope_theta", config.positive(model.key({"rope_theta", "rope.freq_base"}), 10000));
-  if (scaling.theta <= 1) model.refuse({"rope_theta", "rope.freq_base"}, "must be more than 1");
-  const char* kind_key = settings.has("rope_type") ? "rope_type" : "type";
-  const auto kind = settings.get<std::string>(kind_key, "default");
-  if (kind == "default" || kind == "none") return scaling;
+  Scaling read(std::size_t head_dim, RopeUse use) const {
+    Scaling scaling{.width = width(head_dim, use.usual_share), .theta = theta(use)};
+    const char* kind_key = section_.has("rope_type") ? "rope_type" : "type";
+    // Older GGUFs state a factor without its kind.
+    const auto kind = section_.get<std::string>(kind_key, model_.is_gguf() ? "linear" : "default");
+    if (kind == "linear") {
+      scaling.factor = factor(1);
+    } else if (kind == "yarn") {
+      read_yarn(scaling);
+    } else if (kind == "llama3") {
+      read_llama3(scaling);
+    } else if (kind != "default" && kind != "none") {
+      section_.refuse(kind_key, fmt::format("is '{}'; supported are default, linear, yarn and llama3", kind));
+    }
+    scaling.gain *= section_.positive(model_.key({"", "attn_factor"}), 1);
+    return scaling;
+  }
 
-  scaling.factor = settings.positive("factor", 1);
-  if (scaling.factor < 1e-6) settings.refuse("factor", "must be at least 0.000001");
-  if (kind == "linear") return scaling;
-  scaling.trained_length = static_cast<double>(
-      settings.size(model.key({"original_max_position_embeddings", "original_context_length"}),
-                    config.size(model.key({"max_position_embeddings", "context_length"}), 2048)));
-  if (kind == "yarn") {
+ private:
+  std::size_t width(std::size_t head_dim, float usual_share) const {
+    const Name name{"partial_rotary_factor", "rope.dimension_count"};
+    const float share = std::min(section_.positive(name.hf, config_.positive(name.hf, usual_share)), 2.0F);
+    const std::size_t dim =
+        config_.size(name.gguf, static_cast<std::size_t>(static_cast<float>(head_dim) * share));
+    if (usual_share == 1 && dim != head_dim) model_.refuse(name, "must give the whole of a head");
+    if (dim == 0 || dim % 2 != 0 || dim > head_dim) model_.refuse(name, "must give an even part of a head");
+    return dim;
+  }
+
+  double theta(RopeUse use) const {
+    const Name name{"rope_theta", "rope.freq_base"};
+    float value = section_.positive(name.hf, config_.positive(model_.key(name), 10000));
+    if (use.only_in_sliding_layers) value = config_.positive(model_.key({"", "rope.freq_base_swa"}), value);
+    if (value <= 1) model_.refuse(name, "must be more than 1");
+    return value;
+  }
+
+  double factor(double fallback) const {
+    const bool has_old_key = model_.is_gguf() && !section_.has("factor");
+    const Config& holder = has_old_key ? config_ : section_;
+    const char* key = has_old_key ? "rope.scale_linear" : "factor";
+    if (model_.is_gguf() && holder.get<double>(key, 0) == 0) return 1;
+    const float value = holder.positive(key, static_cast<float>(fallback));
+    if (value < 1e-6F) holder.refuse(key, "must be at least 0.000001");
+    return value;
+  }
+
+  double context_length() const {
+    return static_cast<double>(config_.size(model_.key({"max_position_embeddings", "context_length"}), 2048));
+  }
+
+  // As in transformers, a value outside the section wins.
+  double trained_length() const {
+    const Name name{"original_max_position_embeddings", "original_context_length"};
+    const std::size_t stated = config_.size(model_.key({name.hf, ""}), section_.size(model_.key(name), 0));
+    return stated != 0 ? static_cast<double>(stated) : context_length();
+  }
+
+  void read_yarn(Scaling& scaling) const {
     scaling.kind = Scaling::Kind::kYarn;
-    scaling.fast_turns = settings.positive(model.key({"beta_fast", "yarn_beta_fast"}), 32);
-    scaling.slow_turns = settings.positive(model.key({"beta_slow", "yarn_beta_slow"}), 1);
-    scaling.whole_pairs = settings.get<bool>("truncate", true);
-    if (settings.has("mscale") && settings.has("mscale_all_dim"))
-      settings.refuse("mscale", "is not supported");
-    scaling.gain = settings.positive("attention_factor", usual_yarn_gain(scaling.factor));
-  } else if (kind == "llama3") {
+    scaling.trained_length = trained_length();
+    scaling.factor = factor(context_length() / scaling.trained_length);
+    scaling.fast_turns = section_.positive(model_.key({"beta_fast", "yarn_beta_fast"}), 32);
+    scaling.slow_turns = section_.positive(model_.key({"beta_slow", "yarn_beta_slow"}), 1);
+    scaling.whole_pairs = section_.get<bool>(model_.key({"truncate", "yarn_truncate"}), true);
+    if (section_.has("mscale") && section_.has("mscale_all_dim"))
+      section_.refuse("mscale", "is not supported");
+    const std::string mix_key = model_.key({"extrapolation_factor", "yarn_ext_factor"});
+    // llama.cpp writes a negative number for the default.
+    if (const auto mix = section_.get<double>(mix_key, 1); mix >= 0 && mix != 1)
+      section_.refuse(mix_key, "must be 1");
+
+    const float usual = usual_yarn_gain(scaling.factor);
+    scaling.gain = section_.positive(model_.key({"attention_factor", "yarn_attn_factor"}), usual);
+    // The converter also fills this key from vLLM's `attn_factor`, which configs set to the inverse of the
+    // usual gain. That is no gain itself, and both transformers and llama.cpp run such a model with the
+    // usual.
+    if (model_.is_gguf() && std::abs(scaling.gain * usual - 1) < 1e-4F) scaling.gain = usual;
+  }
+
+  void read_llama3(Scaling& scaling) const {
     scaling.kind = Scaling::Kind::kLlama3;
-    scaling.fast_turns = settings.positive("high_freq_factor", 4);
-    scaling.slow_turns = settings.positive("low_freq_factor", 1);
+    scaling.trained_length = trained_length();
+    scaling.factor = factor(1);
+    scaling.fast_turns = section_.positive("high_freq_factor", 4);
+    scaling.slow_turns = section_.positive("low_freq_factor", 1);
     if (scaling.fast_turns <= scaling.slow_turns)
-      settings.refuse("high_freq_factor", "must exceed low_freq_factor");
-  } else {
-    settings.refuse(kind_key, fmt::format("is '{}'; supported are default, linear, yarn and llama3", kind));
+      section_.refuse("high_freq_factor", "must exceed low_freq_factor");
+  }
+
+  const Settings& model_;
+  const Config& config_;
+  Config section_;
+};
+
+Scaling read_scaling(const Settings& model, std::size_t head_dim, RopeUse use) {
+  const Config& config = model.config();
+  const auto read = [&](const Config& section) { return ScalingReader(model, section).read(head_dim, use); };
+  if (model.is_gguf()) return read(config.prefixed("rope.scaling."));
+
+  std::vector<Scaling> stated;
+  for (const char* name : {"rope_scaling", "rope_parameters"}) {
+    const Config section = config.has(name) ? config.section(name) : Config();
+    for (const std::string& key : section.keys()) {
+      if (section.has_section(key)) section.refuse(key, "is for one kind of layer, which is not supported");
+    }
+    if (!section.keys().empty()) stated.push_back(read(section));
+  }
+  if (stated.empty()) return read(Config());
+  // transformers lets rope_scaling replace all of rope_parameters. That must not lose anything stated there.
+  const Scaling& scaling = stated.front();
+  if (stated.back() != scaling && stated.back() != Scaling{.width = scaling.width, .theta = scaling.theta}) {
+    config.refuse("rope_scaling",
+                  "would replace 'rope_parameters', which has other values; move its keys in there");
   }
   return scaling;
 }
 
 // GGUF has no keys for Llama 3's scaling, and holds its result instead.
-void export_scaling(const Settings& settings, const Scope& root, const Scaling& scaling, std::size_t width) {
+void export_scaling(const Settings& settings, const Scope& root, const Scaling& scaling) {
+  const std::size_t width = scaling.width;
   settings.record("rope.freq_base", static_cast<float>(scaling.theta));
   settings.record_size("rope.dimension_count", width);
   if (scaling.kind == Scaling::Kind::kLlama3) {
     root.declare_floats("rope_freqs.weight", {width / 2}, {}, [=] {
       std::vector<float> divisors(width / 2);
       for (std::size_t pair = 0; pair < divisors.size(); ++pair) {
-        divisors[pair] = static_cast<float>(frequency({.theta = scaling.theta}, pair, width) /
-                                            frequency(scaling, pair, width));
+        divisors[pair] = static_cast<float>(frequency({.width = width, .theta = scaling.theta}, pair) /
+                                            frequency(scaling, pair));
       }
       return divisors;
     });
-  } else if (scaling.factor != 1) {
+  } else if (scaling.factor != 1 || scaling.gain != 1) {
     const bool yarn = scaling.kind == Scaling::Kind::kYarn;
     settings.record("rope.scaling.type", std::string(yarn ? "yarn" : "linear"));
     settings.record("rope.scaling.factor", static_cast<float>(scaling.factor));
@@ -123,9 +210,11 @@ void export_scaling(const Settings& settings, const Scope& root, const Scaling& 
 
 }  // namespace
 
-GroupedAttention::Rope read_rope(const Settings& settings, const Scope& root, std::size_t width) {
-  const Scaling scaling = read_scaling(settings);
-  export_scaling(settings, root, scaling, width);
+GroupedAttention::Rope read_rope(const Settings& settings, const Scope& root, std::size_t head_dim,
+                                 RopeUse use) {
+  const Scaling scaling = read_scaling(settings, head_dim, use);
+  const std::size_t width = scaling.width;
+  export_scaling(settings, root, scaling);
   std::optional<StoredMatrix> divisors;
   if (const Name name{"", "rope_freqs"}; root.is_gguf() && root.has_module(name))
     divisors = root.stored(name, {width / 2});
@@ -134,7 +223,7 @@ GroupedAttention::Rope read_rope(const Settings& settings, const Scope& root, st
     for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
       if (!(frequencies[pair] >= 1e-6F))
         fail("the tensor 'rope_freqs.weight' holds {}, which is no divisor", frequencies[pair]);
-      frequencies[pair] = static_cast<float>(frequency(scaling, pair, width) / frequencies[pair]);
+      frequencies[pair] = static_cast<float>(frequency(scaling, pair) / frequencies[pair]);
     }
     return frequencies;
   };

@@ -22,10 +22,35 @@ Scope Scope::with_centred_gains() const {
   return changed;
 }
 
+Scope Scope::of_draft_head() const {
+  if (context_.head_file == nullptr) return *this;
+  Context context = context_;
+  context.checkpoint = context_.head_file;
+  return Scope(context);
+}
+
 Shape Scope::shape_of(const Name& tensor) const {
   const auto found = checkpoint().tensors().find(path(tensor));
   return found == checkpoint().tensors().end() || found->second.shape.empty() ? Shape{1}
                                                                               : found->second.shape;
+}
+
+std::vector<StoredMatrix> Scope::stored_parts(const Name& fused, std::initializer_list<Part> parts,
+                                              std::size_t cols) const {
+  std::vector<StoredMatrix> matrices;
+  if (!has_module(fused)) {
+    for (const Part& part : parts) matrices.push_back(stored(part.module, {part.rows, cols}));
+    return matrices;
+  }
+  std::size_t rows = 0;
+  for (const Part& part : parts) rows += part.rows;
+  const StoredMatrix whole = stored(fused, {rows, cols});
+  std::size_t first = 0;
+  for (const Part& part : parts) {
+    matrices.push_back(whole.slice(first, part.rows));
+    first += part.rows;
+  }
+  return matrices;
 }
 
 StoredMatrix Scope::declare(const std::string& gguf_module, const Shape& shape,

@@ -18,12 +18,19 @@ namespace sluice {
 // is how a Recipe knows its role, and how a model is exported without a second list of its tensors.
 class Scope {
  public:
+  // A module and its number of rows.
+  struct Part {
+    Name module;
+    std::size_t rows = 0;
+  };
+
   struct Context {
     Checkpoint* checkpoint = nullptr;
     WeightStore* store = nullptr;
     const Recipe* recipe = nullptr;    // or none
     GgufContents* exported = nullptr;  // or none
     bool wants_draft_head = false;
+    Checkpoint* head_file = nullptr;  // or none
   };
 
   explicit Scope(const Context& context) : context_(context) {}
@@ -32,6 +39,8 @@ class Scope {
   Scope layer(std::size_t index) const;
   // For files whose norms hold w where the gain is 1 + w.
   Scope with_centred_gains() const;
+  // The root of the file that holds the multi-token head, if it has one of its own; otherwise this scope.
+  Scope of_draft_head() const;
 
   Checkpoint& checkpoint() const { return *context_.checkpoint; }
   WeightStore& store() const { return *context_.store; }
@@ -45,13 +54,16 @@ class Scope {
   // As the file has it, with at least one axis; {1} if there is no such tensor.
   Shape shape_of(const Name& tensor) const;
 
-  // These two neither declare nor list, and the third only declares.
+  // The functions named stored check a shape, but neither declare the weights nor list them.
   StoredMatrix stored(const Name& module, const Shape& shape) const {
     return checkpoint().matrix(path(module), shape);
   }
   StoredMatrix stored_tensor(const Name& tensor, const Shape& shape) const {
     return checkpoint().tensor(path(tensor), shape);
   }
+  // Matrices with the same input. A file may hold them one below the other, as the module `fused`.
+  std::vector<StoredMatrix> stored_parts(const Name& fused, std::initializer_list<Part> parts,
+                                         std::size_t cols) const;
   // Returns the matrix as it is to be loaded, which a recipe may change.
   StoredMatrix declare(const std::string& gguf_module, const Shape& shape, const StoredMatrix& matrix) const;
   // The same for a tensor that is the parts one after another. They need not share an encoding.

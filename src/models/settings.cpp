@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 namespace sluice {
 
@@ -48,6 +49,18 @@ std::size_t Settings::choice(const std::string& hf, std::initializer_list<std::s
   if (found == choices.end())
     config_.refuse(hf, fmt::format("is '{}'; supported are {}", *value, fmt::join(choices, ", ")));
   return found - choices.begin();
+}
+
+std::string Settings::spelling(const std::string& usual, const std::string& other) const {
+  if (!has({other, ""})) return usual;
+  if (config_.has(usual) && config_.json().at(usual) != config_.json().at(other))
+    config_.refuse(other, fmt::format("contradicts '{}'", usual));
+  return other;
+}
+
+void Settings::require_flag(const Name& name, bool supported) const {
+  if (config_.get<bool>(key(name), supported) != supported)
+    refuse(name, fmt::format("is {}, which is not supported", !supported));
 }
 
 void Settings::require(const Name& name) const {

@@ -41,7 +41,11 @@ class Settings {
   std::size_t count(const Name& name, std::size_t unit = 1, std::optional<std::size_t> fallback = {}) const;
   // The index of the string under `hf` among `choices`; 0 if there is none.
   std::size_t choice(const std::string& hf, std::initializer_list<std::string_view> choices) const;
+  // Whichever of two spellings config.json uses for a setting. Throws if it has both, and they differ.
+  std::string spelling(const std::string& usual, const std::string& other) const;
 
+  // Throws unless the flag is absent or has the value that is supported.
+  void require_flag(const Name& name, bool supported) const;
   void require(const Name& name) const;
   [[noreturn]] void refuse(const Name& name, std::string_view complaint) const {
     config_.refuse(key(name), complaint);

@@ -137,6 +137,16 @@ class Speculating(Cached):
                 self.assertEqual(said, expected)
                 self.assertIn("drafts accepted", report)
 
+    def test_a_head_in_its_own_file_is_named_or_found_beside_the_model(self):
+        model = MODELS / "narrow/qwen3.5-fused.gguf"
+        flags = ["-p", PROMPT, "--draft-tokens", 3, "--speculate"]
+        expected = self.answer(model, *flags, "off")[0]
+        renamed = shutil.copy(MODELS / "narrow/mtp-qwen3.5-fused.gguf", self.folder / "head.gguf")
+        for source in "mtp", renamed:
+            said, report = self.answer(model, *flags, source)
+            self.assertEqual(said, expected)
+            self.assertIn("drafts accepted", report)
+
     def test_a_source_that_cannot_work_is_refused(self):
         self.assert_fails(self.call("run", KIMI, "-p", "Hi", "--speculate", "mtp"), "no multi-token head")
         self.assert_fails(self.call("run", KIMI, "-p", "Hi", "--speculate", "ngrams"), "ngrams", "off, ngram")

@@ -128,7 +128,9 @@ class Run(Case):
         self.assert_fails(self.call("run", MODELS / "llama", "-p", "x" * 600), "512")
         self.assert_fails(self.call("run", self.folder / "absent", "-p", "Hi"), "absent", "no such")
         self.assert_fails(self.call("run", "nobody/nothing", "-p", "Hi"), "nobody/nothing")
-        self.assert_fails(self.call("run", MODELS / "llama.gguf", "-p", "Hi"), "llama.gguf", "tokenizer")
+        mute = self.folder / "mute.gguf"
+        mute.write_bytes((MODELS / "llama.gguf").read_bytes().replace(b"tokenizer.ggml.", b"tokenizer.none."))
+        self.assert_fails(self.call("run", mute, "-p", "Hi"), "mute.gguf", "tokenizer")
 
 
 class Chat(Case):

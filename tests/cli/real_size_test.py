@@ -110,7 +110,7 @@ class LargeOffsets(Case):
     def test_gguf(self):
         """Moves the last tensor of the header far back."""
         raw = bytearray((MODELS / "llama.gguf").read_bytes())
-        field = raw.index(b"rope_freqs.weight") + len("rope_freqs.weight") + 4 + 8 + 4
+        field = raw.index(b"output_norm.weight") + len("output_norm.weight") + 4 + 8 + 4
         offset = struct.unpack_from("<Q", raw, field)[0]
         at = -(-(field + 8) // 32) * 32 + offset
         struct.pack_into("<Q", raw, field, offset + PAST_32_BITS)

@@ -1,7 +1,7 @@
 // Verifying drafts in one pass, and the multi-token head.
 #include <cmath>
 
-#include "models/tiny_model.h"
+#include "models/published.h"
 #include "ops/cpu/isa.h"
 #include "ops/reference/reference_backend.h"
 
@@ -119,37 +119,9 @@ TEST(Drafts, ANaNInOneThatIsRefusedHarmsNothing) {
   }
 }
 
-// The expected logits are PyTorch's; see tests/data/models/draft_head.py.
 TEST(DraftHead, MatchesTheReferenceOverSeveralGuessesInOneBatch) {
-  constexpr std::array<std::size_t, 5> kLengths = {2, 3, 64, 65, 300};
-  const File file(model_path("qwen3.5-moe-head.logits"));
-  std::vector<float> expected(file.size() / sizeof(float));
-  file.read(0, std::as_writable_bytes(std::span(expected)));
-
-  for (const char* name : {"qwen3.5-moe", "qwen3.5-moe.gguf"}) {
-    TinyModel tiny(model_path(name), make_cpu_backend({.threads = 2, .precision = Precision::kExact}), 50,
-                   {.draft_head = true});
-    std::vector<Sequence> sequences;
-    sequences.reserve(kLengths.size());
-    std::array<std::vector<Token>, kLengths.size()> guesses;
-    std::array<Logits, kLengths.size()> logits;
-    std::vector<HeadGuess> batch;
-    for (std::size_t i = 0; i < kLengths.size(); ++i) {
-      tiny.runner.feed({&sequences.emplace_back(tiny.runner.new_sequence()), prompt(0, kLengths[i] - 1)});
-      batch.push_back({&sequences[i], prompt_tokens()[kLengths[i] - 1], 3, &guesses[i], collect(logits[i])});
-    }
-    tiny.runner.guess(batch);
-
-    std::size_t at = 0;
-    float largest = 0;
-    for (const Logits& rows : logits) {
-      for (const std::vector<float>& row : rows) {
-        for (const float logit : row) largest = std::max(largest, std::abs(logit - expected.at(at++)));
-      }
-    }
-    EXPECT_EQ(at, expected.size());
-    EXPECT_LT(largest, 2e-4) << name;
-  }
+  for (const char* name : {"qwen3.5-moe", "qwen3.5-moe.gguf"})
+    EXPECT_LT(largest_head_error(model_path(name), "qwen3.5-moe-head"), kExactTolerance) << name;
 }
 
 TEST(DraftHead, ChangesNoLogitOfTheModel) {

@@ -1,5 +1,4 @@
-#include "models/families.h"
-#include "models/tiny_model.h"
+#include "models/published.h"
 
 namespace sluice::test {
 namespace {
@@ -13,7 +12,7 @@ testing::AssertionResult refuses(const char* model, const char* patch,
                                  std::initializer_list<std::string_view> words) {
   const EditedModel edited(model);
   edited.patch_config(patch);
-  return fails_with([&] { read(edited.path()); }, words);
+  return is_refused(edited.path(), words);
 }
 
 TEST(ModelConfig, UnknownChoicesAreNamedWithTheSupportedOnes) {

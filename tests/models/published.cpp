@@ -14,13 +14,21 @@ std::vector<double> log_softmax(std::span<const float> logits) {
   return result;
 }
 
+std::vector<float> read_logits(const std::string& name) {
+  const File file(model_path(name + ".logits"));
+  std::vector<float> logits(file.size() / sizeof(float));
+  file.read(0, std::as_writable_bytes(std::span(logits)));
+  return logits;
+}
+
+std::unique_ptr<Backend> exact_backend() {
+  return make_cpu_backend({.threads = 2, .precision = Precision::kExact});
+}
+
 }  // namespace
 
 Errors compare(const Path& path, const std::string& expected_name, std::unique_ptr<Backend> backend) {
-  const File file(model_path(expected_name + ".logits"));
-  std::vector<float> expected(file.size() / sizeof(float));
-  file.read(0, std::as_writable_bytes(std::span(expected)));
-
+  const std::vector<float> expected = read_logits(expected_name);
   TinyModel tiny(path, std::move(backend));
   const std::size_t width = tiny.model->vocabulary();
   Sequence sequence = tiny.runner.new_sequence();
@@ -41,6 +49,43 @@ Errors compare(const Path& path, const std::string& expected_name, std::unique_p
   std::sort(divergences.begin(), divergences.end());
   errors.median_divergence = divergences.at(divergences.size() / 2);
   return errors;
+}
+
+testing::AssertionResult gives_logits(const Path& path, const std::string& expected_name) {
+  const double largest = compare(path, expected_name, exact_backend()).largest;
+  if (largest <= kExactTolerance) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "a logit differs from " << expected_name << " by " << largest;
+}
+
+testing::AssertionResult is_refused(const Path& path, std::initializer_list<std::string_view> words) {
+  Checkpoint checkpoint(ModelPath::locate(path));
+  return fails_with([&] { read_model(checkpoint); }, words);
+}
+
+double largest_head_error(const Path& path, const std::string& expected_name, Checkpoint* head_file) {
+  constexpr std::array<std::size_t, 5> kLengths = {2, 3, 64, 65, 300};
+  TinyModel tiny(path, exact_backend(), 50, {.draft_head = true, .head_file = head_file});
+  std::vector<Sequence> sequences;
+  sequences.reserve(kLengths.size());
+  std::array<std::vector<Token>, kLengths.size()> guesses;
+  std::array<Logits, kLengths.size()> logits;
+  std::vector<HeadGuess> batch;
+  for (std::size_t i = 0; i < kLengths.size(); ++i) {
+    tiny.runner.feed({&sequences.emplace_back(tiny.runner.new_sequence()), prompt(0, kLengths[i] - 1)});
+    batch.push_back({&sequences[i], prompt_tokens()[kLengths[i] - 1], 3, &guesses[i], collect(logits[i])});
+  }
+  tiny.runner.guess(batch);
+
+  const std::vector<float> expected = read_logits(expected_name);
+  std::size_t at = 0;
+  float largest = 0;
+  for (const Logits& rows : logits) {
+    for (const std::vector<float>& row : rows) {
+      for (const float logit : row) largest = std::max(largest, std::abs(logit - expected.at(at++)));
+    }
+  }
+  EXPECT_EQ(at, expected.size());
+  return largest;
 }
 
 std::vector<PublishedCase> all_checkpoints() {
@@ -67,7 +112,38 @@ std::vector<PublishedCase> all_checkpoints() {
           {"llama_gguf", "llama.gguf", "llama"},
           {"llama_yarn", "llama", "llama-yarn",
            R"({"rope_scaling": null, "rope_theta": 1, "rope_parameters": {"rope_type": "yarn",
-                             "rope_theta": 5000, "factor": 4, "original_max_position_embeddings": 128}})"}};
+                             "rope_theta": 5000, "factor": 4, "original_max_position_embeddings": 128}})"},
+          {"llama_saved_by_transformers", "narrow/llama", "narrow/llama"},
+          {"llama_mlx", "narrow/llama-mlx", "narrow/llama-mlx"},
+          {"llama_yarn_fused_gguf", "narrow/llama-yarn-fused.gguf", "narrow/llama-yarn"},
+          {"llama_imatrix_gguf", "quantised/llama.gguf", "quantised/llama"},
+          {"qwen3_saved_by_transformers", "narrow/qwen3", "narrow/qwen3"},
+          {"qwen3_mlx", "narrow/qwen3-mlx", "narrow/qwen3-mlx"},
+          {"qwen3_gguf", "narrow/qwen3.gguf", "narrow/qwen3"},
+          {"qwen3_fused_gguf", "narrow/qwen3-fused.gguf", "narrow/qwen3"},
+          {"qwen3_imatrix_gguf", "quantised/qwen3.gguf", "quantised/qwen3"},
+          {"afmoe_saved_by_transformers", "narrow/afmoe", "narrow/afmoe"},
+          {"afmoe_gguf", "narrow/afmoe.gguf", "narrow/afmoe"},
+          {"afmoe_fused_gguf", "narrow/afmoe-fused.gguf", "narrow/afmoe"},
+          {"afmoe_imatrix_gguf", "quantised/afmoe.gguf", "quantised/afmoe"},
+          {"qwen3_next_saved_by_transformers", "narrow/qwen3-next", "narrow/qwen3-next"},
+          {"qwen3_next_mlx", "qwen3-next-mlx", "qwen3-next-mlx"},
+          {"qwen3_next_fused_gguf", "narrow/qwen3-next-fused.gguf", "narrow/qwen3-next"},
+          {"qwen3_next_imatrix_gguf", "quantised/qwen3-next.gguf", "quantised/qwen3-next"},
+          {"qwen35_saved_by_transformers", "narrow/qwen3.5", "narrow/qwen3.5"},
+          {"qwen35_mlx", "narrow/qwen3.5-mlx", "narrow/qwen3.5-mlx"},
+          {"qwen35_gguf", "narrow/qwen3.5.gguf", "narrow/qwen3.5"},
+          {"qwen35_fused_gguf", "narrow/qwen3.5-fused.gguf", "narrow/qwen3.5"},
+          {"qwen35_imatrix_gguf", "quantised/qwen3.5.gguf", "quantised/qwen3.5"},
+          {"qwen35_moe_saved_by_transformers", "narrow/qwen3.5-moe", "narrow/qwen3.5-moe"},
+          {"qwen35_moe_fused_gguf", "narrow/qwen3.5-moe-fused.gguf", "narrow/qwen3.5-moe"},
+          {"qwen35_moe_imatrix_gguf", "quantised/qwen3.5-moe.gguf", "quantised/qwen3.5-moe"},
+          {"kimi_saved_by_transformers", "narrow/kimi", "narrow/kimi"},
+          {"kimi_gguf", "narrow/kimi.gguf", "narrow/kimi"},
+          {"kimi_fused_gguf", "narrow/kimi-fused.gguf", "narrow/kimi"},
+          {"kimi_imatrix_gguf", "quantised/kimi.gguf", "quantised/kimi"},
+          {"k3_gguf", "narrow/k3.gguf", "narrow/k3"},
+          {"k3_imatrix_gguf", "quantised/k3.gguf", "quantised/k3"}};
 }
 
 Published::Published() {

@@ -1,4 +1,4 @@
-// The expected logits come from transformers and mlx-lm; see tests/data/models/generate.py.
+// The expected logits come from transformers, mlx-lm and llama.cpp; see tests/data/models/generate.py.
 #pragma once
 
 #include "models/tiny_model.h"
@@ -18,6 +18,14 @@ struct Errors {
 };
 
 Errors compare(const Path& path, const std::string& expected_name, std::unique_ptr<Backend> backend);
+
+// Holds if the CPU's exact arithmetic is within kExactTolerance.
+testing::AssertionResult gives_logits(const Path& path, const std::string& expected_name);
+// Holds if composing the model throws an Error with all of `words`.
+testing::AssertionResult is_refused(const Path& path, std::initializer_list<std::string_view> words);
+// Of the multi-token head's logits, over several guesses in one batch; see tests/data/models/draft_head.py.
+double largest_head_error(const Path& path, const std::string& expected_name,
+                          Checkpoint* head_file = nullptr);
 
 struct PublishedCase {
   const char* name;

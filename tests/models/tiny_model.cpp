@@ -1,7 +1,9 @@
 #include "models/tiny_model.h"
 
+#include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "base/numeric.h"
 #include "models/export.h"
 
 namespace sluice::test {
@@ -64,6 +66,21 @@ void EditedModel::edit_weights(const std::function<void(std::string&)>& edit) co
   std::string file = read_text_file(path() / "model.safetensors");
   edit(file);
   folder_.write("model.safetensors", file);
+}
+
+void EditedModel::rename_tensors(std::string_view prefix, std::string_view replacement) const {
+  edit_weights([&](std::string& file) {
+    const auto old_size = load_unaligned<std::uint64_t>(file.data());
+    const Json header = Json::parse(file.substr(sizeof old_size, old_size));
+    Json renamed;
+    for (const auto& [name, tensor] : header.items())
+      renamed[name.starts_with(prefix) ? std::string(replacement) + name.substr(prefix.size()) : name] =
+          tensor;
+    const std::string text = renamed.dump();
+    const std::uint64_t size = text.size();
+    file.replace(sizeof size, old_size, text);
+    std::memcpy(file.data(), &size, sizeof size);
+  });
 }
 
 void EditedModel::poison(const std::string& tensor, std::size_t row) const {

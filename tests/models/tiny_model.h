@@ -47,6 +47,8 @@ class EditedModel {
   // A JSON merge patch, in which null removes a key.
   void patch_config(const std::string& patch) const;
   void edit_weights(const std::function<void(std::string& file)>& edit) const;
+  // Replaces the prefix in each tensor's name that has it.
+  void rename_tensors(std::string_view prefix, std::string_view replacement) const;
   // Makes the first weight of a row of a BF16 tensor NaN.
   void poison(const std::string& tensor, std::size_t row) const;
 

@@ -51,7 +51,7 @@ AfmoeConfig read_config(const Settings& settings) {
   }
   settings.choice("hidden_act", {"silu"});
   AfmoeConfig config;
-  static_cast<DecoderConfig&>(config) = DecoderConfig::read(settings);
+  static_cast<DecoderConfig&>(config) = DecoderConfig::read(settings, 1e-5F);
   config.attention = read_attention_shape(settings, 0);
   config.window = settings.size({"sliding_window", "attention.sliding_window"});
   config.layer_is_full = read_unwindowed_layers(settings, config.layers);
@@ -100,7 +100,8 @@ void compose_afmoe(const Settings& settings, const Scope& root, Model& model) {
   const bool scaled = settings.flag({"mup_enabled", ""}, true);
   settings.check_exportable(scaled, "mup_enabled");
   model.embedding_scale = scaled ? std::sqrt(static_cast<float>(config.hidden)) : 1;
-  const GroupedAttention::Rope rope = read_rope(settings, root, config.attention.key_dim);
+  const GroupedAttention::Rope rope =
+      read_rope(settings, root, config.attention.key_dim, {.only_in_sliding_layers = true});
 
   for (std::size_t index = 0; index < config.layers; ++index) {
     const Scope layer = decoder_scope(root).layer(index);

@@ -2,8 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 namespace sluice {
 namespace {
+
+// Moonshot's configs describe the delta layers in this section. transformers has keys of its own for them.
+constexpr const char* kLinearSection = "linear_attn_config";
 
 std::vector<bool> read_layer_lists(const Config& linear, std::size_t layers) {
   const auto delta = linear.get<std::vector<std::int64_t>>("kda_layers");
@@ -40,7 +45,12 @@ std::vector<bool> read_delta_layers(const Settings& settings, std::size_t layers
       settings.config().refuse(kv_heads, "must have one entry for each of 'block_count' layers");
     return is_delta;
   }
-  is_delta = read_layer_lists(settings.config().section("linear_attn_config"), layers);
+  if (settings.config().has(kLinearSection) || !settings.config().has("layer_types")) {
+    is_delta = read_layer_lists(settings.config().section(kLinearSection), layers);
+  } else {
+    is_delta = read_full_attention_layers(settings, layers, "linear_attention", 1);
+    is_delta.flip();
+  }
   std::vector<std::int32_t> counts(layers);
   for (std::size_t i = 0; i < layers; ++i) counts[i] = is_delta[i] ? 0 : 1;
   settings.record(kv_heads, counts);
@@ -66,17 +76,21 @@ Activation read_activation(const Settings& settings, bool gguf_k3) {
           read_signed(settings, up_cap, 1)};
 }
 
-void read_delta(const Settings& linear, bool gguf_k3, KimiConfig& kimi) {
-  const std::size_t heads = linear.count({"num_heads", "attention.head_count"});
-  const std::size_t dim = linear.count({"head_dim", "kda.head_dim"}, DeltaShape::kDimUnit);
-  kimi.delta = {heads, heads, dim, dim, linear.count({"short_conv_kernel_size", "ssm.conv_kernel"})};
+void read_delta(const Settings& settings, bool gguf_k3, KimiConfig& kimi) {
+  const bool nested = settings.has({kLinearSection, ""});
+  const Settings linear = nested ? settings.section(kLinearSection) : settings;
+  const std::size_t heads = linear.count({nested ? "num_heads" : "linear_num_heads", "attention.head_count"});
+  const std::size_t dim =
+      linear.count({nested ? "head_dim" : "linear_head_dim", "kda.head_dim"}, DeltaShape::kDimUnit);
+  const std::size_t taps =
+      linear.count({nested ? "short_conv_kernel_size" : "linear_conv_kernel_dim", "ssm.conv_kernel"});
+  kimi.delta = {heads, heads, dim, dim, taps};
   kimi.decay_bound = read_signed(linear, {"gate_lower_bound", "kda.gate_lower_bound"}, -1);
   kimi.full_rank_gate = linear.flag({"use_full_rank_gate", ""}, gguf_k3);
 }
 
 void read_latent(const Settings& settings, bool gguf_k3, KimiConfig& kimi) {
-  if (const Name nope{"mla_use_nope", ""}; !settings.flag(nope, settings.is_gguf()))
-    settings.refuse(nope, "must be true");
+  settings.require_flag({"mla_use_nope", ""}, true);
   LatentShape& shape = kimi.latent;
   shape.heads = settings.count({"num_attention_heads", "attention.head_count"}, 1, 32);
   if (const Name kv_heads{"num_key_value_heads", ""}; settings.size(kv_heads, shape.heads) != shape.heads) {
@@ -97,28 +111,54 @@ void read_latent(const Settings& settings, bool gguf_k3, KimiConfig& kimi) {
   kimi.gated_attention = settings.flag({"mla_use_output_gate", ""}, gguf_k3);
 }
 
+std::vector<bool> read_sparse_layers(const Settings& settings, std::size_t layers) {
+  const Config& config = settings.config();
+  const Name leading{"first_k_dense_replace", "leading_dense_block_count"};
+  std::vector<bool> is_sparse;
+  if (const auto types = config.find<std::vector<std::string>>("mlp_layer_types")) {
+    for (const std::string& type : *types) {
+      if (type != "dense" && type != "sparse")
+        config.refuse("mlp_layer_types", fmt::format("has '{}'; supported are dense and sparse", type));
+      is_sparse.push_back(type == "sparse");
+    }
+    if (is_sparse.size() != layers) config.refuse("mlp_layer_types", "must have one entry for each layer");
+    settings.check_exportable(std::is_sorted(is_sparse.begin(), is_sparse.end()), "mlp_layer_types");
+    settings.record_size(leading.gguf, std::count(is_sparse.begin(), is_sparse.end(), false));
+    return is_sparse;
+  }
+  const std::size_t first = settings.size(leading, 0);
+  const std::size_t period = settings.size({"moe_layer_freq", ""}, 1);
+  settings.check_exportable(period == 1, "moe_layer_freq");
+  for (std::size_t i = 0; i < layers; ++i) is_sparse.push_back(i >= first && i % period == 0);
+  return is_sparse;
+}
+
 void read_feed_forward(const Settings& settings, bool gguf_k3, KimiConfig& kimi) {
   kimi.dense_inner = settings.size({"intermediate_size", "feed_forward_length"}, 11008);
   kimi.expert_counts.resize(kimi.layers);
-  const std::size_t experts = settings.count({"num_experts", "expert_count"}, 1, 0);
+  const std::size_t experts =
+      settings.count({settings.spelling("num_experts", "num_local_experts"), "expert_count"}, 1, 0);
   if (experts == 0) return;
   kimi.expert_inner = settings.size({"moe_intermediate_size", "expert_feed_forward_length"});
-  kimi.shared_experts = settings.size({"num_shared_experts", "expert_shared_count"}, 0);
+  kimi.shared_experts =
+      settings.size({settings.spelling("num_shared_experts", "n_shared_experts"), "expert_shared_count"}, 0);
   kimi.expert_latent = settings.size({"routed_expert_hidden_size", "expert_latent_length"}, 0);
   kimi.expert_norm = settings.flag({"latent_moe_use_norm", ""}, gguf_k3);
 
-  const std::size_t period = settings.size({"moe_layer_freq", ""}, 1);
-  settings.check_exportable(period == 1, "moe_layer_freq");
   // Pruned builds keep a different number of experts in each layer.
   const auto pruned = settings.config().get(
       "expert_counts", std::vector<std::int64_t>(kimi.layers, static_cast<std::int64_t>(experts)));
   if (pruned.size() != kimi.layers)
     settings.config().refuse("expert_counts", "must have one entry for each layer");
-  const RoutingKeys keys{"num_experts_per_token", "num_expert_group",      "topk_group",
-                         "moe_renormalize",       "routed_scaling_factor", "moe_router_activation_func"};
-  for (std::size_t i = settings.size({"first_k_dense_replace", "leading_dense_block_count"}, 0);
-       i < kimi.layers; ++i) {
-    if (i % period != 0) continue;
+  const RoutingKeys keys{.top_k = settings.spelling("num_experts_per_token", "num_experts_per_tok"),
+                         .groups = settings.spelling("num_expert_group", "n_group"),
+                         .top_groups = "topk_group",
+                         .renormalise = settings.spelling("moe_renormalize", "norm_topk_prob"),
+                         .scale = "routed_scaling_factor",
+                         .score = "moe_router_activation_func"};
+  const std::vector<bool> is_sparse = read_sparse_layers(settings, kimi.layers);
+  for (std::size_t i = 0; i < kimi.layers; ++i) {
+    if (!is_sparse[i]) continue;
     if (pruned[i] < 1 || pruned[i] > static_cast<std::int64_t>(experts))
       settings.config().refuse("expert_counts",
                                "must be from 1 to 'num_experts' in each layer that has experts");
@@ -143,7 +183,7 @@ KimiConfig KimiConfig::read(const Settings& settings, const std::string& archite
   kimi.residual_block = settings.size({"attn_res_block_size", "attn_res.block_size"}, 0);
   kimi.activation = read_activation(settings, gguf_k3);
   kimi.layer_is_delta = read_delta_layers(settings, kimi.layers);
-  read_delta(settings.section("linear_attn_config"), gguf_k3, kimi);
+  read_delta(settings, gguf_k3, kimi);
   read_latent(settings, gguf_k3, kimi);
   read_feed_forward(settings, gguf_k3, kimi);
 

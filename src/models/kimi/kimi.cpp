@@ -36,13 +36,14 @@ const Tensor* decay_rates(const KimiConfig& config, const Scope& scope) {
   return scope.store().add_floats(computed_floats(1, heads, read));
 }
 
-// Stream 0, 1 or 2: queries, keys or values. mlx-lm's K3 holds the three one below the other.
+// Stream 0, 1 or 2: queries, keys or values. mlx-lm's K3 and a fused GGUF hold the three one below the other.
 DeltaAttention::Stream delta_stream(const KimiConfig& config, const Scope& scope, std::size_t index) {
   const std::string x(1, "qkv"[index]);
   const std::size_t width = config.delta.value_width();
   const auto part = [&](const std::string& suffix, const std::string& gguf, std::size_t cols) {
-    if (!scope.has_module({"qkv" + suffix, ""})) return scope.stored({x + suffix, gguf + x}, {width, cols});
-    return scope.stored({"qkv" + suffix, ""}, {3 * width, cols}).part(index, 3);
+    const Name fused{"qkv" + suffix, gguf + "qkv"};
+    if (!scope.has_module(fused)) return scope.stored({x + suffix, gguf + x}, {width, cols});
+    return scope.stored(fused, {3 * width, cols}).part(index, 3);
   };
   const Matrix* projection = scope.list("attn_" + x, part("_proj", "attn_", config.hidden));
   const bool mlx = scope.has_module({"q_conv.conv", ""}) || scope.has_module({"qkv_conv.conv", ""});
@@ -133,10 +134,12 @@ std::unique_ptr<Sublayer> latent_attention(const KimiConfig& config, const Scope
 }
 
 std::unique_ptr<Sublayer> feed_forward(const KimiConfig& config, const Scope& layer, std::size_t experts) {
+  // Moonshot's files have experts under the second prefix, mlx-lm's have nothing there, and transformers
+  // saves dense layers there too.
+  const bool is_mlp = layer.has_module({experts == 0 ? "mlp.gate_proj" : "mlp.gate", ""});
+  const Scope scope = layer.within({is_mlp ? "mlp." : "block_sparse_moe.", ""});
   if (experts == 0)
-    return std::make_unique<DenseMlp>(
-        layer.within({"mlp.", ""}).mlp(config.hidden, config.dense_inner, "", config.activation));
-  const Scope scope = layer.within({layer.has_module({"mlp.gate", ""}) ? "mlp." : "block_sparse_moe.", ""});
+    return std::make_unique<DenseMlp>(scope.mlp(config.hidden, config.dense_inner, "", config.activation));
   const std::string bias = "e_score_correction_bias";
   const std::size_t width = config.expert_latent != 0 ? config.expert_latent : config.hidden;
   MixtureOfExperts::Weights weights;

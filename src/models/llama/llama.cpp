@@ -1,5 +1,7 @@
 #include "models/llama/llama.h"
 
+#include <fmt/format.h>
+
 #include "layers/feed_forward.h"
 #include "models/attention.h"
 #include "models/rope.h"
@@ -7,16 +9,17 @@
 namespace sluice {
 namespace {
 
-void refuse_variants(const Settings& settings, std::size_t head_dim) {
+void refuse_variants(const Settings& settings) {
   settings.choice("hidden_act", {"silu"});
-  for (const char* key : {"mlp_bias", "use_sliding_window"}) {
-    if (settings.flag({key, ""}, false)) settings.refuse({key, ""}, "is true, which is not supported");
-  }
+  for (const char* key : {"mlp_bias", "use_sliding_window", "rope_traditional"})
+    settings.require_flag({key, ""}, false);
   const Config& config = settings.config();
+  for (const std::string& type : config.get<std::vector<std::string>>("layer_types", {})) {
+    if (type != "full_attention")
+      config.refuse("layer_types", fmt::format("has '{}', but only full_attention is supported", type));
+  }
   if (config.size("expert_count", 0) != 0)
     config.refuse("expert_count", "marks a Mixtral, which is not supported");
-  if (config.size("rope.dimension_count", head_dim) != head_dim)
-    config.refuse("rope.dimension_count", "must equal the size of a head");
 }
 
 // In a Llama GGUF, the two entries of a rotary pair are neighbours.
@@ -39,7 +42,7 @@ void compose_llama(const Settings& settings, const Scope& root, Model& model) {
   const std::size_t inner = settings.size({"intermediate_size", "feed_forward_length"});
   const AttentionShape shape = read_attention_shape(
       settings, qwen ? 128 : config.hidden / settings.size({"num_attention_heads", "attention.head_count"}));
-  refuse_variants(settings, shape.key_dim);
+  refuse_variants(settings);
 
   read_ends(settings, config, root, 2048, model);
   GroupedAttention::Rope rope = read_rope(settings, root, shape.key_dim);

@@ -27,17 +27,6 @@ std::vector<bool> read_full_layers(const Settings& settings, std::size_t layers)
   return is_full;
 }
 
-std::size_t read_rotary_dim(const Settings& settings, std::size_t head_dim) {
-  const Config& config = settings.config();
-  const Name name{"partial_rotary_factor", "rope.dimension_count"};
-  float share = config.positive(name.hf, 0.25F);
-  if (config.has("rope_parameters")) share = config.section("rope_parameters").positive(name.hf, share);
-  const std::size_t dim =
-      config.size(name.gguf, static_cast<std::size_t>(static_cast<float>(head_dim) * std::min(share, 2.0F)));
-  if (dim == 0 || dim % 2 != 0 || dim > head_dim) settings.refuse(name, "must give an even part of a head");
-  return dim;
-}
-
 DeltaShape read_delta_shape(const Settings& settings) {
   const Name heads{"linear_num_value_heads", "ssm.time_step_rank"};
   const Name width{"", "ssm.inner_size"};
@@ -95,15 +84,8 @@ QwenConfig QwenConfig::read(const Settings& settings, const std::string& archite
   qwen.layer_is_full = read_full_layers(settings, qwen.layers);
 
   settings.choice("hidden_act", {"silu"});
-  if (const Name gated{"attn_output_gate", ""}; !settings.flag(gated, true))
-    settings.refuse(gated, "must be true");
+  settings.require_flag({"attn_output_gate", ""}, true);
   qwen.attention = read_attention_shape(settings, 256);
-  qwen.rotary_dim = read_rotary_dim(settings, qwen.attention.key_dim);
-  // For text, the three coordinates of M-RoPE are equal, so any division of the pairs is plain RoPE.
-  const auto pairs = static_cast<std::int32_t>(qwen.rotary_dim / 2);
-  if (!qwen.is_next)
-    settings.record("rope.dimension_sections", std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
-
   qwen.delta = read_delta_shape(settings);
   qwen.delta.tiled = settings.is_gguf() && !qwen.is_next && settings.flag({"", "ssm.v_head_reordered"}, true);
   if (settings.choice("output_gate_type", {"silu", "swish", "sigmoid"}) == 2)

@@ -11,7 +11,6 @@ struct QwenConfig : DecoderConfig {
   std::size_t draft_layers = 0;     // which a GGUF holds after `layers`
   std::vector<bool> layer_is_full;  // the others are Gated DeltaNet
   AttentionShape attention;
-  std::size_t rotary_dim = 0;
   DeltaShape delta;
   DeltaRule::Gate delta_gate = DeltaRule::Gate::kSilu;
   bool is_next = false;  // Qwen3-Next fuses the delta layers' projections, interleaved by key head

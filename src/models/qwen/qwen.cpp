@@ -27,8 +27,8 @@ DeltaInputs delta_inputs(const QwenConfig& config, const Scope& scope) {
   const DeltaShape& shape = config.delta;
   const std::size_t stream_rows = 2 * shape.key_width() + shape.value_width();
   const std::size_t sharing = shape.heads / shape.key_heads;
-  const auto declared = [&](const Name& module, std::size_t rows) {
-    return scope.declare(module.gguf, {rows, config.hidden}, scope.stored(module, {rows, config.hidden}));
+  const auto declared = [&](const std::string& gguf_module, const StoredMatrix& matrix) {
+    return scope.declare(gguf_module, {matrix.rows, matrix.cols}, matrix);
   };
 
   DeltaInputs inputs;
@@ -40,21 +40,27 @@ DeltaInputs delta_inputs(const QwenConfig& config, const Scope& scope) {
     const std::size_t keys = shape.key_dim;
     const std::size_t values = sharing * shape.value_dim;
     inputs.streams =
-        scope.declare("attn_qkv", {stream_rows, config.hidden},
-                      stacked(std::array{rows(0, keys), rows(keys, keys), rows(2 * keys, values)}));
-    inputs.gate =
-        scope.declare("attn_gate", {shape.value_width(), config.hidden}, rows(2 * keys + values, values));
+        declared("attn_qkv", stacked(std::array{rows(0, keys), rows(keys, keys), rows(2 * keys, values)}));
+    inputs.gate = declared("attn_gate", rows(2 * keys + values, values));
   } else {
-    inputs.streams = declared({"in_proj_qkv", "attn_qkv"}, stream_rows);
-    inputs.gate = declared({"in_proj_z", "attn_gate"}, shape.value_width());
+    const std::vector<StoredMatrix> parts = scope.stored_parts(
+        {"", "attn_qkv_gate"},
+        {{{"in_proj_qkv", "attn_qkv"}, stream_rows}, {{"in_proj_z", "attn_gate"}, shape.value_width()}},
+        config.hidden);
+    inputs.streams = declared("attn_qkv", parts[0]);
+    inputs.gate = declared("attn_gate", parts[1]);
   }
   if (config.is_next) {
-    const StoredMatrix fused = declared({"in_proj_ba", "ssm_ba"}, 2 * shape.heads);
+    const StoredMatrix fused =
+        declared("ssm_ba", scope.stored({"in_proj_ba", "ssm_ba"}, {2 * shape.heads, config.hidden}));
     inputs.beta = rows_of_each(fused, shape.key_heads, 0, sharing);
     inputs.decay = rows_of_each(fused, shape.key_heads, sharing, sharing);
   } else {
-    inputs.beta = declared({"in_proj_b", "ssm_beta"}, shape.heads);
-    inputs.decay = declared({"in_proj_a", "ssm_alpha"}, shape.heads);
+    const std::vector<StoredMatrix> parts = scope.stored_parts(
+        {"", "ssm_beta_alpha"},
+        {{{"in_proj_b", "ssm_beta"}, shape.heads}, {{"in_proj_a", "ssm_alpha"}, shape.heads}}, config.hidden);
+    inputs.beta = declared("ssm_beta", parts[0]);
+    inputs.decay = declared("ssm_alpha", parts[1]);
   }
   return inputs;
 }
@@ -113,13 +119,7 @@ std::unique_ptr<Sublayer> gated_delta_net(const QwenConfig& config, const Scope&
 std::unique_ptr<GroupedAttention> gated_attention(const QwenConfig& config, const Scope& scope,
                                                   const GroupedAttention::Rope& rope, StateLayout& state) {
   const AttentionShape& shape = config.attention;
-  // Each head's query is followed by its gate.
-  const Shape both_shape = {2 * shape.heads * shape.key_dim, config.hidden};
-  const StoredMatrix both =
-      scope.declare("attn_q", both_shape, scope.stored({"q_proj", "attn_q"}, both_shape));
-  GroupedAttention::Weights weights =
-      read_attention(scope, shape, scope.list(rows_of_each(both, shape.heads, 0, shape.key_dim)));
-  weights.gate = scope.list(rows_of_each(both, shape.heads, shape.key_dim, shape.key_dim));
+  GroupedAttention::Weights weights = read_attention(scope, shape, config.hidden, /*gated_queries=*/true);
   weights.rope = rope;
   read_head_norms(scope, shape, config.epsilon, weights);
   return std::make_unique<GroupedAttention>(shape, weights, state);
@@ -140,7 +140,10 @@ std::unique_ptr<DraftHead> draft_head(QwenConfig config, const Scope& root,
                                       const GroupedAttention::Rope& rope, Model& model) {
   const Name fuse{"fc", "eh_proj"};
   const std::string block = fmt::format("blk.{}.", config.layers);
-  const std::string top = root.has_module({"language_model.mtp.fc", ""}) ? "language_model.mtp." : "mtp.";
+  std::string top = "mtp.";
+  for (const std::string nested : {"language_model.mtp.", "model.mtp."}) {
+    if (root.has_module({nested + "fc", ""})) top = nested;
+  }
   const Scope own = root.within({top, block + "nextn."});
   if (!own.has_module(fuse)) return nullptr;
   const Scope layer = root.within({top + "layers.0.", block});
@@ -184,7 +187,12 @@ void compose_qwen(const Settings& settings, const Scope& stored_root, Model& mod
   const QwenConfig config = QwenConfig::read(settings, model.architecture);
   const Scope root = has_centred_gains(config, stored_root) ? stored_root.with_centred_gains() : stored_root;
   read_ends(settings, config, root, 262144, model);
-  const GroupedAttention::Rope rope = read_rope(settings, root, config.rotary_dim);
+  const GroupedAttention::Rope rope =
+      read_rope(settings, root, config.attention.key_dim, {.usual_share = 0.25F});
+  // For text, the three coordinates of M-RoPE are equal, so any division of the pairs is plain RoPE.
+  const auto pairs = static_cast<std::int32_t>(rope.frequencies->cols);
+  if (!config.is_next)
+    settings.record("rope.dimension_sections", std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
 
   for (std::size_t index = 0; index < config.layers; ++index) {
     const Scope layer = decoder_scope(root).layer(index);
@@ -196,7 +204,7 @@ void compose_qwen(const Settings& settings, const Scope& stored_root, Model& mod
     model.add({{norm({"post_attention_layernorm", "post_attention_norm"})},
                feed_forward(config, layer.within({"mlp.", ""}), config.layer_is_dense[index])});
   }
-  if (root.wants_draft_head()) model.draft_head = draft_head(config, root, rope, model);
+  if (root.wants_draft_head()) model.draft_head = draft_head(config, root.of_draft_head(), rope, model);
   for (std::size_t index = config.layers; index < config.layers + config.draft_layers; ++index) {
     root.checkpoint().ignore_all(fmt::format("blk.{}.", index), Checkpoint::Role::kDraftHead);
   }

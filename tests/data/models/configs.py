@@ -139,3 +139,95 @@ QWEN35_MOE = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 5000.0, "partial_rotary_factor": 0.25},
 }
 QWEN35 = {**HYBRID, "model_type": "qwen3_5_text", "tie_word_embeddings": True}
+
+# Each family once more, as small as it can be, since every writer makes a copy.
+NARROW_SIZES = {"hidden_size": 32, "intermediate_size": 64}
+NARROW_ATTENTION = {**NARROW_SIZES, "head_dim": 16}
+NARROW_HYBRID = {
+    **NARROW_ATTENTION,
+    "partial_rotary_factor": 0.5,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+}
+NARROW_MROPE = {
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 5000.0,
+        "partial_rotary_factor": 0.5,
+        "mrope_section": [2, 1, 1],
+        "mrope_interleaved": True,
+    }
+}
+NARROW_EXPERTS = {"num_experts": 3, "shared_expert_intermediate_size": 64}
+# mlx-lm needs these stated, as Qwen's configs state them.
+EVERY_LAYER_SPARSE = {"decoder_sparse_step": 1, "mlp_only_layers": []}
+# llama.cpp's converter needs these stated, as Moonshot's configs state them.
+KIMI_ROUTER = {"moe_router_activation_func": "sigmoid", "moe_renormalize": True}
+NARROW_KIMI = {
+    **NARROW_SIZES,
+    **KIMI_ROUTER,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "kv_lora_rank": 32,
+    "v_head_dim": 32,
+    "num_experts": 3,
+}
+NARROW = {
+    "llama": {**LLAMA, **NARROW_ATTENTION, "num_attention_heads": 4, "tie_word_embeddings": False},
+    "qwen3": {**QWEN3, **NARROW_ATTENTION},
+    "afmoe": {**AFMOE, **NARROW_ATTENTION, "num_experts": 3, "num_dense_layers": 3},
+    "qwen3-next": {**QWEN3_NEXT, **NARROW_HYBRID, **NARROW_EXPERTS},
+    "qwen3.5": {**QWEN35, **NARROW_HYBRID, **NARROW_MROPE},
+    "qwen3.5-moe": {**QWEN35_MOE, **NARROW_HYBRID, **NARROW_EXPERTS, **NARROW_MROPE},
+    "kimi": {**KIMI, **NARROW_KIMI, "linear_attn_config": {**KIMI["linear_attn_config"], "num_heads": 2}},
+    "k3": {**K3, **NARROW_KIMI, "q_lora_rank": 32, "num_shared_experts": 1},
+}
+VISION = {
+    "depth": 1,
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_heads": 1,
+    "patch_size": 2,
+    "num_position_embeddings": 4,
+    "out_hidden_size": 32,
+}
+UNUSUAL_YARN_SCALING = {**YARN_SCALING, "attention_factor": 1.3, "truncate": False, "beta_fast": 8.0}
+LINEAR_SCALING = {"rope_type": "linear", "factor": 4.0}
+
+# Most of llama.cpp's types need rows that are a multiple of 256. Shorter rows get its fallback types.
+WIDE = {name: {**settings, "hidden_size": 256} for name, settings in NARROW.items()}
+WIDE["qwen3.5-moe"] |= {"moe_intermediate_size": 256}
+WIDE["k3"] |= {"routed_expert_hidden_size": 256}
+# For each family, llama-quantize's recipe and the tensors that depart from it.
+RECIPES = {
+    "llama": ("IQ3_XXS", {}),
+    "qwen3": ("Q3_K_M", {}),
+    "afmoe": ("IQ3_M", {}),
+    "qwen3-next": ("Q2_K_S", {}),
+    "qwen3.5": ("Q4_K_M", {"attn_qkv_gate": "iq3_s"}),
+    "qwen3.5-moe": (
+        "IQ2_XS",
+        {
+            "blk.0.ffn_gate_exps": "iq1_s",
+            "blk.0.ffn_up_exps": "iq1_m",
+            "blk.0.ffn_down_exps": "iq3_xxs",
+            "blk.1.ffn_gate_exps": "iq2_xxs",
+            "blk.1.ffn_up_exps": "iq2_s",
+            "blk.1.ffn_down_exps": "iq2_xs",
+            "attn_gate": "iq3_s",
+        },
+    ),
+    "kimi": ("IQ3_XXS", {}),
+    "k3": ("IQ2_XXS", {}),
+}
+SIMPLE_BLOCKS = (
+    "Q4_0",
+    {
+        "attn_q": "q8_0",
+        "attn_k": "q5_0",
+        "attn_v": "q4_1",
+        "attn_output": "q5_1",
+        "ffn_gate": "f16",
+        "ffn_up": "mxfp4",
+    },
+)

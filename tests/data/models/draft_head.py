@@ -1,26 +1,12 @@
-"""A multi-token head for Qwen3.5, and its logits. transformers drops such heads, so this wires one up
-from a model of one layer."""
-
-import tempfile
-from pathlib import Path
+"""A multi-token head for a Qwen hybrid, and its logits. transformers drops such heads, so this wires one
+up from a model of one layer."""
 
 import torch
-import transformers
-from folders import HERE, TOKENS, random_like, write_folder
+from folders import HERE, TOKENS, load, random_like
 
 # The number of tokens seen, the last of which starts a round of guesses.
 LENGTHS = (2, 3, 64, 65, 300)
 GUESSES = 3
-
-
-def load(config, tensors):
-    with tempfile.TemporaryDirectory() as scratch:
-        write_folder(Path(scratch, "model"), config, tensors)
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            Path(scratch, "model"), dtype=torch.float32, output_loading_info=True
-        )
-    assert not any(report.values()), report
-    return model
 
 
 def random_head(config, tensors):
@@ -39,7 +25,7 @@ def write_head_logits(name, config, tensors, head):
     """float32 [LENGTHS, GUESSES, vocabulary], each guess being the likeliest of the row before."""
     model = load(config, tensors)
     own = {key.replace("mtp.", "model."): value for key, value in head.items() if "fc" not in key}
-    shared = {key: tensors[key] for key in ("model.embed_tokens.weight", "lm_head.weight")}
+    shared = {key: tensors[key] for key in ("model.embed_tokens.weight", "lm_head.weight") if key in tensors}
     layer = load({**config, "num_hidden_layers": 1, "layer_types": ["full_attention"]}, own | shared)
 
     def normed(values, which):
@@ -59,17 +45,3 @@ def write_head_logits(name, config, tensors, head):
             states = torch.cat([states, state])
             following.append(int(rows[-1].argmax()))
     torch.cat(rows).numpy().tofile(HERE / f"{name}.logits")
-
-
-def as_last_layer(config, head):
-    """Its layer as one more of the model's, and the rest under GGUF's names."""
-    index = config["num_hidden_layers"]
-    own = {
-        "fc": "eh_proj",
-        "pre_fc_norm_embedding": "enorm",
-        "pre_fc_norm_hidden": "hnorm",
-        "norm": "shared_head_norm",
-    }
-    names = {f"mtp.{name}.weight": f"blk.{index}.nextn.{other}.weight" for name, other in own.items()}
-    layer = f"model.layers.{index}."
-    return {names.get(key, key.replace("mtp.layers.0.", layer)): value for key, value in head.items()}

@@ -1,5 +1,6 @@
 """Checkpoints in the Hugging Face layout, and their logits according to transformers."""
 
+import contextlib
 import json
 import shutil
 import tempfile
@@ -58,8 +59,17 @@ def write_folder(folder, config, tensors):
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
-def write_original(name, settings):
-    """A checkpoint in the publisher's layout, which transformers restores when it saves."""
+@contextlib.contextmanager
+def temporary_folder(config, tensors):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "model")
+        write_folder(folder, config, tensors)
+        write_tokenizer(folder)
+        yield folder
+
+
+def random_checkpoint(settings):
+    """A config and tensors in the publisher's layout, which transformers restores when it saves."""
     config = {**COMMON, **settings}
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as scratch:
@@ -69,11 +79,31 @@ def write_original(name, settings):
         )
         blank.save_pretrained(scratch)
         tensors = load_file(Path(scratch, "model.safetensors"))
-    tensors = {published(key): random_like(key, value).bfloat16() for key, value in sorted(tensors.items())}
+    return config, {
+        published(key): random_like(key, value).bfloat16() for key, value in sorted(tensors.items())
+    }
+
+
+def write_checkpoint(name, config, tensors):
     write_folder(HERE / name, config, tensors)
     write_tokenizer(HERE / name)
+
+
+def write_original(name, settings):
+    config, tensors = random_checkpoint(settings)
+    write_checkpoint(name, config, tensors)
     write_logits(name, config, tensors)
     return config, tensors
+
+
+def write_saved(name, config, tensors):
+    """The folder that save_pretrained writes, as after fine-tuning. A vision tower gets random weights."""
+    sees = "vision_config" in config
+    kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    shutil.rmtree(HERE / name, ignore_errors=True)
+    torch.manual_seed(0)
+    with temporary_folder(config, tensors) as folder:
+        kind.from_pretrained(folder, dtype=torch.bfloat16).save_pretrained(HERE / name)
 
 
 def published(name):
@@ -83,18 +113,21 @@ def published(name):
     return name
 
 
-def write_logits(name, config, tensors):
-    with tempfile.TemporaryDirectory() as scratch:
-        write_folder(Path(scratch, "model"), config, tensors)
+def load(config, tensors):
+    with temporary_folder(config, tensors) as folder:
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            Path(scratch, "model"), dtype=torch.float32, output_loading_info=True
+            folder, dtype=torch.float32, output_loading_info=True
         )
-        assert not any(report.values()), report
-        with torch.no_grad():
-            model(torch.tensor([TOKENS])).logits[0, -ROWS:].numpy().tofile(HERE / f"{name}.logits")
+    assert not any(report.values()), report
+    return model
 
 
-def publish_as_multimodal(name, config, tensors, head):
+@torch.no_grad()
+def write_logits(name, config, tensors):
+    load(config, tensors)(torch.tensor([TOKENS])).logits[0, -ROWS:].numpy().tofile(HERE / f"{name}.logits")
+
+
+def as_multimodal(config, tensors, head):
     """Qwen3.5 as released: nested, with fused experts, beside a vision tower and a draft head."""
     nested = {key.replace("model.", "model.language_model.", 1): value for key, value in tensors.items()}
     for first in [key for key in nested if key.endswith("experts.0.up_proj.weight")]:
@@ -105,6 +138,4 @@ def publish_as_multimodal(name, config, tensors, head):
         )
         nested |= {stem + "gate_up_proj": torch.cat([gate, up], 1), stem + "down_proj": down}
     nested |= {"model.visual.pos_embed.weight": torch.ones(3, 5), **head}
-    outer = {"model_type": config["model_type"].removesuffix("_text"), "text_config": config}
-    write_folder(HERE / name, outer, nested)
-    write_tokenizer(HERE / name)
+    return {"model_type": config["model_type"].removesuffix("_text"), "text_config": config}, nested

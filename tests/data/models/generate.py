@@ -1,42 +1,144 @@
 """Write the tiny random checkpoints in this folder, and their logits according to other libraries.
 
-Needs torch, transformers, compressed-tensors, gguf and mlx-lm. No gain, bias or decay rate is left at its
-default. NAME.logits holds float32 [positions, vocabulary] for the last positions of tokens.json.
+Needs torch, transformers 5.27, compressed-tensors and mlx-lm 0.32, and llama.cpp at f5e6915c2 with its
+tools built. No gain, bias or decay rate is left at its default. NAME.logits holds float32
+[positions, vocabulary] for the last positions of tokens.json.
+
+narrow/ has each family as transformers, mlx-lm and llama.cpp's converter write it. quantised/ has each
+family as llama-quantize writes it.
 """
 
+import argparse
 import json
+from pathlib import Path
 
 import configs
+import torch
 from compressed_folders import write_compressed
-from draft_head import as_last_layer, random_head, write_head_logits
-from folders import HERE, TOKENS, publish_as_multimodal, write_logits, write_original
-from gguf_files import write_kimi_gguf, write_llama_gguf, write_qwen_gguf
-from mlx_folders import write_k3, write_mlx
+from draft_head import random_head, write_head_logits
+from folders import (
+    HERE,
+    TOKENS,
+    as_multimodal,
+    random_checkpoint,
+    write_checkpoint,
+    write_logits,
+    write_original,
+    write_saved,
+)
+from gguf_files import LlamaCpp
+from mlx_folders import random_k3, write_early_kimi, write_mlx, write_mlx_logits
+
+FUSED = ("--fuse-qkv",)
+FUSED_EXPERTS = ("--fuse-qkv", "--fuse-gate-up-exps")
 
 
-def main():
-    (HERE / "tokens.json").write_text(json.dumps(TOKENS) + "\n")
-    write_kimi_gguf(*write_original("kimi", configs.KIMI))
-    write_mlx("kimi-mlx", "kimi", 4)
-    write_mlx("kimi-mlx-joined", "kimi", 3, joined=True)
-    write_k3("k3", configs.K3, configs.MXFP4)
-    write_mlx("k3-mlx", "k3", 5)
+def write_main_set(llama_cpp):
+    config, tensors = write_original("kimi", configs.KIMI)
+    llama_cpp.quantise("kimi-gguf", config | configs.KIMI_ROUTER, tensors, configs.SIMPLE_BLOCKS)
+    llama_cpp.split("kimi-gguf", "kimi", 40)
+    write_mlx("kimi-mlx", config, tensors, 4)
+    write_early_kimi("kimi-mlx-joined", "kimi", 3)
+    k3 = random_k3(configs.K3, configs.MXFP4)
+    write_checkpoint("k3", *k3)
+    write_mlx_logits("k3", *k3)
+    write_mlx("k3-mlx", *k3, 5)
 
     config, tensors = write_original("llama", {**configs.LLAMA, "rope_scaling": configs.LLAMA3_SCALING})
-    write_llama_gguf(config, tensors)
+    llama_cpp.convert("llama.gguf", config, tensors)
     write_logits("llama-yarn", {**config, "rope_scaling": configs.YARN_SCALING}, tensors)
     write_compressed("qwen3-compressed", *write_original("qwen3", configs.QWEN3))
-    write_original("afmoe", configs.AFMOE)
-    write_mlx("afmoe-mlx", "afmoe", 2)
+    write_mlx("afmoe-mlx", *write_original("afmoe", configs.AFMOE), 2)
 
-    write_qwen_gguf("qwen3-next", "qwen3next", *write_original("qwen3-next", configs.QWEN3_NEXT))
+    config, tensors = write_original("qwen3-next", configs.QWEN3_NEXT)
+    llama_cpp.convert("qwen3-next.gguf", config, tensors, "--no-mtp")
+    write_mlx("qwen3-next-mlx", config | configs.EVERY_LAYER_SPARSE, tensors, 3)
     write_original("qwen3.5", configs.QWEN35)
     config, tensors = write_original("qwen3.5-moe", configs.QWEN35_MOE)
     head = random_head(config, tensors)
     write_head_logits("qwen3.5-moe-head", config, tensors, head)
-    write_qwen_gguf("qwen3.5-moe", "qwen35moe", config, tensors | as_last_layer(config, head))
-    publish_as_multimodal("qwen3.5-moe", config, tensors, head)
-    write_mlx("qwen3.5-moe-mlx", "qwen3.5-moe", 6)
+    released = as_multimodal(config, tensors, head)
+    write_checkpoint("qwen3.5-moe", *released)
+    llama_cpp.convert("qwen3.5-moe.gguf", *released)
+    write_mlx("qwen3.5-moe-mlx", *released, 6)
+
+
+def start_narrow(family):
+    config, tensors = random_checkpoint(configs.NARROW[family])
+    write_logits(f"narrow/{family}", config, tensors)
+    return config, tensors
+
+
+def write_narrow_llama(llama_cpp):
+    config, tensors = start_narrow("llama")
+    write_saved("narrow/llama", config, tensors)
+    write_mlx("narrow/llama-mlx", config, tensors, 8)
+    write_logits("narrow/llama-linear", {**config, "rope_scaling": configs.LINEAR_SCALING}, tensors)
+    config["rope_scaling"] = configs.UNUSUAL_YARN_SCALING
+    write_logits("narrow/llama-yarn", config, tensors)
+    llama_cpp.convert("narrow/llama-yarn-fused.gguf", config, tensors, *FUSED)
+
+
+def write_narrow_hybrids(llama_cpp):
+    """The main set has the default conversions of Qwen3-Next and of Qwen3.5 with experts."""
+    for family in "qwen3-next", "qwen3.5", "qwen3.5-moe":
+        config, tensors = start_narrow(family)
+        head = random_head(config, tensors)
+        write_head_logits(f"narrow/{family}-head", config, tensors, head)
+        released = (config, tensors | head)
+        if family == "qwen3.5":
+            outer, nested = as_multimodal(config, tensors, head)
+            del nested["model.visual.pos_embed.weight"]
+            released = (outer | {"vision_config": configs.VISION, "tie_word_embeddings": True}, nested)
+            llama_cpp.convert(f"narrow/{family}.gguf", *released)
+            write_mlx(f"narrow/{family}-mlx", *released, 4)
+        write_saved(f"narrow/{family}", *released)
+        flags = FUSED if family == "qwen3.5" else FUSED_EXPERTS
+        llama_cpp.convert(f"narrow/{family}-fused.gguf", *released, *flags, "--no-mtp")
+        llama_cpp.convert(f"narrow/mtp-{family}-fused.gguf", *released, *flags, "--mtp")
+
+
+def write_narrow_others(llama_cpp):
+    checkpoints = {family: start_narrow(family) for family in ("qwen3", "afmoe", "kimi")}
+    for family, checkpoint in checkpoints.items():
+        write_saved(f"narrow/{family}", *checkpoint)
+    write_mlx("narrow/qwen3-mlx", *checkpoints["qwen3"], 4)
+    checkpoints["k3"] = random_k3(configs.NARROW["k3"], configs.MXFP4)
+    write_mlx_logits("narrow/k3", *checkpoints["k3"])
+    for family, checkpoint in checkpoints.items():
+        llama_cpp.convert(f"narrow/{family}.gguf", *checkpoint)
+        if family != "k3":  # for which the converter fuses nothing
+            llama_cpp.convert(f"narrow/{family}-fused.gguf", *checkpoint, *FUSED)
+
+
+def write_quantised(llama_cpp):
+    flags = {
+        "qwen3": FUSED,
+        "kimi": FUSED,
+        "qwen3-next": (*FUSED_EXPERTS, "--no-mtp"),
+        "qwen3.5": ("--no-mtp",),
+        "qwen3.5-moe": ("--no-mtp",),
+    }
+    for family, settings in configs.WIDE.items():
+        checkpoint = random_k3(settings, configs.MXFP4) if family == "k3" else random_checkpoint(settings)
+        llama_cpp.quantise(f"quantised/{family}", *checkpoint, configs.RECIPES[family], *flags.get(family, ()))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=Path, help="llama.cpp's sources")
+    parser.add_argument("tools", type=Path, help="the folder with llama-quantize, the other tools and libllama")
+    args = parser.parse_args()
+    llama_cpp = LlamaCpp(args.checkout, args.tools)
+    torch.set_num_threads(1)  # a process that forks must not have started OpenMP's threads
+    (HERE / "tokens.json").write_text(json.dumps(TOKENS) + "\n")
+    for folder in "narrow", "quantised":
+        (HERE / folder).mkdir(exist_ok=True)
+    write_main_set(llama_cpp)
+    write_narrow_llama(llama_cpp)
+    write_narrow_hybrids(llama_cpp)
+    write_narrow_others(llama_cpp)
+    write_quantised(llama_cpp)
 
 
 if __name__ == "__main__":

@@ -1,180 +1,149 @@
-"""The tiny models as GGUF files, written with the gguf library."""
+"""GGUF files from llama.cpp's converter and quantiser, and the quantised ones' logits from its library."""
 
-import gguf
+import ctypes
+import json
+import logging
+import multiprocessing
+import random
+import string
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
 import numpy as np
-import torch
-import transformers
-from folders import HERE, write_logits
+from folders import HERE, ROWS, TOKENS, VOCABULARY, temporary_folder
 
-Q = gguf.GGMLQuantizationType
-
-
-def quantise(weights, kind):
-    """The stored array, its type, and the weights that it stands for."""
-    if weights.ndim == 1 or weights.shape[-1] < 32:
-        kind = Q.F32
-    elif weights.shape[-1] % 32:
-        kind = Q.F16
-    stored = gguf.quantize(weights, kind)
-    return stored, kind, gguf.dequantize(stored, kind).reshape(weights.shape)
-
-
-def write_gguf(name, architecture, keys, tensors, **options):
-    writer = gguf.GGUFWriter(HERE / f"{name}.gguf", architecture, **options)
-    for key, value in keys.items():
-        adders = {list: writer.add_array, float: writer.add_float32, int: writer.add_uint32}
-        adders[type(value)](f"{architecture}.{key}", value)
-    for key, (stored, kind, _) in tensors.items():
-        writer.add_tensor(key, stored, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+ARCHITECTURES = {
+    "llama": "LlamaForCausalLM",
+    "qwen3": "Qwen3ForCausalLM",
+    "afmoe": "AfmoeForCausalLM",
+    "qwen3_next": "Qwen3NextForCausalLM",
+    "qwen3_5": "Qwen3_5ForConditionalGeneration",
+    "qwen3_5_text": "Qwen3_5ForCausalLM",
+    "qwen3_5_moe": "Qwen3_5MoeForConditionalGeneration",
+    "qwen3_5_moe_text": "Qwen3_5MoeForCausalLM",
+    "kimi_linear": "KimiLinearForCausalLM",
+    "kimi_k3": "KimiK3ForConditionalGeneration",
+}
 
 
-def write_kimi_gguf(config, tensors):
-    """In two parts, with a different block type for each tensor in turn."""
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.KIMI_LINEAR, config["num_hidden_layers"])
-    kinds = [Q.Q4_0, Q.Q8_0, Q.Q5_0, Q.Q4_1, Q.Q5_1, Q.F16, Q.MXFP4]
-    stored, seen = {}, {}
-    for index, (key, tensor) in enumerate(tensors.items()):
-        weights, kind = tensor.float().numpy(), kinds[index % len(kinds)]
-        layer = "blk." + key.split(".")[2] if key.startswith("model.layers") else None
-        if ".experts." in key:
-            stem, number, suffix = key.rsplit(".", 3)[:3]
-            if number == "0":
-                members = [f"{stem}.{e}.{suffix}.weight" for e in range(config["num_experts"])]
-                role = {"w1": "gate", "w3": "up", "w2": "down"}[suffix]
-                stack = quantise(np.stack([tensors[member].float().numpy() for member in members]), kind)
-                stored[f"{layer}.ffn_{role}_exps.weight"] = stack
-                seen.update(zip(members, stack[2], strict=True))
-        elif "kv_b_proj" in key:
-            heads = weights.reshape(config["num_attention_heads"], -1, config["kv_lora_rank"])
-            own = config["qk_nope_head_dim"]
-            keys = stored[f"{layer}.attn_k_b.weight"] = quantise(heads[:, :own].swapaxes(1, 2).copy(), kind)
-            values = stored[f"{layer}.attn_v_b.weight"] = quantise(heads[:, own:].copy(), kind)
-            seen[key] = np.concatenate([keys[2].swapaxes(1, 2), values[2]], 1).reshape(weights.shape)
-        elif key.endswith("A_log"):
-            stored[f"{layer}.ssm_a"], seen[key] = quantise(-np.exp(weights), Q.F32), weights
-        else:
-            renamed = key.replace("dt_bias", "dt_proj.bias").replace("correction_bias", "correction.bias")
-            entry = stored[names.get_name(renamed, (".weight", ".bias"))] = quantise(weights, kind)
-            seen[key] = entry[2]
-    keys = {
-        "block_count": 3,
-        "context_length": 4096,
-        "embedding_length": 64,
-        "feed_forward_length": 160,
-        "attention.head_count": 3,
-        "attention.head_count_kv": [0, 1, 0],
-        "attention.layer_norm_rms_epsilon": 1e-5,
-        "attention.key_length_mla": 40,
-        "attention.value_length_mla": 64,
-        "attention.kv_lora_rank": 96,
-        "rope.dimension_count": 8,
-        "ssm.conv_kernel": 4,
-        "kda.head_dim": 32,
-        "expert_count": 6,
-        "expert_used_count": 2,
-        "expert_shared_count": 1,
-        "expert_feed_forward_length": 32,
-        "expert_weights_scale": 2.446,
-        "expert_gating_func": 2,
-        "leading_dense_block_count": 1,
-    }
-    write_gguf("kimi", "kimi-linear", keys, stored, split_max_tensors=len(stored) // 2 + 1)
-    write_logits("kimi-gguf", config, {key: torch.tensor(value.copy()) for key, value in seen.items()})
+class Opaque(ctypes.Structure):
+    """A structure of llama.h that is only passed on. It is larger than any of them."""
+
+    _fields_ = (("words", ctypes.c_uint64 * 64),)
 
 
-def write_llama_gguf(config, tensors):
-    """The same weights, with rotary pairs side by side and the scaling as a tensor."""
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    stored = {}
-    for key, tensor in tensors.items():
-        weights = tensor.float().numpy()
-        if "q_proj" in key or "k_proj" in key:
-            weights = weights.reshape(-1, 2, 12, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
-        kind = Q.BF16 if weights.ndim == 2 else Q.F32
-        stored[names.get_name(key, (".weight",))] = gguf.quantize(weights, kind), kind, None
-    model = transformers.AutoModelForCausalLM.from_pretrained(HERE / "llama", dtype=torch.float32)
-    plain = config["rope_theta"] ** (-np.arange(12) / 12)
-    divisors = plain / model.model.rotary_emb.inv_freq.numpy()
-    stored["rope_freqs.weight"] = divisors.astype(np.float32), Q.F32, None
-    keys = {
-        "block_count": 2,
-        "context_length": 512,
-        "embedding_length": 60,
-        "feed_forward_length": 88,
-        "attention.head_count": 6,
-        "attention.head_count_kv": 2,
-        "attention.key_length": 24,
-        "attention.layer_norm_rms_epsilon": 1e-5,
-        "rope.freq_base": 5000.0,
-    }
-    write_gguf("llama", "llama", keys, stored)
+class ContextParams(ctypes.Structure):
+    """llama_context_params, as of the commit that generate.py names."""
 
-
-def write_qwen_gguf(name, architecture, config, tensors):
-    """The same weights in BF16. Qwen3-Next is in its older form, with ssm_in. Qwen3.5 has its value
-    heads tiled, its experts' gate and up fused, a list of key/value heads, and a draft layer."""
-    key_heads, heads = config["linear_num_key_heads"], config["linear_num_value_heads"]
-    keys_end = 2 * key_heads * config["linear_key_head_dim"]
-    is_next = architecture == "qwen3next"
-
-    def tiled(weights, axis=0):
-        moved = np.moveaxis(weights, axis, 0)
-        return np.moveaxis(
-            moved.reshape(key_heads, heads // key_heads, -1).swapaxes(0, 1).reshape(moved.shape), 0, axis
-        )
-
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3NEXT if is_next else gguf.MODEL_ARCH.QWEN35MOE, 3)
-    arrays = {}
-    for key, tensor in tensors.items():
-        weights = tensor.float().numpy()
-        if ".experts." in key:
-            role = key.split(".")[-2].removesuffix("_proj")
-            arrays.setdefault(f"blk.{key.split('.')[2]}.ffn_{role}_exps.weight", []).append(weights)
-            continue
-        weights = weights.squeeze()
-        if key.endswith("norm.weight") and "linear_attn" not in key:
-            weights = weights + 1
-        if key.endswith("A_log"):
-            weights = -np.exp(weights)
-        if "linear_attn" in key and "norm" not in key and not is_next:
-            start = keys_end if "qkv" in key or "conv1d" in key else 0
-            weights = np.concatenate([weights[:start], tiled(weights[start:], int("out_proj" in key))])
-        arrays[names.get_name(key.replace("dt_bias", "dt_proj.bias"), (".weight", ".bias")) or key] = weights
-    arrays = {key: np.stack(value) if isinstance(value, list) else value for key, value in arrays.items()}
-    keys = {
-        "block_count": 2,
-        "context_length": 4096,
-        "embedding_length": 64,
-        "attention.head_count": 4,
-        "attention.head_count_kv": 2,
-        "attention.key_length": 32,
-        "attention.layer_norm_rms_epsilon": 1e-5,
-        "rope.dimension_count": 8,
-        "rope.freq_base": 5000.0,
-        "full_attention_interval": 2,
-        "ssm.conv_kernel": 4,
-        "ssm.state_size": 64,
-        "ssm.group_count": 2,
-        "ssm.time_step_rank": 6,
-        "ssm.inner_size": 192,
-        "expert_count": 5,
-        "expert_used_count": 2,
-        "expert_feed_forward_length": 32,
-        "expert_shared_feed_forward_length": 96,
-    }
-    if not is_next:
-        for layer in "blk.0.ffn_", "blk.1.ffn_":
-            both = [arrays.pop(f"{layer}{role}_exps.weight") for role in ("gate", "up")]
-            arrays[f"{layer}gate_up_exps.weight"] = np.concatenate(both, 1)
-        keys |= {"block_count": 3, "nextn_predict_layers": 1, "attention.head_count_kv": [0, 2, 2]}
-    kinds = {key: Q.F32 if value.ndim == 1 else Q.BF16 for key, value in arrays.items()}
-    write_gguf(
-        name,
-        architecture,
-        keys,
-        {key: (gguf.quantize(arrays[key].copy(), kind), kind, None) for key, kind in kinds.items()},
+    _fields_ = (
+        ("n_ctx", ctypes.c_uint32),
+        ("batches_and_outputs", ctypes.c_uint32 * 6),
+        ("n_threads", ctypes.c_int32),
+        ("n_threads_batch", ctypes.c_int32),
+        ("other_types", ctypes.c_int * 4),
+        ("flash_attn_type", ctypes.c_int),
+        ("rope", ctypes.c_float * 7),
+        ("callback", ctypes.c_void_p * 2),
+        ("type_k", ctypes.c_int),
+        ("type_v", ctypes.c_int),
+        ("rest", Opaque),
     )
+
+
+def add_merge(folder):
+    """llama.cpp needs at least one merge. This one joins two bytes that UTF-8 never has."""
+    path = folder / "tokenizer.json"
+    tokenizer = json.loads(path.read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary |= {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    vocabulary["þÿ"] = len(vocabulary)
+    tokenizer["model"]["merges"] = [["þ", "ÿ"]]
+    path.write_text(json.dumps(tokenizer))
+
+
+def run_converter(arguments):
+    import conversion.base
+    import convert_hf_to_gguf
+
+    # The converter knows pre-tokenizers by a hash of published vocabularies. The tiny one is GPT-2's kind.
+    conversion.base.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
+    logging.disable(logging.INFO)
+    sys.argv[1:] = map(str, arguments)
+    convert_hf_to_gguf.main()
+
+
+class LlamaCpp:
+    def __init__(self, checkout, tools):
+        sys.path[:0] = [str(checkout), str(checkout / "gguf-py")]
+        self.tools = tools.resolve()
+
+    def run(self, tool, *arguments, folder):
+        """Names are relative to `folder`, because the tools record some of them in their output."""
+        done = subprocess.run([self.tools / tool, *map(str, arguments)], cwd=folder, capture_output=True)
+        if done.returncode != 0:
+            raise RuntimeError(f"{tool}: {done.stderr.decode(errors='replace')[-2000:]}")
+
+    def convert(self, path, config, tensors, *flags, outtype="bf16"):
+        """The converter keeps its flags in its classes, so each run has a process of its own."""
+        named = {**config, "architectures": [ARCHITECTURES[config["model_type"]]]}
+        with temporary_folder(named, tensors) as folder:
+            add_merge(folder)
+            arguments = [folder, "--outfile", HERE / path, "--outtype", outtype, *flags]
+            process = multiprocessing.get_context("fork").Process(target=run_converter, args=[arguments])
+            process.start()
+            process.join()
+        assert process.exitcode == 0, path
+
+    def quantise(self, name, config, tensors, recipe, *flags):
+        """Writes NAME.gguf with an importance matrix, and the logits of its weights widened to F32."""
+        mix, types = recipe
+        output = HERE / f"{name}.gguf"
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            self.convert(folder / "source.gguf", config, tensors, *flags, outtype="f32")
+            (folder / "text.txt").write_text("".join(random.Random(0).choices(string.printable, k=1100)))
+            measure = ["-m", "source.gguf", "-f", "text.txt", "-o", "imatrix.gguf", "-c", 256, "-t", 1]
+            self.run("llama-imatrix", *measure, folder=folder)
+            options = ["--allow-requantize", "--imatrix", "imatrix.gguf"]
+            for tensor, kind in types.items():
+                options += ["--tensor-type", f"{tensor}={kind}"]
+            self.run("llama-quantize", *options, "source.gguf", output, mix, 1, folder=folder)
+            self.run("llama-quantize", "--allow-requantize", output, "wide.gguf", "F32", 1, folder=folder)
+            self.logits(folder / "wide.gguf").tofile(HERE / f"{name}.logits")
+
+    def split(self, name, stem, most_tensors):
+        self.run("llama-gguf-split", "--split-max-tensors", most_tensors, f"{name}.gguf", stem, folder=HERE)
+        (HERE / f"{name}.gguf").unlink()
+
+    def logits(self, path):
+        """Computed in f32 throughout: the cache is F32, and flash attention is off."""
+        library = ctypes.CDLL(str(self.tools / "libllama.so"))
+
+        def call(name, result, *arguments):
+            function = library[f"llama_{name}"]
+            function.restype = result
+            return function(*arguments)
+
+        def pointer(name, *arguments):
+            address = call(name, ctypes.c_void_p, *arguments)
+            assert address, name
+            return ctypes.c_void_p(address)
+
+        call("backend_init", None)
+        model = pointer("model_load_from_file", bytes(path), call("model_default_params", Opaque))
+        params = call("context_default_params", ContextParams)
+        assert (params.flash_attn_type, params.type_k, params.type_v) == (-1, 1, 1), "llama.h has changed"
+        params.flash_attn_type = params.type_k = params.type_v = 0
+        params.n_threads = params.n_threads_batch = 1
+        context = pointer("init_from_model", model, params)
+        rows = []
+        for part in TOKENS[: 1 - ROWS], *([token] for token in TOKENS[1 - ROWS :]):
+            tokens = (ctypes.c_int32 * len(part))(*part)
+            batch = call("batch_get_one", Opaque, tokens, len(part))
+            assert call("decode", ctypes.c_int32, context, batch) == 0
+            rows.append(call("get_logits_ith", ctypes.POINTER(ctypes.c_float), context, -1)[:VOCABULARY])
+        call("free", None, context)
+        call("model_free", None, model)
+        return np.array(rows, np.float32)
