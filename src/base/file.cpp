@@ -20,11 +20,16 @@ Descriptor::~Descriptor() {
   if (value_ >= 0) close(value_);
 }
 
+File::File(Path path) : path_(std::move(path)) { open_local(); }
+
+File::File(Path path, std::uint64_t size, RemoteRead read)
+    : path_(std::move(path)), remote_(std::move(read)), size_(size) {}
+
 // O_NONBLOCK keeps a named pipe from hanging the open; it has no effect on a regular file.
-File::File(Path path)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+void File::open_local() {
+  descriptor_ = std::make_unique<Descriptor>(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status {};
-  if (descriptor_.get() < 0 || fstat(descriptor_.get(), &status) != 0) {
+  if (descriptor_->get() < 0 || fstat(descriptor_->get(), &status) != 0) {
     const std::string cause = last_system_error();
     std::error_code no_link;
     const Path target = read_symlink(path_, no_link);
@@ -35,11 +40,17 @@ File::File(Path path)
   modified_ = status.st_mtim;
   stamp_ = fmt::format("{} {} {}.{} {}.{}", size_, status.st_ino, status.st_mtim.tv_sec,
                        status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  remote_ = nullptr;
 }
 
 void File::read(std::uint64_t offset, std::span<std::byte> out) const {
+  if (remote_) {
+    if (offset > size_ || out.size() > size_ - offset)
+      fail("{}: the file is cut short before byte {}", path_.string(), offset + out.size());
+    return remote_(offset, out);
+  }
   while (!out.empty()) {
-    const ssize_t count = pread(descriptor_.get(), out.data(), out.size(), static_cast<off_t>(offset));
+    const ssize_t count = pread(descriptor_->get(), out.data(), out.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail("{}: cannot read: {}", path_.string(), last_system_error());
     if (count == 0) fail("{}: the file is cut short before byte {}", path_.string(), offset + out.size());
@@ -50,9 +61,14 @@ void File::read(std::uint64_t offset, std::span<std::byte> out) const {
 
 std::span<const std::byte> File::read_directly(std::uint64_t offset, std::size_t size, WorkArea& area) const {
   constexpr std::size_t kSector = 4096;  // offsets, sizes and addresses must be multiples of the disk's
+  if (remote_) {
+    const std::span<std::byte> bytes(area.take<std::byte>(size), size);
+    read(offset, bytes);
+    return bytes;
+  }
   std::call_once(reopened_, [&] {
     // By its descriptor, since the path may name another file by now.
-    const std::string same = fmt::format("/proc/self/fd/{}", descriptor_.get());
+    const std::string same = fmt::format("/proc/self/fd/{}", descriptor_->get());
     direct_.emplace(open(same.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT));
   });
   const std::size_t lead = offset % kSector;
@@ -66,8 +82,9 @@ std::span<const std::byte> File::read_directly(std::uint64_t offset, std::size_t
 }
 
 void File::check_unchanged() const {
+  if (remote_) return;
   struct stat status {};
-  if (fstat(descriptor_.get(), &status) != 0)
+  if (fstat(descriptor_->get(), &status) != 0)
     fail("{}: cannot read: {}", path_.string(), last_system_error());
   if (static_cast<std::uint64_t>(status.st_size) != size_ || status.st_mtim.tv_sec != modified_.tv_sec ||
       status.st_mtim.tv_nsec != modified_.tv_nsec)
@@ -82,6 +99,11 @@ void File::refuse_lfs_pointer() const {
   if (start == kMark) {
     fail("{}: this is a Git LFS pointer, not the file itself; run 'git lfs pull'", path_.string());
   }
+}
+
+std::shared_ptr<const File> open_file(const Path& path, const RemoteFiles& remote) {
+  const auto found = remote.find(path);
+  return found != remote.end() ? found->second : std::make_shared<const File>(path);
 }
 
 OutputFile::OutputFile(Path path, unsigned permissions)

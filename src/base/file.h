@@ -4,6 +4,9 @@
 #include <cstdint>
 #include <ctime>
 #include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -34,7 +37,14 @@ class Descriptor {
 // shrinks or a disk that fails gives an Error and not a signal.
 class File {
  public:
+  using RemoteRead = std::function<void(std::uint64_t offset, std::span<std::byte> out)>;
+
   explicit File(Path path);
+  // A file that has not been downloaded yet. Until open_local(), `read` serves its bytes to one thread at a
+  // time, and it has no stamp.
+  File(Path path, std::uint64_t size, RemoteRead read);
+  // Opens the file at path(), which serves all later reads.
+  void open_local();
 
   const Path& path() const { return path_; }
   std::uint64_t size() const { return size_; }
@@ -51,13 +61,20 @@ class File {
 
  private:
   Path path_;
-  Descriptor descriptor_;
+  std::unique_ptr<Descriptor> descriptor_;  // null while the file is remote
+  RemoteRead remote_;
   std::uint64_t size_ = 0;
   std::timespec modified_ = {};
   std::string stamp_;
   mutable std::once_flag reopened_;
   mutable std::optional<Descriptor> direct_;
 };
+
+// Files that have not been downloaded yet, by the paths that they will have.
+using RemoteFiles = std::map<Path, std::shared_ptr<const File>>;
+
+// The file at `path`: from `remote` if it is there, and otherwise from the disk.
+std::shared_ptr<const File> open_file(const Path& path, const RemoteFiles& remote);
 
 // A file that appears under its name only once complete. Without commit() nothing is left.
 class OutputFile {

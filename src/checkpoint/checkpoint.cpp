@@ -38,11 +38,11 @@ ModelPath ModelPath::locate(const Path& path) {
 
 Checkpoint::Checkpoint(ModelPath location) : location_(std::move(location)) {
   if (is_gguf()) {
-    config_ = read_gguf(location_.path, tensors_);
+    config_ = read_gguf(location_.path, tensors_, location_.remote);
   } else {
     config_ = Config::read(location_.path / "config.json");
     quantisation_ = DeclaredQuantisation::read(config_, location_.path);
-    tensors_ = read_safetensors(location_.path);
+    tensors_ = read_safetensors(location_.path, location_.remote);
   }
   // Scales for rounding activations and cached rows, which Sluice does in its own way.
   for (const auto& [name, entry] : tensors_) {

@@ -13,6 +13,7 @@ namespace sluice {
 struct ModelPath {
   Path path;
   bool is_gguf = false;
+  RemoteFiles remote = {};  // its files of weights that are still on the hub
 
   // Also takes a file in a model's folder, and a folder that holds just one GGUF model.
   static ModelPath locate(const Path& path);

@@ -13,11 +13,13 @@ namespace {
 // A value in memory is many times its size in the file, so the file's size is not bound enough.
 constexpr std::uint64_t kMaxItems = 1U << 22;
 constexpr std::uint64_t kMaxHeaderBytes = 256U << 20;
+// The buffer is small so that reading a header from the hub fetches few of the weights behind it.
+constexpr std::uint64_t kBufferBytes = 16U << 10;
 
 // Reads one GGUF file's header from front to back.
 class HeaderReader {
  public:
-  explicit HeaderReader(const Path& path) : file_(std::make_shared<File>(path)) {
+  HeaderReader(const Path& path, const RemoteFiles& remote) : file_(open_file(path, remote)) {
     file_->refuse_lfs_pointer();
     if (file_->size() < 4 || text(4) != "GGUF") refuse("not a GGUF file");
     const auto version = number<std::uint32_t>();
@@ -95,7 +97,7 @@ class HeaderReader {
     if (position_ + size > kMaxHeaderBytes) refuse("the header is too large");
     if (position_ + size > buffer_start_ + buffer_.size()) {
       buffer_start_ = position_;
-      buffer_.resize(std::min(std::max<std::uint64_t>(size, 1U << 18), file_->size() - position_));
+      buffer_.resize(std::min(std::max<std::uint64_t>(size, kBufferBytes), file_->size() - position_));
       file_->read(position_, std::as_writable_bytes(std::span(buffer_)));
     }
     position_ += size;
@@ -209,15 +211,19 @@ void check_numbering(const Config& metadata, std::size_t index, std::size_t coun
 
 Path first_gguf_part(const Path& path) { return parts_of(path).front(); }
 
-Config read_gguf_metadata(const Path& path) { return HeaderReader(first_gguf_part(path)).metadata(); }
+Config read_gguf_metadata(const Path& path, const RemoteFiles& remote) {
+  return HeaderReader(first_gguf_part(path), remote).metadata();
+}
 
-GgufKeys read_raw_gguf_keys(const Path& path) { return HeaderReader(first_gguf_part(path)).raw_keys(); }
+GgufKeys read_raw_gguf_keys(const Path& path, const RemoteFiles& remote) {
+  return HeaderReader(first_gguf_part(path), remote).raw_keys();
+}
 
-Config read_gguf(const Path& path, TensorTable& tensors) {
+Config read_gguf(const Path& path, TensorTable& tensors, const RemoteFiles& remote) {
   const std::vector<Path> parts = parts_of(path);
   Config metadata;
   for (std::size_t index = 0; index < parts.size(); ++index) {
-    HeaderReader reader(parts[index]);
+    HeaderReader reader(parts[index], remote);
     check_numbering(reader.metadata(), index, parts.size());
     reader.add_tensors(tensors);
     if (index == 0) metadata = reader.metadata();

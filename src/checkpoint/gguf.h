@@ -7,13 +7,13 @@
 namespace sluice {
 
 // `path` may be any part of a split file; the metadata is that of the first.
-Config read_gguf_metadata(const Path& path);
+Config read_gguf_metadata(const Path& path, const RemoteFiles& remote = {});
 
 // The same, and adds the tensors of every part to `tensors`.
-Config read_gguf(const Path& path, TensorTable& tensors);
+Config read_gguf(const Path& path, TensorTable& tensors, const RemoteFiles& remote = {});
 
 // The same metadata with each value's type, to be written again.
-GgufKeys read_raw_gguf_keys(const Path& path);
+GgufKeys read_raw_gguf_keys(const Path& path, const RemoteFiles& remote = {});
 
 // The first part of the split file that `path` belongs to, or else `path` itself.
 Path first_gguf_part(const Path& path);

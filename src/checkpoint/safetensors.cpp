@@ -43,8 +43,8 @@ std::string read_header(const File& file) {
   return header;
 }
 
-void add_shard(const Path& path, TensorTable& tensors) {
-  const auto file = std::make_shared<const File>(path);
+void add_shard(const std::shared_ptr<const File>& file, TensorTable& tensors) {
+  const Path& path = file->path();
   const std::shared_ptr<const ByteSource> source = file_source(file);
   const std::string text = read_header(*file);
   const Config header(parse_json(text, path.string()), path);
@@ -82,8 +82,9 @@ void add_shard(const Path& path, TensorTable& tensors) {
   }
 }
 
-std::set<Path> shards_by_name(const Path& folder) {
+std::set<Path> shards_by_name(const Path& folder, const RemoteFiles& remote) {
   std::set<Path> shards;
+  for (const auto& [path, file] : remote) shards.insert(path);
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     if (name.starts_with("model") && name.ends_with(".safetensors")) shards.insert(entry.path());
@@ -107,21 +108,23 @@ std::set<Path> shards_by_index(const Path& index) {
   return shards;
 }
 
-std::set<Path> find_shards(const Path& folder) {
+std::set<Path> find_shards(const Path& folder, const RemoteFiles& remote) {
+  const auto is_missing = [&](const Path& shard) { return !remote.contains(shard) && !exists(shard); };
   const Path index = folder / "model.safetensors.index.json";
   if (!exists(index)) {
-    if (exists(folder / "model.safetensors")) return {folder / "model.safetensors"};
-    std::set<Path> shards = shards_by_name(folder);
+    if (!is_missing(folder / "model.safetensors")) return {folder / "model.safetensors"};
+    std::set<Path> shards = shards_by_name(folder, remote);
     if (shards.empty())
       fail("{}: no model.safetensors and no {}", folder.string(), index.filename().string());
     return shards;
   }
   std::set<Path> shards = shards_by_index(index);
   std::vector<Path> missing;
-  std::ranges::copy_if(shards, std::back_inserter(missing), [](const Path& shard) { return !exists(shard); });
+  std::ranges::copy_if(shards, std::back_inserter(missing), is_missing);
   if (missing.empty()) return shards;
   // mlx-lm never reads the index, so uploads with a stale one are in circulation.
-  if (std::set<Path> present = shards_by_name(folder); missing.size() == shards.size() && !present.empty()) {
+  if (std::set<Path> present = shards_by_name(folder, remote);
+      missing.size() == shards.size() && !present.empty()) {
     warn(fmt::format("{} names no file that exists; using model*.safetensors instead", index.string()));
     return present;
   }
@@ -131,9 +134,9 @@ std::set<Path> find_shards(const Path& folder) {
 
 }  // namespace
 
-TensorTable read_safetensors(const Path& folder) {
+TensorTable read_safetensors(const Path& folder, const RemoteFiles& remote) {
   TensorTable tensors;
-  for (const Path& shard : find_shards(folder)) add_shard(shard, tensors);
+  for (const Path& shard : find_shards(folder, remote)) add_shard(open_file(shard, remote), tensors);
   return tensors;
 }
 

@@ -5,6 +5,6 @@
 namespace sluice {
 
 // The tensors of all the shards in a model's folder.
-TensorTable read_safetensors(const Path& folder);
+TensorTable read_safetensors(const Path& folder, const RemoteFiles& remote = {});
 
 }  // namespace sluice

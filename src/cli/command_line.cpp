@@ -275,6 +275,7 @@ void add_inspect(CLI::App& parent) {
   auto [app, options] = add_command(parent, "inspect", "Describe a model and the memory it needs", inspect);
   add_model(app, options.model);
   add_count(app, "--context", options.context, "The length of sequence to plan for", 1);
+  app.add_flag("--sizes", options.sizes, "List a hub repository's GGUF sizes, even if one is downloaded");
   app.add_flag("--json", options.json, "Print one JSON object");
 }
 

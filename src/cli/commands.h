@@ -63,6 +63,7 @@ void bench(const BenchOptions& options);
 struct InspectOptions {
   ModelOptions model;
   std::optional<std::size_t> context;
+  bool sizes = false;
   bool json = false;
 };
 void inspect(const InspectOptions& options);

@@ -2,13 +2,14 @@
 
 #include "cli/commands.h"
 #include "cli/placement_report.h"
+#include "cli/progress_line.h"
+#include "cli/size_report.h"
 #include "cli/standard_streams.h"
-#include "loading/open_model.h"
+#include "hub/repository.h"
+#include "loading/decode_speed.h"
 
 namespace sluice::cli {
 namespace {
-
-constexpr std::size_t kUsualContext = 32768;
 
 // Every tensor in the files, by what becomes of it.
 OrderedJson account(const Checkpoint& checkpoint) {
@@ -23,7 +24,7 @@ OrderedJson account(const Checkpoint& checkpoint) {
   return tensors;
 }
 
-OrderedJson describe(const OpenModel& open, std::size_t context) {
+OrderedJson describe(const OpenModel& open, std::optional<std::size_t> context) {
   const Model& model = *open.model;
   OrderedJson sublayers = OrderedJson::object();
   for (const Block& block : model.blocks) {
@@ -37,41 +38,49 @@ OrderedJson describe(const OpenModel& open, std::size_t context) {
     parameters += use.weights;
   }
   const Allotment allotment = open.plan().foresee(open.options.chunk);
-  const std::size_t cache_per_token = model.state.full().page_bytes(*open.backend) / kPageTokens;
-  // A window seldom starts at a page's edge, and must last through a pass.
-  const StateLayout::Cache& sliding = model.state.sliding();
-  const std::size_t window_bytes =
-      ceil_div(std::min(context, sliding.shape.window + allotment.chunk + kPageTokens), kPageTokens) *
-      sliding.page_bytes(*open.backend);
-  const std::uint64_t weights = model.weights.loaded_bytes(*open.backend);
-  const std::uint64_t state =
-      model.state.recurrent_bytes() + window_bytes + round_up(context, kPageTokens) * cache_per_token;
-  const std::uint64_t scratch = MemoryPlan::scratch_bytes(model, *open.backend, allotment.chunk, 0, context);
-  return {
-      {"architecture", model.family},
-      {"path", open.checkpoint.location().path.string()},
-      {"parameters", parameters},
-      {"hidden_size", model.hidden_size()},
-      {"vocabulary", model.vocabulary()},
-      {"context_length", model.context_length},
-      {"sublayers", sublayers},
-      {"tensors", account(open.checkpoint)},
-      {"formats", formats},
-      {"remarks", remarks_on(open.checkpoint)},
-      {"bytes_per_token", static_cast<std::uint64_t>(model.weights.bytes_per_token())},
-      {"context", context},
-      {"recurrent_bytes", model.state.recurrent_bytes()},
-      {"window_bytes", window_bytes},
-      {"cache_bytes_per_token", cache_per_token},
-      {"memory",
-       {{"weights", weights}, {"state", state}, {"scratch", scratch}, {"total", weights + state + scratch}}},
-      {"placement", describe_placement(allotment.weights)},
-      {"chunk", allotment.chunk},
-      {"state_limit_bytes", allotment.state_bytes},
-      {"shortfall", allotment.shortfall},
-      {"usable_memory_bytes",
-       std::min(usable_memory_bytes(), open.options.memory.value_or(MemoryBudget::kUnlimited))},
-      {"free_device_bytes", open.backend->device_room().value_or(0)}};
+  const MemoryNeeds needs = open.needs(context, allotment.chunk);
+  return {{"architecture", model.family},
+          {"path", open.checkpoint.location().path.string()},
+          {"parameters", parameters},
+          {"hidden_size", model.hidden_size()},
+          {"vocabulary", model.vocabulary()},
+          {"context_length", model.context_length},
+          {"sublayers", sublayers},
+          {"tensors", account(open.checkpoint)},
+          {"formats", formats},
+          {"remarks", remarks_on(open.checkpoint)},
+          {"bytes_per_token", static_cast<std::uint64_t>(model.weights.bytes_per_token())},
+          {"context", needs.context},
+          {"recurrent_bytes", model.state.recurrent_bytes()},
+          {"window_bytes", needs.window},
+          {"cache_bytes_per_token", needs.cache_per_token},
+          {"memory",
+           {{"weights", needs.weights},
+            {"state", needs.state},
+            {"scratch", needs.scratch},
+            {"total", needs.total()}}},
+          {"placement", describe_placement(allotment.weights)},
+          {"chunk", allotment.chunk},
+          {"state_limit_bytes", allotment.state_bytes},
+          {"shortfall", allotment.shortfall},
+          {"usable_memory_bytes",
+           std::min(usable_memory_bytes(), open.options.memory.value_or(MemoryBudget::kUnlimited))},
+          {"free_device_bytes", open.backend->device_room().value_or(0)}};
+}
+
+// Adds what a user wants to know of a model that is still on the hub.
+void describe_download(const OpenModel& open, OrderedJson& facts) {
+  facts["download"] = describe_space(open.located.download->space());
+  const bool is_resident =
+      facts["shortfall"].get<std::string>().empty() && facts["placement"]["streams"] == false;
+  facts["predicted_decode_tokens_per_s"] =
+      is_resident ? OrderedJson(DecodePredictor().tokens_per_second(open)) : OrderedJson();
+  try {
+    if (!read_text_model(open.checkpoint, open.options.chat_template).has_chat_template())
+      facts["remarks"].push_back("there is no chat template, so 'run' needs --chat-template or --raw");
+  } catch (const Error& error) {
+    facts["remarks"].push_back(fmt::format("it cannot run on text: {}", error.what()));
+  }
 }
 
 std::string facts_as_text(const OrderedJson& facts) {
@@ -124,24 +133,65 @@ std::string facts_as_text(const OrderedJson& facts) {
     row("", fmt::format("{} left for state, with chunks of {}", bytes(facts["state_limit_bytes"]),
                         facts["chunk"].dump()));
   }
-  for (const OrderedJson& remark : facts["remarks"]) row("Note", remark.get<std::string>());
+  if (facts.contains("download")) {
+    const OrderedJson& download = facts["download"];
+    row("Download",
+        fmt::format("{} of {} still to fetch{}", bytes(download["missing_bytes"]), bytes(download["bytes"]),
+                    download["fits_disk"] == true
+                        ? ""
+                        : ", but the disk has only " + bytes(download["free_disk_bytes"]) + " free"));
+    if (const OrderedJson& speed = facts["predicted_decode_tokens_per_s"]; !speed.is_null())
+      row("Predicted speed", fmt::format("{:.1f} tokens/s in decode", speed.get<double>()));
+  }
+  for (const OrderedJson& remark : facts["remarks"]) row("Note", printable(remark.get<std::string>()));
   return text;
+}
+
+void print_json(const OrderedJson& report) {
+  print(report.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n");
+}
+
+void print_facts(const OpenModel& open, const InspectOptions& options) {
+  OrderedJson facts = describe(open, options.context);
+  if (open.located.download) describe_download(open, facts);
+  if (options.json) return print_json(facts);
+  print(facts_as_text(facts));
+}
+
+void print_sizes(const std::shared_ptr<hub::Repository>& repository, const InspectOptions& options) {
+  ProgressLine line("Reading headers", ProgressLine::Unit::kModels);
+  const std::vector<GgufSize> sizes =
+      survey_sizes(repository, options.model, options.context,
+                   [&](std::uint64_t done, std::uint64_t total) { line.update(done, total); });
+  if (options.json) return print_json(describe_sizes(repository->name(), sizes));
+  print(sizes_as_text(repository->name(), sizes));
+}
+
+// Null if the answer needs no request.
+std::shared_ptr<hub::Repository> repository_to_ask(const InspectOptions& options) {
+  const std::string& model = options.model.model;
+  if (!options.sizes && !names_hub_model(model)) return nullptr;
+  const hub::ModelName name = hub::require_model_name(model);
+  const hub::Environment environment = hub::Environment::read();
+  if (options.sizes) {
+    if (!name.tag.empty()) fail("--sizes lists a whole repository, so name it without a tag: {}", name.repo);
+    if (environment.offline) fail("--sizes asks the hub, but offline mode is on");
+  } else if (environment.offline || hub::find_cached(model, hub::Parts::kWholeModel, environment)) {
+    return nullptr;
+  }
+  return std::make_shared<hub::Repository>(name.repo, environment);
 }
 
 }  // namespace
 
 void inspect(const InspectOptions& options) {
-  const std::string& name = options.model.model;
-  // Inspecting is meant to be quick, so it must not start a download of many gigabytes.
-  if (!std::filesystem::exists(name) && hub::is_model_name(name) &&
-      !hub::find_cached(name, hub::Parts::kWholeModel)) {
-    fail("{}: is neither a path nor a downloaded model; 'sluice pull {}' downloads it", name, name);
-  }
-  const OpenModel open(options.model);
-  const OrderedJson facts =
-      describe(open, options.context.value_or(std::min(kUsualContext, open.model->context_length)));
-  print(options.json ? facts.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n"
-                     : facts_as_text(facts));
+  const ModelOptions& model = options.model;
+  const std::shared_ptr<hub::Repository> repository = repository_to_ask(options);
+  if (!repository) return print_facts(OpenModel(model), options);
+  const std::string tag = hub::require_model_name(model.model).tag;
+  if (options.sizes || (tag.empty() && hub::is_gguf_repository(repository->paths())))
+    return print_sizes(repository, options);
+  print_facts(OpenModel(model, locate_in(repository, tag, model.display)), options);
 }
 
 }  // namespace sluice::cli

@@ -31,8 +31,9 @@ void ProgressLine::update(std::uint64_t done, std::uint64_t total) {
   next_seconds_ = seconds + (on_terminal_ ? kTerminalInterval : kLogInterval);
 
   std::string line = fmt::format("{}: {}%, ", label_, 100 * done / total);
-  line += unit_ == Unit::kBytes ? fmt::format("{} of {}", format_bytes(done), format_bytes(total))
-                                : fmt::format("{} of {} tokens", done, total);
+  line += unit_ == Unit::kBytes
+              ? fmt::format("{} of {}", format_bytes(done), format_bytes(total))
+              : fmt::format("{} of {} {}", done, total, unit_ == Unit::kTokens ? "tokens" : "models");
   std::fputs((on_terminal_ ? kEraseLine + line : line + "\n").c_str(), stderr);
   showing_ = on_terminal_;
 }

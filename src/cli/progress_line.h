@@ -12,7 +12,7 @@ namespace sluice::cli {
 // line, which is erased at the end; in a log it is a new line every few seconds.
 class ProgressLine {
  public:
-  enum class Unit { kBytes, kTokens };
+  enum class Unit { kBytes, kTokens, kModels };
 
   ProgressLine(std::string label, Unit unit);
   ProgressLine(const ProgressLine&) = delete;

@@ -31,7 +31,8 @@ void refuse_to_replace_input(const Checkpoint& checkpoint, const Path& output) {
 }  // namespace
 
 void quantize(const QuantizeOptions& options) {
-  Checkpoint checkpoint(locate(options.model, show_bytes));
+  const LocatedModel located = locate(options.model, show_bytes);
+  Checkpoint checkpoint(located.path);
   refuse_to_replace_input(checkpoint, options.output);
   GgufContents contents = export_model(checkpoint, Recipe(options.type));
   if (!checkpoint.is_gguf()) {
@@ -42,6 +43,8 @@ void quantize(const QuantizeOptions& options) {
     if (checkpoint.tally().contains(Checkpoint::Role::kDraftHead))
       warn("the multi-token prediction head is left out");
   }
+
+  located.finish_download(show_bytes);
 
   const InterruptGuard guard;  // so that Ctrl-C removes the unfinished file, which may be huge
   OutputFile file(beyond_links(options.output));

@@ -153,6 +153,12 @@ bool converse(const RunOptions& options) {
   settings.max_tokens = options.max_tokens.value_or(settings.max_tokens);
   if (!options.ignore_eos) settings.stop_tokens = text.stop_tokens();
   std::optional<Question> question = single_question(options, text, settings);
+  if (!question && !options.raw) {
+    // A template that cannot open a chat is refused now, and not after the download and the load.
+    std::vector<Message> messages = opening_messages(options);
+    messages.push_back({"user", "Hello"});
+    question_for(messages, text, settings);
+  }
 
   Engine& engine = serving.start(1);
   if (!question) {

@@ -48,10 +48,14 @@ void answer_lines(const TextModel& text) {
 }  // namespace
 
 void tokenize(const TokenizeOptions& options) {
-  const ModelPath location = locate(options.model, show_bytes, hub::Parts::kTokenizerOnly);
-  const TextModel text = location.is_gguf
-                             ? TextModel::from_gguf(read_gguf_metadata(location.path), options.chat_template)
-                             : TextModel::from_folder(location.path, options.chat_template);
+  const LocatedModel located = locate(options.model, show_bytes, hub::Parts::kTokenizerOnly);
+  const ModelPath& location = located.path;
+  // A GGUF's tokenizer is in its header, which is read from the hub without the weights behind it.
+  if (!location.is_gguf) located.finish_download(show_bytes);
+  const TextModel text =
+      location.is_gguf
+          ? TextModel::from_gguf(read_gguf_metadata(location.path, location.remote), options.chat_template)
+          : TextModel::from_folder(location.path, options.chat_template);
   if (options.jsonl) return answer_lines(text);
   const std::string content = options.text ? *options.text : read_input("-");
   print(fmt::format("[{}]\n", fmt::join(text.tokenizer().encode(content, ControlStrings::kPlainText), ", ")));

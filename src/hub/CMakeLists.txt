@@ -4,7 +4,7 @@ find_package(CURL 7.62 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 sluice_library(hub
-  SOURCES cache.cpp client.cpp documents.cpp environment.cpp gguf_choice.cpp http.cpp hub.cpp names.cpp
-          partial_blob.cpp selection.cpp
+  SOURCES cache.cpp client.cpp documents.cpp download.cpp environment.cpp file_lock.cpp gguf_choice.cpp
+          http.cpp hub.cpp names.cpp partial_blob.cpp range_reader.cpp repository.cpp selection.cpp
   USES sluice_base
   PRIVATE CURL::libcurl OpenSSL::Crypto)

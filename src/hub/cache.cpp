@@ -1,15 +1,11 @@
 #include "hub/cache.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <sstream>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "hub/file_lock.h"
 
 namespace sluice::hub {
 namespace {
@@ -42,37 +38,10 @@ void write_text(const Path& path, std::string_view text) {
   file.commit();
 }
 
-// The same flock(2) as Python's filelock takes. The system releases it if the process dies.
-class FileLock {
- public:
-  FileLock(const Path& path, std::string_view subject) {
-    create_folder(path.parent_path());
-    do {
-      descriptor_.emplace(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666));
-      if (descriptor_->get() < 0 || !acquire(subject)) {
-        fail("{}: cannot lock: {}", path.string(), last_system_error());
-      }
-    } while (was_unlinked());  // by its last holder, as some versions of filelock do
-  }
-
- private:
-  bool acquire(std::string_view subject) const {
-    if (flock(descriptor_->get(), LOCK_EX | LOCK_NB) == 0) return true;
-    if (errno != EWOULDBLOCK) return false;
-    warn(fmt::format("waiting for another process that is writing {}", ascii_excerpt(subject)));
-    while (flock(descriptor_->get(), LOCK_EX) != 0) {
-      if (errno != EINTR) return false;
-    }
-    return true;
-  }
-
-  bool was_unlinked() const {
-    struct stat status {};
-    return fstat(descriptor_->get(), &status) == 0 && status.st_nlink == 0;
-  }
-
-  std::optional<Descriptor> descriptor_;
-};
+FileLock lock_in(const Path& folder, const std::string& name, std::string_view subject) {
+  create_folder(folder);
+  return {folder / (name + ".lock"), subject};
+}
 
 }  // namespace
 
@@ -108,29 +77,41 @@ std::optional<PathSet> Snapshot::listed_files() const {
 
 bool Snapshot::has(const RemoteFile& file) const { return size_of(folder() / file.path) == file.size; }
 
+bool Snapshot::has_contents(const RemoteFile& file) const {
+  return has(file) || size_of(blob_path(file)) == file.size;
+}
+
 std::uint64_t Snapshot::bytes_held(const RemoteFile& file) const {
-  if (has(file) || size_of(blob_path(file)) == file.size) return file.size;
+  if (has_contents(file)) return file.size;
   return std::min(size_of(partial_path(file)).value_or(0), file.size);
 }
 
-void Snapshot::require_space(const std::vector<RemoteFile>& files) const {
-  std::uint64_t needed = 0;
-  for (const RemoteFile& file : files) needed += file.size - bytes_held(file);
+Space Snapshot::space_for(const std::vector<RemoteFile>& files) const {
+  Space space;
+  std::set<std::string> counted;  // files with the same contents share a blob
+  for (const RemoteFile& file : files) {
+    space.total += file.size;
+    if (counted.insert(file.blob).second) space.missing += file.size - bytes_held(file);
+  }
 
   std::error_code error;
   Path place = fs::absolute(root_ / "blobs", error);
   while (!fs::exists(place, error) && place.has_relative_path()) place = place.parent_path();
-  const fs::space_info space = fs::space(place, error);
-  // Some network file systems report no figures at all.
-  if (!error && space.capacity > 0 && needed > space.available) {
+  const fs::space_info disk = fs::space(place, error);
+  if (!error && disk.capacity > 0) space.free = disk.available;
+  return space;
+}
+
+void Snapshot::require_space(const std::vector<RemoteFile>& files) const {
+  if (const Space space = space_for(files); !space.suffices()) {
     fail("{}: the download needs {} but only {} is free; make room, or set HF_HOME to a larger disk",
-         root_.string(), format_bytes(needed), format_bytes(space.available));
+         root_.string(), format_bytes(space.missing), format_bytes(space.free.value_or(0)));
   }
 }
 
 void Snapshot::add(const RemoteFile& file, const std::function<void(PartialBlob&)>& download) const {
   if (has(file)) return;
-  const FileLock lock(locks_ / (file.blob + ".lock"), file.path);
+  const FileLock lock = lock_in(locks_, file.blob, file.path);
   if (has(file)) return;
   if (size_of(blob_path(file)) != file.size) {
     create_folder(blob_path(file).parent_path());
@@ -161,7 +142,7 @@ void Snapshot::publish(const PathSet& listed) const {
   const Path ref = root_ / "refs" / "main";
   if (holds_text(listing_path(), lines) && holds_text(ref, commit_)) return;
 
-  const FileLock lock(locks_ / "refs.lock", "refs/main");
+  const FileLock lock = lock_in(locks_, "refs", "refs/main");
   write_text(listing_path(), lines);
   write_text(ref, commit_);  // no newline: the Python client would take it for part of the name
 }

@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "hub/documents.h"
+#include "hub/hub.h"
 #include "hub/names.h"
 #include "hub/partial_blob.h"
 
@@ -27,8 +28,11 @@ class Snapshot {
   std::optional<PathSet> listed_files() const;
 
   bool has(const RemoteFile& file) const;
+  // Whether add() needs no download, as when another commit has the same file.
+  bool has_contents(const RemoteFile& file) const;
   // How much of `file` is on disk, in whatever state.
   std::uint64_t bytes_held(const RemoteFile& file) const;
+  Space space_for(const std::vector<RemoteFile>& files) const;
   // Throws unless the disk has room for what is still missing of `files`.
   void require_space(const std::vector<RemoteFile>& files) const;
 

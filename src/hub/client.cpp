@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/log.h"
+#include "base/numeric.h"
 #include "hub/names.h"
 
 namespace sluice::hub {
@@ -38,6 +39,11 @@ class Retries {
 std::optional<std::uint64_t> number_after(std::string_view text, std::string_view mark) {
   const std::size_t at = text.find(mark);
   return at == std::string_view::npos ? std::nullopt : leading_number(text.substr(at + mark.size()));
+}
+
+// Where in the file a reply's body starts. A server that ignores a range sends the whole file.
+std::optional<std::uint64_t> first_byte(const Reply& reply) {
+  return reply.status == 200 ? 0 : number_after(reply.header("content-range"), "bytes ");
 }
 
 seconds requested_wait(const Reply& reply) {
@@ -94,6 +100,21 @@ Listing Client::list_files() {
   fail("{}: the hub's listing has more than {} pages", repo_, kMaxPages);
 }
 
+// An expired token gets 401 even for a public repository.
+Reply Client::get(const Request& request, const BodySink& sink) {
+  Reply reply = http_.get(request, sink);
+  if (reply.status != 401 || !reply.from_endpoint || !http_.sends_token()) return reply;
+  warn("the hub rejects your token, which may have expired; going on without it");
+  http_.drop_token();
+  return http_.get(request, sink);
+}
+
+// A request always starts at the hub, since the signed address that it redirects to expires.
+Request Client::request_for(const RemoteFile& file, std::uint64_t offset, std::uint64_t end) const {
+  return {fmt::format("{}/{}/resolve/{}/{}", environment_.endpoint, repo_, commit_, encode_path(file.path)),
+          fmt::format("{}: {}", repo_, ascii_excerpt(file.path)), environment_.download_timeout, offset, end};
+}
+
 Client::Document Client::get_document(const std::string& url) {
   for (Retries retries(environment_);;) {
     try {
@@ -104,7 +125,7 @@ Client::Document Client::get_document(const std::string& url) {
           fail("{}: the hub's reply is longer than {}", repo_, format_bytes(kMaxDocumentBytes));
         }
       };
-      document.reply = http_.get({url, repo_, environment_.metadata_timeout}, collect);
+      document.reply = get({url, repo_, environment_.metadata_timeout}, collect);
       if (document.reply.status != 200) refuse(document.reply, repo_);
       return document;
     } catch (const TransientError& error) {
@@ -119,7 +140,7 @@ void Client::download(const RemoteFile& file, PartialBlob& blob, const std::func
     Retries retries(environment_);
     for (std::uint64_t furthest = blob.size(); blob.size() < file.size;) {
       try {
-        download_rest(file, blob, on_bytes);
+        download_next_range(file, blob, on_bytes);
       } catch (const TransientError& error) {
         // Only new ground counts, or a server that ignores ranges and always breaks would never end.
         if (blob.size() > furthest) retries.reset();
@@ -134,22 +155,22 @@ void Client::download(const RemoteFile& file, PartialBlob& blob, const std::func
        file.blob);
 }
 
-// Always starts at the hub, since the signed address that it redirects to expires.
-void Client::download_rest(const RemoteFile& file, PartialBlob& blob, const std::function<void()>& on_bytes) {
-  const Request request{
-      fmt::format("{}/{}/resolve/{}/{}", environment_.endpoint, repo_, commit_, encode_path(file.path)),
-      fmt::format("{}: {}", repo_, ascii_excerpt(file.path)), environment_.download_timeout, blob.size()};
+void Client::download_next_range(const RemoteFile& file, PartialBlob& blob,
+                                 const std::function<void()>& on_bytes) {
+  const std::uint64_t end = std::min(file.size, blob.size() + environment_.longest_range);
+  const bool is_whole = blob.size() == 0 && end == file.size;
+  const Request request = request_for(file, blob.size(), is_whole ? 0 : end);
   const auto start_again = [&] {
     blob.clear();
     throw TransientError(request.subject + ": the server cannot continue where the download stopped");
   };
 
   bool started = false;
-  const Reply last = http_.get(request, [&](const Reply& reply, std::string_view bytes) {
+  const Reply last = get(request, [&](const Reply& reply, std::string_view bytes) {
     if (!std::exchange(started, true)) {
       if (reply.status == 200) {
         blob.clear();  // any range was ignored
-      } else if (number_after(reply.header("content-range"), "bytes ") != request.offset) {
+      } else if (first_byte(reply) != request.offset) {
         start_again();
       }
     }
@@ -162,9 +183,43 @@ void Client::download_rest(const RemoteFile& file, PartialBlob& blob, const std:
   });
   if (last.status == 416) start_again();
   if (!last.has_content()) refuse(last, request.subject);
-  if (blob.size() < file.size) {
+  if (blob.size() < (last.status == 200 ? file.size : end)) {
     throw TransientError(fmt::format("{}: received {} of {} bytes", request.subject, blob.size(), file.size));
   }
+}
+
+std::string Client::read_range(const RemoteFile& file, std::uint64_t offset, std::uint64_t end) {
+  for (Retries retries(environment_);;) {
+    try {
+      return try_range(request_for(file, offset, end));
+    } catch (const TransientError& error) {
+      retries.wait_or_give_up(error);
+    }
+  }
+}
+
+std::string Client::try_range(const Request& request) {
+  struct Surplus : std::exception {};  // breaks off a reply that goes past the range
+  const std::uint64_t size = request.end - request.offset;
+  std::string range;
+  std::uint64_t received = 0;
+  const auto collect = [&](const Reply& reply, std::string_view bytes) {
+    const std::optional<std::uint64_t> first = first_byte(reply);
+    if (!first || *first > request.offset)
+      throw TransientError(request.subject + ": the server sends another range than was asked for");
+    const std::uint64_t position = *first + std::exchange(received, received + bytes.size());
+    bytes.remove_prefix(std::min<std::uint64_t>(bytes.size(), left_of(request.offset, position)));
+    range += bytes.substr(0, size - range.size());
+    if (*first + received > request.end) throw Surplus();
+  };
+  try {
+    if (const Reply last = get(request, collect); !last.has_content()) refuse(last, request.subject);
+  } catch (const Surplus&) {
+    return range;
+  }
+  if (range.size() < size)
+    throw TransientError(fmt::format("{}: received {} of {} bytes", request.subject, range.size(), size));
+  return range;
 }
 
 void Client::refuse(const Reply& reply, const std::string& subject) const {
@@ -176,7 +231,10 @@ void Client::refuse(const Reply& reply, const std::string& subject) const {
     throw TransientError(fmt::format("{}: the server failed ({})", subject, detail), requested_wait(reply));
   }
 
-  const char* advice = environment_.token.empty() ? "set HF_TOKEN" : "check that your token grants access";
+  const char* advice = environment_.token.empty() ? "set HF_TOKEN"
+                       : http_.sends_token()
+                           ? "check that your token grants access"
+                           : "replace your rejected token, by 'hf auth login' or in HF_TOKEN";
   if (code == "GatedRepo") {
     fail("{}: the repository is gated; accept its terms on the hub and {} ({})", subject, advice, detail);
   }

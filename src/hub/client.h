@@ -21,6 +21,8 @@ class Client {
 
   // Continues `blob` until it is intact, or throws. `on_bytes` is called whenever it has grown.
   void download(const RemoteFile& file, PartialBlob& blob, const std::function<void()>& on_bytes);
+  // The bytes [offset, end) of `file`. No hash vouches for them.
+  std::string read_range(const RemoteFile& file, std::uint64_t offset, std::uint64_t end);
 
  private:
   struct Document {
@@ -28,8 +30,12 @@ class Client {
     std::string text;
   };
 
+  // Repeats the request without the token if the hub rejects that.
+  Reply get(const Request& request, const BodySink& sink);
+  Request request_for(const RemoteFile& file, std::uint64_t offset, std::uint64_t end) const;
   Document get_document(const std::string& url);
-  void download_rest(const RemoteFile& file, PartialBlob& blob, const std::function<void()>& on_bytes);
+  std::string try_range(const Request& request);
+  void download_next_range(const RemoteFile& file, PartialBlob& blob, const std::function<void()>& on_bytes);
   [[noreturn]] void refuse(const Reply& reply, const std::string& subject) const;
 
   const Environment& environment_;

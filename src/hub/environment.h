@@ -27,6 +27,9 @@ struct Environment {
   std::chrono::seconds metadata_timeout{10};
   std::chrono::seconds download_timeout{10};
 
+  // The most bytes that one request asks for. The hub's storage refuses to send a huge file in one reply.
+  std::uint64_t longest_range = std::uint64_t{1} << 30;
+
   std::function<void(const std::string& reason, std::chrono::seconds delay)> back_off = warn_and_sleep;
 };
 

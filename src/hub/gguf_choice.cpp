@@ -103,8 +103,7 @@ std::vector<Model> matching(const std::vector<Model>& models, std::string_view t
   return found;
 }
 
-// For each model, a tag that selects it alone.
-std::string list_tags(const std::vector<Model>& models) {
+std::set<std::string> tags_of(const std::vector<Model>& models) {
   std::map<std::string, int> uses;
   for (const Model& model : models) ++uses[lower_case(model.recipe)];
   std::set<std::string> tags;
@@ -112,8 +111,12 @@ std::string list_tags(const std::vector<Model>& models) {
     const bool unique = !model.recipe.empty() && uses[lower_case(model.recipe)] == 1;
     tags.insert(unique ? model.recipe : model.stem + std::string(kExtension));
   }
+  return tags;
+}
+
+std::string list_tags(const std::vector<Model>& models) {
   std::string list;
-  for (const std::string& tag : tags) list += (list.empty() ? "" : ", ") + ascii_excerpt(tag);
+  for (const std::string& tag : tags_of(models)) list += (list.empty() ? "" : ", ") + ascii_excerpt(tag);
   return list;
 }
 
@@ -126,6 +129,8 @@ bool is_gguf_model(const std::string& path) {
   // Models quantised with an importance matrix may say so beside their recipe.
   return name.find("imatrix") == std::string::npos || !find_recipe(name).empty();
 }
+
+std::set<std::string> gguf_tags(const PathSet& paths) { return tags_of(find_models(paths)); }
 
 std::vector<std::string> choose_gguf(const ModelName& name, const PathSet& paths) {
   const std::vector<Model> models = find_models(paths);

@@ -136,7 +136,7 @@ std::string_view Reply::header(const std::string& name) const {
 }
 
 Http::Http(const Environment& environment)
-    : environment_(environment), handle_(new_handle(), curl_easy_cleanup) {
+    : environment_(environment), token_(environment.token), handle_(new_handle(), curl_easy_cleanup) {
   const Url endpoint(environment.endpoint);
   if (!endpoint.is_web()) fail("HF_ENDPOINT must be an http:// or https:// address");
   origin_ = endpoint.origin();
@@ -163,10 +163,8 @@ Reply Http::get_once(const std::string& url, const Request& request, const BodyS
 
   HeaderList headers;
   headers.add("Accept-Encoding: identity");
-  if (request.offset > 0) headers.add(fmt::format("Range: bytes={}-", request.offset));
-  if (transfer.reply.from_endpoint && !environment_.token.empty()) {
-    headers.add("Authorization: Bearer " + environment_.token);
-  }
+  if (request.end > 0) headers.add(fmt::format("Range: bytes={}-{}", request.offset, request.end - 1));
+  if (transfer.reply.from_endpoint && sends_token()) headers.add("Authorization: Bearer " + token_);
 
   std::array<char, CURL_ERROR_SIZE> detail{};
   const auto set = [&](CURLoption option, auto value) {

@@ -30,7 +30,9 @@ struct Request {
   std::string url;      // may be signed, so it is kept out of messages
   std::string subject;  // what messages start with
   std::chrono::seconds timeout;
-  std::uint64_t offset = 0;  // asks for the bytes from here on
+  // Asks for the bytes [offset, end), or for everything if `end` is 0.
+  std::uint64_t offset = 0;
+  std::uint64_t end = 0;
 };
 
 struct Reply {
@@ -56,11 +58,15 @@ class Http {
   // TransientError.
   Reply get(const Request& request, const BodySink& sink);
 
+  bool sends_token() const { return !token_.empty(); }
+  void drop_token() { token_.clear(); }
+
  private:
   Reply get_once(const std::string& url, const Request& request, const BodySink& sink);
 
   const Environment& environment_;
   std::string origin_;
+  std::string token_;
   std::unique_ptr<void, void (*)(void*)> handle_;
   bool ever_answered_ = false;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/error.h"
+
 namespace sluice::hub {
 namespace {
 
@@ -36,6 +38,12 @@ std::optional<ModelName> parse_model_name(std::string_view name) {
     return std::nullopt;
   }
   return ModelName{std::string(name), std::string(tag)};
+}
+
+ModelName require_model_name(std::string_view name) {
+  const std::optional<ModelName> model = parse_model_name(name);
+  if (!model) fail("'{}' is not a hub name; expected owner/repo or owner/repo:TAG", ascii_excerpt(name));
+  return *model;
 }
 
 bool is_hex(std::string_view text, std::size_t digits) {

@@ -17,7 +17,10 @@ struct ModelName {
   std::string tag;   // empty if none was given
 };
 
+// Nothing unless `name` has the form owner/repo or owner/repo:TAG. So do many relative paths.
 std::optional<ModelName> parse_model_name(std::string_view name);
+// The same, but throws if `name` is not a hub name.
+ModelName require_model_name(std::string_view name);
 
 inline constexpr std::size_t kSha1Digits = 40;
 inline constexpr std::size_t kSha256Digits = 64;

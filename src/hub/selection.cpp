@@ -22,6 +22,8 @@ bool is_shard(const std::string& path) {
   return path.starts_with("model") && path.ends_with(".safetensors") && path.find('/') == std::string::npos;
 }
 
+bool has_safetensors(const PathSet& paths) { return paths.contains(kIndex) || paths.contains(kSingleFile); }
+
 void require(const ModelName& name, const std::vector<std::string>& files, const PathSet& paths) {
   std::string missing;
   for (const std::string& file : files) {
@@ -46,7 +48,7 @@ Selection select_gguf(const ModelName& name, Parts parts, const PathSet& paths) 
   std::vector<std::string> files = choose_gguf(name, paths);
   if (parts == Parts::kTokenizerOnly) files.resize(1);
   require(name, files, paths);
-  return {files, files.front()};
+  return {{}, files, files.front()};
 }
 
 }  // namespace
@@ -55,32 +57,32 @@ bool has_tokenizer(const PathSet& paths) {
   return paths.contains("tokenizer.json") || paths.contains("tiktoken.model");
 }
 
+// A config.json decides nothing: GGUF repositories often have one.
+bool is_gguf_repository(const PathSet& paths) {
+  return !has_safetensors(paths) && std::any_of(paths.begin(), paths.end(), is_gguf_model);
+}
+
 Selection select_files(const ModelName& name, Parts parts, const PathSet& paths,
                        const std::function<Path(const std::string&)>& locate) {
-  // A config.json decides nothing: GGUF repositories often have one.
-  const bool has_safetensors = paths.contains(kIndex) || paths.contains(kSingleFile);
-  if (!name.tag.empty() || (!has_safetensors && std::any_of(paths.begin(), paths.end(), is_gguf_model))) {
-    return select_gguf(name, parts, paths);
-  }
+  if (!name.tag.empty() || is_gguf_repository(paths)) return select_gguf(name, parts, paths);
 
   Selection selection;
-  std::copy_if(kCompanions.begin(), kCompanions.end(), std::back_inserter(selection.files),
+  std::copy_if(kCompanions.begin(), kCompanions.end(), std::back_inserter(selection.companions),
                [&](const char* file) { return paths.contains(file); });
   if (parts == Parts::kTokenizerOnly) {
     if (!has_tokenizer(paths)) fail("{}: the repository has no tokenizer.json or tiktoken.model", name.repo);
     return selection;
   }
 
-  if (!has_safetensors)
+  if (!has_safetensors(paths))
     fail("{}: the repository has no {}, {} or GGUF model", name.repo, kSingleFile, kIndex);
   require(name, {"config.json"}, paths);
   if (paths.contains(kIndex)) {
-    const std::vector<std::string> shards = shards_of(locate(kIndex), name, paths);
-    require(name, shards, paths);
-    selection.files.emplace_back(kIndex);
-    selection.files.insert(selection.files.end(), shards.begin(), shards.end());
+    selection.weights = shards_of(locate(kIndex), name, paths);
+    require(name, selection.weights, paths);
+    selection.companions.emplace_back(kIndex);
   } else {
-    selection.files.emplace_back(kSingleFile);
+    selection.weights.emplace_back(kSingleFile);
   }
   return selection;
 }

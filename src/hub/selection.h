@@ -10,8 +10,11 @@
 namespace sluice::hub {
 
 struct Selection {
-  std::vector<std::string> files;
-  std::string gguf;  // the file to open; empty if the model is the whole folder
+  std::vector<std::string> companions;  // a folder's configs, tokenizer, template and index
+  std::vector<std::string> weights;     // shards, or the parts of a GGUF
+  std::string gguf;                     // the file to open; empty if the model is the whole folder
+
+  Path entry_point(const Path& folder) const { return gguf.empty() ? folder : folder / gguf; }
 };
 
 // Chooses, among a repository's `paths`, the files that make up a model. `locate` gives the place on
@@ -19,6 +22,9 @@ struct Selection {
 // complete model of that name.
 Selection select_files(const ModelName& name, Parts parts, const PathSet& paths,
                        const std::function<Path(const std::string&)>& locate);
+
+// Whether a name without a tag means a GGUF.
+bool is_gguf_repository(const PathSet& paths);
 
 // Whether a model folder with these files can be tokenized.
 bool has_tokenizer(const PathSet& paths);

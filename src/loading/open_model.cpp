@@ -29,6 +29,16 @@ void place_experts(const OpenModel& open, const Purpose& purpose) {
     backend.offload_experts(make_cpu_backend(options.cpu));
 }
 
+void download_weights(const OpenModel& open, const Purpose& purpose) {
+  const OpenModel* companion = purpose.companion;
+  if (!open.located.download && (companion == nullptr || !companion->located.download)) return;
+  // This refuses a model that memory cannot hold even in part. A rank does not know its share yet.
+  if (open.options.launch.ranks == 1) open.plan(purpose).allot(open.options.chunk);
+  // The companion is the smaller as a rule, and the check of the disk for the larger then counts it.
+  if (companion != nullptr) companion->located.finish_download(open.options.display);
+  open.located.finish_download(open.options.display);
+}
+
 void read_weights(const OpenModel& open, const Placement& placement) {
   for (const std::string& remark : remarks_on(open.checkpoint)) warn(remark);
   const ProgressDisplay& display = open.options.display;
@@ -42,10 +52,15 @@ TextModel read_text_model(const Checkpoint& checkpoint, const std::optional<std:
                               : TextModel::from_folder(checkpoint.location().path, chat_template);
 }
 
-OpenModel::OpenModel(ModelOptions chosen, bool draft_head, std::shared_ptr<Backend> shared)
+OpenModel::OpenModel(const ModelOptions& chosen, bool draft_head, std::shared_ptr<Backend> shared)
+    : OpenModel(chosen, locate(chosen.model, chosen.display), draft_head, std::move(shared)) {}
+
+OpenModel::OpenModel(ModelOptions chosen, LocatedModel found, bool draft_head,
+                     std::shared_ptr<Backend> shared)
     : options(shared ? std::move(chosen) : with_own_cores(std::move(chosen))),
       backend(shared ? std::move(shared) : make_checked_backend(options)),
-      checkpoint(locate(options.model, options.display)),
+      located(std::move(found)),
+      checkpoint(located.path),
       head_file(draft_head ? open_head_file(options, checkpoint) : std::nullopt),
       recipe(options.quantize ? std::optional(Recipe(*options.quantize)) : std::nullopt),
       model(read_model(checkpoint, {.recipe = recipe ? &*recipe : nullptr,
@@ -79,12 +94,27 @@ MemoryPlan OpenModel::plan(const Purpose& purpose) const {
   return plan;
 }
 
+MemoryNeeds OpenModel::needs(std::optional<std::size_t> context, std::size_t chunk) const {
+  constexpr std::size_t kUsualContext = 32768;
+  MemoryNeeds result{context.value_or(std::min(kUsualContext, model->context_length))};
+  result.weights = model->weights.loaded_bytes(*backend);
+  result.cache_per_token = model->state.full().page_bytes(*backend) / kPageTokens;
+  // A window seldom starts at a page's edge, and must last through a pass.
+  const StateLayout::Cache& sliding = model->state.sliding();
+  result.window =
+      ceil_div(std::min(result.context, sliding.shape.window + chunk + kPageTokens), kPageTokens) *
+      sliding.page_bytes(*backend);
+  result.state = model->state.recurrent_bytes() + result.window +
+                 round_up(result.context, kPageTokens) * result.cache_per_token;
+  result.scratch = MemoryPlan::scratch_bytes(*model, *backend, chunk, 0, result.context);
+  return result;
+}
+
 Runner OpenModel::load(const Purpose& purpose) {
-  if (options.launch.ranks > 1) {
-    ranks = std::make_unique<Ranks>(*this, purpose);
-  } else {
-    place_experts(*this, purpose);  // ranks must agree, and only this one knows the purpose
-  }
+  const bool has_ranks = options.launch.ranks > 1;
+  if (!has_ranks) place_experts(*this, purpose);  // ranks must agree, and only this one knows the purpose
+  download_weights(*this, purpose);
+  if (has_ranks) ranks = std::make_unique<Ranks>(*this, purpose);
   if (backend->offloads_experts() && options.experts == ExpertPlace::kAuto)
     warn("the routed experts do not fit on the GPU, so the CPU computes them");
   Allotment allotment = ranks ? ranks->allotment() : plan(purpose).allot(options.chunk);

@@ -26,14 +26,33 @@ struct Purpose {
   const OpenModel* companion = nullptr;  // a second model that is to share the memory limit, on this machine
 };
 
-// A model as far as its headers tell, so that a command can check its input before the long load.
+// The memory that a model takes with all its weights resident and one sequence, in bytes.
+struct MemoryNeeds {
+  std::size_t context = 0;  // the sequence's length, in tokens
+  std::uint64_t weights = 0;
+  std::uint64_t state = 0;
+  std::uint64_t window = 0;           // the part of the state that sliding layers hold
+  std::uint64_t cache_per_token = 0;  // of the layers with full attention
+  std::uint64_t scratch = 0;
+
+  std::uint64_t total() const { return weights + state + scratch; }
+};
+
+// A model as far as its headers tell, so that a command can check its input before the long download and
+// load.
 struct OpenModel {
   // A second model may share the first one's backend, and so its threads.
-  explicit OpenModel(ModelOptions chosen, bool draft_head = false, std::shared_ptr<Backend> shared = nullptr);
+  explicit OpenModel(const ModelOptions& chosen, bool draft_head = false,
+                     std::shared_ptr<Backend> shared = nullptr);
+  OpenModel(ModelOptions chosen, LocatedModel found, bool draft_head = false,
+            std::shared_ptr<Backend> shared = nullptr);
   ~OpenModel();
 
   MemoryPlan plan(const Purpose& purpose = {}) const;
-  // Reads the weights, showing progress; under mpirun, this rank's share. The runner needs this object.
+  // Without a context it takes a usual one.
+  MemoryNeeds needs(std::optional<std::size_t> context, std::size_t chunk) const;
+  // Downloads any weights that are missing, the companion's too. Then reads this model's, showing progress;
+  // under mpirun, this rank's share. The runner needs this object.
   Runner load(const Purpose& purpose = {});
   // For a companion.
   Runner load_beside(const Runner& first) const;
@@ -43,6 +62,7 @@ struct OpenModel {
 
   ModelOptions options;
   std::shared_ptr<Backend> backend;
+  LocatedModel located;
   Checkpoint checkpoint;
   std::optional<Checkpoint> head_file;  // if the multi-token head comes from a file of its own
   std::optional<Recipe> recipe;

@@ -21,6 +21,7 @@ cluster::Introduction introduce(const OpenModel& open, const MemoryPlan& plan) {
 
 void work(const ModelOptions& options, bool draft_head) {
   const OpenModel open(options, draft_head);
+  open.located.finish_download(options.display);
   cluster::Link link(cluster::open_mpi_wire(), options.rank_timeout);
   MemoryPlan plan = open.plan();
   cluster::Worker worker(link, *open.model, *open.backend, introduce(open, plan));

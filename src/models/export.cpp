@@ -11,7 +11,7 @@ constexpr const char* kHead = "output.weight";
 
 GgufContents contents_of_gguf(Checkpoint& checkpoint) {
   read_model(checkpoint);  // a file that cannot be run is not worth converting
-  GgufContents contents{read_raw_gguf_keys(checkpoint.location().path), {}};
+  GgufContents contents{read_raw_gguf_keys(checkpoint.location().path, checkpoint.location().remote), {}};
   std::erase_if(contents.keys, [](const auto& entry) {
     return entry.first.starts_with("split.") || entry.first == "general.alignment";
   });

@@ -224,7 +224,7 @@ class Reports(Case):
             )
             self.assertEqual(facts["memory"]["state"], recurrent + 128 * cached)
         self.assertIn("Kimi Linear", self.output("inspect", KIMI))
-        self.assert_fails(self.call("inspect", "nobody/nothing"), "sluice pull")
+        self.assert_fails(self.call("inspect", "nobody/nothing"), "nobody/nothing", "offline mode")
 
     def test_bench_needs_no_tokenizer(self):
         flags = "-p", 9, "-n", 2, "--depth", 5, "--batch", 2, "-r", 1, "--profile", "--json"

@@ -66,21 +66,30 @@ TEST_F(HubCache, MendsATruncatedBlobAndADamagedRef) {
   EXPECT_EQ(cached(), snapshot());
 }
 
-TEST_F(HubCache, OfflineModeMakesNoRequest) {
-  environment.offline = true;
-  EXPECT_TRUE(pull_fails({"owner/model", "HF_HUB_OFFLINE"}));
+TEST_F(HubCache, OfflineModeSaysWhatTheCacheLacks) {
+  const auto open_offline = [&](Parts parts) { return hub::open_offline("owner/model", parts, environment); };
+  EXPECT_TRUE(fails_with([&] { open_offline(Parts::kWholeModel); }, {"owner/model", "HF_HUB_OFFLINE"}));
   EXPECT_TRUE(server.requests().empty());
 
-  environment.offline = false;
   pull("", Parts::kTokenizerOnly);
   const std::size_t requests = server.requests().size();
-  environment.offline = true;
-  EXPECT_EQ(pull("", Parts::kTokenizerOnly), snapshot());
-  EXPECT_TRUE(pull_fails({"model.safetensors has not been downloaded"}));
+  EXPECT_EQ(open_offline(Parts::kTokenizerOnly), snapshot());
+  EXPECT_TRUE(
+      fails_with([&] { open_offline(Parts::kWholeModel); }, {"model.safetensors has not been downloaded"}));
   EXPECT_EQ(server.requests().size(), requests);
 }
 
-TEST_F(HubCache, ChecksFreeSpaceBeforeAnyDownload) {
+TEST_F(HubCache, CountsWhatIsAlreadyOnTheDisk) {
+  leave_partial_weights(weights.substr(0, 1000));
+  EXPECT_EQ(start().space().total, weights.size());
+  EXPECT_EQ(start().space().missing, weights.size() - 1000);
+  pull();
+  server.commit = std::string(40, 'b');
+  EXPECT_EQ(start().space().missing, 0U);
+  EXPECT_TRUE(start().remote_files().empty());
+}
+
+TEST_F(HubCache, ChecksFreeSpaceBeforeFetchingWeights) {
   constexpr std::uint64_t kHuge = 17'000'000'000'000;
   if (fs::space(cache.path()).available >= kHuge) GTEST_SKIP() << "this disk is too large to fill";
   tamper("/tree/", 1, [&](MockReply& reply) {
@@ -88,7 +97,7 @@ TEST_F(HubCache, ChecksFreeSpaceBeforeAnyDownload) {
     reply.body.replace(reply.body.find(size), size.size(), fmt::format(R"({{"size": {})", kHuge));
   });
   EXPECT_TRUE(pull_fails({"needs 17 TB", "free"}));
-  EXPECT_TRUE(server.requests("/resolve/").empty());
+  EXPECT_TRUE(ranges().empty());
 }
 
 TEST_F(HubCache, NamesAFolderThatCannotBeCreated) {
@@ -117,17 +126,22 @@ TEST_F(HubCache, ConcurrentPullsFetchEachFileOnce) {
   EXPECT_EQ(server.requests("/resolve/").size(), 3U);
 }
 
-TEST_F(HubCache, ProgressRisesToTheTotalOfAllFiles) {
+TEST_F(HubCache, ProgressRisesToTheTotalOfAllShards) {
+  server.files.erase("model.safetensors");
+  server.files["a.safetensors"] = weights.substr(0, 1000);
+  server.files["b.safetensors"] = weights.substr(1000);
+  server.files["model.safetensors.index.json"] =
+      R"({"weight_map": {"a": "a.safetensors", "b": "b.safetensors"}})";
   std::vector<std::uint64_t> steps;
   progress = [&](std::string_view file, std::uint64_t done, std::uint64_t total) {
     EXPECT_TRUE(server.files.contains(std::string(file)));
-    EXPECT_EQ(total, weights.size() + 8);
+    EXPECT_EQ(total, weights.size());
     steps.push_back(done);
   };
   pull();
   ASSERT_FALSE(steps.empty());
   EXPECT_TRUE(std::is_sorted(steps.begin(), steps.end()));
-  EXPECT_EQ(steps.back(), weights.size() + 8);
+  EXPECT_EQ(steps.back(), weights.size());
 
   steps.clear();
   pull();

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "hub/hub.h"
+#include "hub/names.h"
 #include "support/support.h"
 
 namespace sluice::test {
@@ -66,11 +66,11 @@ TEST(HubEnvironment, ReadsNetworkSettings) {
 
 TEST(HubNames, TellsModelNamesFromOtherText) {
   for (const char* name : {"a/b", "Qwen/Qwen3.5-4B", "a_b/c-GGUF:UD-Q4_K_XL", "a/b:big/model.gguf"}) {
-    EXPECT_TRUE(hub::is_model_name(name)) << name;
+    EXPECT_TRUE(hub::parse_model_name(name).has_value()) << name;
   }
   for (const char* name : {"", "gpt2", "/b", "a/", "./b", "../b", "a/..", "a/b/c", "a--b/c", "a/b..c",
                            "a/b c", "a/b?x", "a/b:", "a/b:c:d", "a/b:\n", "https://host/a"}) {
-    EXPECT_FALSE(hub::is_model_name(name)) << name;
+    EXPECT_FALSE(hub::parse_model_name(name).has_value()) << name;
   }
 }
 

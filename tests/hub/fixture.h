@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "hub/environment.h"
-#include "hub/hub.h"
+#include "hub/download.h"
 #include "hub/mock_hub.h"
+#include "hub/repository.h"
 #include "support/support.h"
 
 namespace sluice::test {
@@ -27,8 +27,14 @@ class HubTest : public testing::Test {
     };
   }
 
+  hub::Download start(const std::string& tag = "", Parts parts = Parts::kWholeModel) const {
+    const hub::ModelName name = hub::require_model_name("owner/model" + tag);
+    return {std::make_shared<hub::Repository>(name.repo, environment), name.tag, parts, nullptr};
+  }
   Path pull(const std::string& tag = "", Parts parts = Parts::kWholeModel) const {
-    return hub::pull("owner/model" + tag, parts, progress, environment);
+    hub::Download download = start(tag, parts);
+    download.finish(progress);
+    return download.path();
   }
   std::optional<Path> cached(const std::string& tag = "", Parts parts = Parts::kWholeModel) const {
     return hub::find_cached("owner/model" + tag, parts, environment);
@@ -50,6 +56,11 @@ class HubTest : public testing::Test {
     std::vector<std::string> result;
     for (const MockRequest& request : server.requests("model.safetensors")) result.push_back(request.range);
     return result;
+  }
+
+  // The Range header that asks for the weights from `first` on.
+  std::string rest_from(std::size_t first) const {
+    return fmt::format("bytes={}-{}", first, weights.size() - 1);
   }
 
   // Applies `change` to the next `times` replies whose target contains `text`.

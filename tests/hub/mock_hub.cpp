@@ -42,9 +42,10 @@ MockReply file_reply(const std::string& content, const std::string& range) {
   if (range.empty()) return {200, content};
   const std::size_t first = std::stoul(between(range, "bytes=", "-"));
   if (first >= content.size()) return {416};
+  const std::size_t last = std::min(std::stoul(range.substr(range.find('-') + 1)), content.size() - 1);
   return {206,
-          content.substr(first),
-          {{"Content-Range", fmt::format("bytes {}-{}/{}", first, content.size() - 1, content.size())}}};
+          content.substr(first, last + 1 - first),
+          {{"Content-Range", fmt::format("bytes {}-{}/{}", first, last, content.size())}}};
 }
 
 }  // namespace

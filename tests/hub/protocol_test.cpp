@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "hub/fixture.h"
 #include "hub/http.h"
 
@@ -12,21 +14,50 @@ class HubProtocol : public HubTest {};
 TEST_F(HubProtocol, ResumesAfterEveryCutWhileBytesArrive) {
   tamper("model.safetensors", 7, [](MockReply& reply) { reply.cut_after = 100; });
   EXPECT_EQ(pulled_weights(), weights);
-  EXPECT_EQ(ranges(), (Ranges{"", "bytes=100-", "bytes=200-", "bytes=300-", "bytes=400-", "bytes=500-",
-                              "bytes=600-", "bytes=700-"}));
+  EXPECT_EQ(ranges(), (Ranges{"", rest_from(100), rest_from(200), rest_from(300), rest_from(400),
+                              rest_from(500), rest_from(600), rest_from(700)}));
   EXPECT_EQ(waits, Waits(7, 1));
 }
 
 TEST_F(HubProtocol, ResumesAfterTheCallerStopsIt) {
   tamper("model.safetensors", 1, [](MockReply& reply) { reply.cut_after = 1; });
   progress = [](std::string_view /*file*/, std::uint64_t done, std::uint64_t /*total*/) {
-    if (done > 8) fail("stopped");  // the companions have 8 bytes
+    if (done > 0) fail("stopped");
   };
   EXPECT_TRUE(pull_fails({"stopped"}));
   EXPECT_EQ(cached(), std::nullopt);
   progress = nullptr;
   EXPECT_EQ(pulled_weights(), weights);
-  EXPECT_EQ(ranges(), (Ranges{"", "bytes=1-"}));
+  EXPECT_EQ(ranges(), (Ranges{"", rest_from(1)}));
+}
+
+TEST_F(HubProtocol, AsksForAHugeFileInBoundedRangesFromTheStart) {
+  server.files["model.safetensors"] = weights = weights.substr(0, 100'000);
+  environment.longest_range = 40'000;
+  tamper("model.safetensors", 1, [](MockReply& reply) { reply.cut_after = 100; });
+  EXPECT_EQ(pulled_weights(), weights);
+  EXPECT_EQ(ranges(), (Ranges{"bytes=0-39999", "bytes=100-40099", "bytes=40100-80099", "bytes=80100-99999"}));
+  EXPECT_EQ(waits, Waits{1});
+}
+
+TEST_F(HubProtocol, TakesAHugeFileWholeFromAServerWithoutRanges) {
+  environment.longest_range = 40'000;
+  replace_reply("model.safetensors", kAlways, {200, weights});
+  EXPECT_EQ(pulled_weights(), weights);
+  EXPECT_EQ(ranges().size(), 1U);
+}
+
+TEST_F(HubProtocol, GoesOnWithoutARejectedToken) {
+  environment.token = "expired";
+  bool is_private = false;
+  server.tamper = [&](const MockRequest& request, MockReply& reply) {
+    if (is_private || !request.authorization.empty()) reply = {401};
+  };
+  EXPECT_EQ(pulled_weights(), weights);
+  EXPECT_EQ(std::ranges::count(server.requests(), "Bearer expired", &MockRequest::authorization), 1);
+  is_private = true;
+  EXPECT_TRUE(pull_fails({"private", "rejected token", "hf auth login"}));
+  EXPECT_TRUE(waits.empty());
 }
 
 TEST_F(HubProtocol, SilentServerTimesOut) {
@@ -47,7 +78,7 @@ TEST_F(HubProtocol, StartsAgainWhenTheRangeIsIgnoredRefusedOrMisplaced) {
     replace_reply("model.safetensors", 1, reply);
     EXPECT_EQ(pulled_weights(), weights) << reply.status;
   }
-  EXPECT_EQ(ranges(), (Ranges{"bytes=10-", "bytes=10-", "", "bytes=10-", ""}));
+  EXPECT_EQ(ranges(), (Ranges{rest_from(10), rest_from(10), "", rest_from(10), ""}));
 }
 
 TEST_F(HubProtocol, VerifiesWhatAnEarlierRunLeft) {
@@ -56,7 +87,7 @@ TEST_F(HubProtocol, VerifiesWhatAnEarlierRunLeft) {
     leave_partial_weights(left);
     EXPECT_EQ(pulled_weights(), weights);
   }
-  EXPECT_EQ(ranges(), (Ranges{"bytes=7-", "", ""}));
+  EXPECT_EQ(ranges(), (Ranges{rest_from(7), "", ""}));
 }
 
 TEST_F(HubProtocol, GivesUpOnAServerThatNeverGetsFurther) {
@@ -94,7 +125,7 @@ TEST_F(HubProtocol, RetriesTransientStatusesAndWaitsAsAsked) {
 }
 
 TEST_F(HubProtocol, ExplainsRefusalsWithoutRetrying) {
-  EXPECT_TRUE(fails_with([&] { hub::pull("owner/typo", Parts::kWholeModel, nullptr, environment); },
+  EXPECT_TRUE(fails_with([&] { const hub::Repository typo("owner/typo", environment); },
                          {"owner/typo", "no such repository"}));
   replace_reply("/revision/", 1, {401});
   EXPECT_TRUE(pull_fails({"private", "HF_TOKEN"}));
@@ -133,7 +164,7 @@ TEST_F(HubProtocol, TokenGoesOnlyToTheEndpoint) {
   for (const MockRequest& request : server.requests()) EXPECT_EQ(request.authorization, "Bearer secret");
   ASSERT_EQ(storage.requests().size(), 2U);
   for (const MockRequest& request : storage.requests()) EXPECT_EQ(request.authorization, "");
-  EXPECT_EQ(storage.requests().back().range, "bytes=10-");
+  EXPECT_EQ(storage.requests().back().range, rest_from(10));
 }
 
 TEST_F(HubProtocol, ExpiredSignatureIsRenewedAtTheHubAndNeverShown) {
