@@ -9,7 +9,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 BUILD := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 
-.PHONY: all run install package test fuzz test-clients gpu-check lint format clean configure
+.PHONY: all run install package test fuzz test-clients gpu-check check-newest lint lint-arm64 format clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -27,16 +27,18 @@ package:
 	@scripts/install-packages.sh package
 	@$(MAKE) --no-print-directory all CMAKE_FLAGS="-DSLUICE_ALL_CARDS=ON $(CMAKE_FLAGS)"
 	cpack --config $(BUILD)/CPackConfig.cmake
+	cmake --build --preset $(PRESET) --parallel $(JOBS) --target standalone
 
 test: configure
 	cmake --build --preset $(PRESET) --parallel $(JOBS)
-	ctest --preset $(PRESET) --parallel $(JOBS) --no-tests=error
+	ctest --preset $(PRESET) --parallel $(JOBS) --no-tests=error $(CTEST_FLAGS)
 
 test-clients: configure
 	@scripts/install-packages.sh clients
 	cmake --build --preset $(PRESET) --parallel $(JOBS) --target sluice scripted_server
 	venv=$$(scripts/python-env.sh tests/clients/requirements.txt) && SLUICE=$(CURDIR)/$(BUILD)/sluice \
-	  PYTHONPATH=tests/server "$$venv/bin/python" -B -m unittest discover --start-directory tests/clients --pattern '*_test.py'
+	  PYTHONPATH=tests/server timeout --verbose --kill-after 10 900 \
+	  "$$venv/bin/python" -B -m unittest discover --start-directory tests/clients --pattern '*_test.py'
 
 fuzz:
 	@$(MAKE) --no-print-directory configure PRESET=fuzz
@@ -49,15 +51,23 @@ gpu-check:
 	cmake --build --preset $(PRESET) --parallel $(JOBS) --target sluice card_tests
 	scripts/bundle-gpu-check.sh $(BUILD)
 
+check-newest:
+	@scripts/check-newest.sh
+
 lint:
 	@$(MAKE) --no-print-directory configure PRESET=lint
 	@scripts/lint.sh check build-lint
+
+# These sources reach the lines that only Arm compiles.
+lint-arm64:
+	@$(MAKE) --no-print-directory configure PRESET=arm64
+	scripts/tidy.py --build build-arm64 src/ops/cpu/kernels/matrix.cpp src/ops/cpu/isa.cpp src/base/thread_pool.cpp
 
 format:
 	@scripts/lint.sh format
 
 clean:
-	rm -rf build build-lint build-sanitize build-threads build-arm64 build-fuzz
+	rm -rf build build-lint build-sanitize build-threads build-arm64 build-fuzz build-newest
 
 configure:
 	@scripts/install-packages.sh build $(PRESET)

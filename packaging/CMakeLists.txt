@@ -61,14 +61,30 @@ file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_I
 configure_file(sluice.pc.in sluice.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/sluice.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
+set(packages ${PROJECT_BINARY_DIR}/packages)
+set(package_name sluice-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+
+# The standalone tarball takes its libraries and their licences from Debian's packages.
+find_program(DPKG_QUERY dpkg-query)
+if(DPKG_QUERY AND NOT SLUICE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_executable(launcher launcher.cpp)
+  target_link_options(launcher PRIVATE -static -Wl,--gc-sections)
+  add_custom_target(standalone VERBATIM
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${packages}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/standalone.sh ${PROJECT_BINARY_DIR} ${packages}/${package_name}-standalone.tar.gz)
+  add_dependencies(standalone launcher product)
+else()
+  add_custom_target(standalone COMMAND ${CMAKE_COMMAND} -E echo "The standalone tarball is made only on Debian and Ubuntu.")
+endif()
+
 set(CPACK_GENERATOR TGZ)
 find_program(DPKG_SHLIBDEPS dpkg-shlibdeps)
 if(DPKG_SHLIBDEPS)
   list(APPEND CPACK_GENERATOR DEB)
 endif()
 set(CPACK_PACKAGE_CONTACT "The Sluice authors <sluice@example.invalid>" CACHE STRING "The packages' maintainer")
-set(CPACK_PACKAGE_FILE_NAME sluice-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
-set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
+set(CPACK_PACKAGE_FILE_NAME ${package_name})
+set(CPACK_PACKAGE_DIRECTORY ${packages})
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY ${PROJECT_DESCRIPTION})
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEB_COMPONENT_INSTALL ON)

@@ -16,9 +16,10 @@ from cli_test import KIMI, MODELS, PATIENCE, SLUICE, Case
 from rig import Server
 
 FAMILIES = ("kimi", "k3", "afmoe", "qwen3-next", "qwen3.5-moe", "llama")
-MPIRUN = ["mpirun", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo", "--mca", "btl", "self,vader"]
+ON_THIS_MACHINE = ["--mca", "oob_tcp_if_include", "lo", "--mca", "btl", "self,vader"]
 # With its files on a busy disk, mpirun answers the ranks' MPI_Finalize too late and reports a failure.
-MPIRUN += ["--mca", "orte_tmpdir_base", "/dev/shm"]
+ON_THIS_MACHINE += ["--mca", "orte_tmpdir_base", "/dev/shm"]
+MPIRUN = ["mpirun", "--oversubscribe", *ON_THIS_MACHINE]
 os.environ |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 # Open MPI does not free all that it allocates.
 NO_LEAK_CHECK = ["-x", "ASAN_OPTIONS=detect_leaks=0"]
@@ -187,6 +188,38 @@ class RankLogits(PlacedCase):
         report = json.loads(done.stdout)
         # A command to each worker, and the rows from each worker to the next rank.
         self.assertEqual((len(report["ranks"]), round(report["decode_messages_per_token"])), (3, 4))
+
+
+def cores_of(cpus):
+    return {
+        Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text() for cpu in cpus
+    }
+
+
+@unittest.skipIf(len(cores_of(os.sched_getaffinity(0))) < 2, "mpirun binds only if each rank can have a core")
+class RankCores(PlacedCase):
+    def allowed_cpus(self, *flags):
+        launcher = ["mpirun", *ON_THIS_MACHINE, *flags, "-np", 2, *NO_LEAK_CHECK]
+        server = Server([*launcher, SLUICE, "serve", KIMI, "--port", 0, "--cache-size", 0], self.folder)
+        self.addCleanup(server.process.wait, PATIENCE)
+        self.addCleanup(server.process.terminate)
+        cpus = [os.sched_getaffinity(process_of(server, rank)) for rank in range(2)]
+        self.stop(server)
+        return cpus
+
+    def test_a_binding_that_nobody_asked_for_is_undone(self):
+        for flags in ([], ["--map-by", "node"], ["--bind-to", "none"]):
+            with self.subTest(flags):
+                for cpus in self.allowed_cpus(*flags):
+                    self.assertGreaterEqual(cpus, os.sched_getaffinity(0))
+
+    def test_a_chosen_binding_stays(self):
+        ranks = self.folder / "ranks"
+        ranks.write_text("rank 0=localhost slot=1\nrank 1=localhost slot=0\n")
+        for flags in (["--bind-to", "core"], ["--rankfile", ranks]):
+            with self.subTest(flags):
+                first, second = map(cores_of, self.allowed_cpus(*flags))
+                self.assertEqual((len(first), len(second), len(first | second)), (1, 1, 2))
 
 
 class StateByLayers(PlacedCase):

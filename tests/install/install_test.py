@@ -16,7 +16,8 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "cluster"))
 from placement_test import MPIRUN
 
 BUILT = Path(os.environ["SLUICE"])
-MODELS = Path(__file__).resolve().parent.parent / "data" / "models"
+SOURCES = Path(__file__).resolve().parents[2]
+MODELS = SOURCES / "tests/data/models"
 
 
 class Case(unittest.TestCase):
@@ -36,14 +37,25 @@ class Case(unittest.TestCase):
     def answer(self, program, *flags):
         return self.output(program, "run", self.model, *flags)
 
-    def assert_runs_and_serves(self, program):
-        expected = self.answer(BUILT, "--raw", "-p", "Hi", "-n", "8")
-        self.assertEqual(self.answer(program, "--raw", "-p", "Hi", "-n", "8"), expected)
-        command = [program, "serve", self.model, "--port", "0", "--cache-size", "0"]
+    def assert_runs_and_serves(self, *program):
+        flags = ["--raw", "-p", "Hi", "-n", "8"]
+        expected = self.answer(BUILT, *flags)
+        self.assertEqual(self.output(*program, "run", self.model.name, *flags), expected)
+        command = [
+            *program,
+            "serve",
+            self.model.name,
+            "--host",
+            "localhost",
+            "--port",
+            "0",
+            "--cache-size",
+            "0",
+        ]
         with subprocess.Popen(command, cwd=self.folder, stderr=subprocess.PIPE, text=True) as server:
             try:
                 url = next(
-                    found[0] for line in server.stderr if (found := re.search(r"http://[\d.:]+", line))
+                    found[0] for line in server.stderr if (found := re.search(r"http://\S+:\d+", line))
                 )
                 get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
                 self.assertIn(b"<title>", get(url).read())
@@ -180,6 +192,46 @@ class Packages(Case):
         self.assertNotIn("mpi", needs)
         self.output("dpkg-deb", "--extract", package, "root")
         self.assert_runs_and_serves(self.folder / "root/usr/bin/sluice")
+
+
+class Standalone(Case):
+    """The folder is a root that holds the tarball's files and the model, without even /proc or a shell."""
+
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.output(SOURCES / "packaging/standalone.sh", BUILT.parent, cls.folder / "sluice.tar.gz")
+        cls.output("tar", "-xf", "sluice.tar.gz")
+        cls.unpacked = cls.folder / "sluice"
+
+    def in_bare_root(self):
+        command = ["unshare", "--map-root-user", f"--root={self.folder}"]
+        if subprocess.run([*command[:2], "true"], capture_output=True).returncode != 0:
+            self.skipTest("needs user namespaces")
+        (self.folder / "etc").mkdir(exist_ok=True)
+        (self.folder / "etc/hosts").write_text("127.0.0.1 localhost\n")
+        return ["env", "XDG_CACHE_HOME=/cache", *command, "/sluice/bin/sluice"]
+
+    def test_it_runs_through_a_link(self):
+        link = self.folder / "link"
+        link.symlink_to(self.unpacked / "bin/sluice")
+        self.assert_runs_and_serves(link)
+
+    def test_it_runs_in_a_bare_root(self):
+        self.assert_runs_and_serves(*self.in_bare_root())
+
+    def test_it_reads_utf_16_in_a_bare_root(self):
+        (self.folder / "text").write_text("Grüße", encoding="utf-16")
+        self.assertEqual(
+            self.output(*self.in_bare_root(), "run", "model", "-f", "text", "-n", "8"),
+            self.answer(BUILT, "-p", "Grüße", "-n", "8"),
+        )
+
+    def test_it_has_the_licences_of_what_it_bundles(self):
+        licences = self.unpacked / "share/doc/sluice/licenses/bundled"
+        self.assertIn("Lesser General Public", (licences / "libc6.txt").read_text())
+        sources = re.findall(r"^\S+ (\S+)=\d", (licences / "SOURCES.txt").read_text(), re.M)
+        self.assertLessEqual({"glibc", "curl", "openssl", "pcre2", "ca-certificates"}, set(sources))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,44 @@
+// Part of the MPI module. Open MPI 5 tells a rank its placement only through PMIx.
+#include "cluster/mpi_policies.h"
+
+#include <pmix.h>
+
+#include <stdexcept>
+#include <string>
+
+namespace sluice::cluster {
+namespace {
+
+// PMIx counts its users, so MPI_Init and MPI_Finalize may come within this object's life.
+class PmixJob {
+ public:
+  PmixJob() {
+    if (const pmix_status_t status = PMIx_Init(&job_, nullptr, 0); status != PMIX_SUCCESS)
+      throw std::runtime_error(std::string("PMIx: ") + PMIx_Error_string(status));
+    job_.rank = PMIX_RANK_WILDCARD;
+  }
+  PmixJob(const PmixJob&) = delete;
+  PmixJob& operator=(const PmixJob&) = delete;
+  ~PmixJob() { PMIx_Finalize(nullptr, 0); }
+
+  std::string text(const char* key) const {
+    pmix_value_t* value = nullptr;
+    if (PMIx_Get(&job_, key, nullptr, 0, &value) != PMIX_SUCCESS) return "";
+    std::string result = value->type == PMIX_STRING ? value->data.string : "";
+    PMIX_VALUE_RELEASE(value);
+    return result;
+  }
+
+ private:
+  pmix_proc_t job_{};
+};
+
+}  // namespace
+}  // namespace sluice::cluster
+
+sluice::cluster::MpiPolicies sluice_open_mpi_policies() {
+  static const sluice::cluster::PmixJob job;
+  static const std::string binding = job.text(PMIX_BINDTO);
+  static const std::string mapping = job.text(PMIX_MAPBY);
+  return {binding.c_str(), mapping.c_str()};
+}

@@ -1,0 +1,14 @@
+#pragma once
+
+namespace sluice::cluster {
+
+// How Open MPI 5 has placed the job's ranks, in its own words. A policy that it does not tell is empty.
+struct MpiPolicies {
+  const char* binding;  // such as "CORE:IF-SUPPORTED"
+  const char* mapping;  // such as "BYNUMA:NOOVERSUBSCRIBE"
+};
+
+}  // namespace sluice::cluster
+
+// The MPI module exports this if it was built for Open MPI 5 or newer.
+extern "C" [[gnu::visibility("default")]] sluice::cluster::MpiPolicies sluice_open_mpi_policies();
