@@ -16,7 +16,8 @@ SHAPES = {
     "kimi-linear": shapes.kimi_linear,
     "k3": shapes.k3,
     "trinity-mini": shapes.trinity_mini,
-    "qwen3.5-35b": shapes.qwen35,
+    "qwen3.5-9b": shapes.qwen35_9b,
+    "qwen3.5-35b": shapes.qwen35_35b,
 }
 
 

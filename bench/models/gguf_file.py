@@ -30,9 +30,35 @@ Q4_0 = BlockType(2, 32, 18, 0, spread(4))
 Q8_0 = BlockType(8, 32, 34, 0, spread(8))
 Q4_K = BlockType(12, 256, 144, 0, 63 * spread(4))
 Q6_K = BlockType(14, 256, 210, 208, spread(8) * spread(6))
+# The deviations of these were measured with the gguf package.
+Q2_0 = BlockType(42, 64, 18, 0, 1.22)
+IQ1_S = BlockType(19, 256, 50, 0, 7.2)
+IQ2_XXS = BlockType(16, 256, 66, 0, 53)
+IQ2_XS = BlockType(17, 256, 74, 0, 56)
+IQ2_S = BlockType(22, 256, 82, 0, 56)
+IQ3_XXS = BlockType(18, 256, 98, 0, 142)
+IQ3_S = BlockType(21, 256, 110, 0, 140)
 
-# The types of ordinary matrices, of sensitive ones and of the head.
-MIXES = {"q4_k_m": (Q4_K, Q6_K, Q6_K), "q4_0": (Q4_0, Q4_0, Q6_K), "q8_0": (Q8_0, Q8_0, Q8_0)}
+
+@dataclass(frozen=True)
+class Mix:
+    ordinary: list[BlockType]  # each matrix draws one
+    sensitive: BlockType | None = None
+    head: BlockType = Q6_K
+
+
+MIXES = {
+    "q4_k_m": Mix([Q4_K], Q6_K),
+    "q4_0": Mix([Q4_0]),
+    "q8_0": Mix([Q8_0], head=Q8_0),
+    "iq3_s": Mix([IQ3_S]),
+    "iq2_xs": Mix([IQ2_XS]),
+    "q2_0": Mix([Q2_0]),
+    # The numbers of tensors in Unsloth's UD-Q2_K_XL of Qwen3.8-27B.
+    "ud_q2_k_xl": Mix(
+        [IQ3_XXS] * 112 + [IQ2_S] * 67 + [IQ3_S] * 57 + [IQ2_XXS] * 48 + [IQ2_XS] * 34 + [IQ1_S] * 20
+    ),
+}
 POOL_BLOCKS = 50021  # a prime, so that no two rows of a matrix come out alike
 ALIGNMENT = 32
 
@@ -42,7 +68,13 @@ source = random.Random(1)
 def type_of(tensor: Tensor, mix: str) -> BlockType:
     if not isinstance(tensor, Matrix):
         return F32
-    kind = MIXES[mix][2 if tensor.name == "output.weight" else tensor.sensitive]
+    types = MIXES[mix]
+    # A gate and its up projection share a type, as in published files.
+    kind = random.Random(tensor.name.replace("ffn_gate", "ffn_up")).choice(types.ordinary)
+    if tensor.name == "output.weight":
+        kind = types.head
+    elif tensor.sensitive and types.sensitive:
+        kind = types.sensitive
     return kind if tensor.shape[-1] % kind.weights == 0 else Q8_0
 
 

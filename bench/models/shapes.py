@@ -1,7 +1,8 @@
 """The settings and tensors of some releases, by their names in GGUF. Shapes have the slowest axis first."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 Settings = dict[str, int | float | bool | list[int]]
 
@@ -201,10 +202,10 @@ def k3(experts: int) -> Model:
     return model
 
 
-def grouped_attention(hidden: int, queries: int, head_dim: int) -> Tensors:
+def grouped_attention(hidden: int, queries: int, head_dim: int, keys: int = 512) -> Tensors:
     yield Matrix("attn_q.weight", (queries, hidden))
-    yield Matrix("attn_k.weight", (512, hidden))
-    yield Matrix("attn_v.weight", (512, hidden), sensitive=True)
+    yield Matrix("attn_k.weight", (keys, hidden))
+    yield Matrix("attn_v.weight", (keys, hidden), sensitive=True)
     yield from gains(head_dim, "attn_q_norm", "attn_k_norm")
     yield Matrix("attn_output.weight", (hidden, 4096), QUIET)
 
@@ -257,23 +258,26 @@ def gated_delta(hidden: int) -> Tensors:
     yield Matrix("ssm_out.weight", (hidden, 4096), QUIET)
 
 
-def qwen35(experts: int) -> Model:
-    hidden, inner = 2048, 512
-
+def qwen35(
+    architecture: str,
+    hidden: int,
+    layers: int,
+    kv_heads: int,
+    feed_forward: Callable[[bool], Tensors],
+    own: Settings,
+) -> Model:
     def layer(index: int) -> Tensors:
-        even = index % 2 == 0
         yield from gains(hidden, "attn_norm", "post_attention_norm")
-        yield from grouped_attention(hidden, 8192, 256) if index % 4 == 3 else gated_delta(hidden)
-        yield from router(hidden, experts, biased=False)
-        yield from mlp("_exps", hidden, inner, even, (experts,))
-        yield from mlp("_shexp", hidden, inner, even)
-        yield Floats("ffn_gate_inp_shexp.weight", (hidden,), (-0.04, 0.04))
+        yield from (
+            grouped_attention(hidden, 8192, 256, kv_heads * 256) if index % 4 == 3 else gated_delta(hidden)
+        )
+        yield from feed_forward(index % 2 == 0)
 
     settings: Settings = {
         "context_length": 262144,
         "full_attention_interval": 4,
         "attention.head_count": 16,
-        "attention.head_count_kv": 2,
+        "attention.head_count_kv": kv_heads,
         "attention.key_length": 256,
         "attention.value_length": 256,
         "rope.freq_base": 1e7,
@@ -284,9 +288,28 @@ def qwen35(experts: int) -> Model:
         "ssm.state_size": 128,
         "ssm.time_step_rank": 32,
         "ssm.inner_size": 4096,
+    }
+    return assemble(architecture, settings | own, hidden, 248320, [layer(index) for index in range(layers)])
+
+
+def qwen35_9b(_experts: int) -> Model:
+    hidden, inner = 4096, 12288
+    return qwen35("qwen35", hidden, 32, 4, partial(mlp, "", hidden, inner), {"feed_forward_length": inner})
+
+
+def qwen35_35b(experts: int) -> Model:
+    hidden, inner = 2048, 512
+
+    def feed_forward(sensitive: bool) -> Tensors:
+        yield from router(hidden, experts, biased=False)
+        yield from mlp("_exps", hidden, inner, sensitive, (experts,))
+        yield from mlp("_shexp", hidden, inner, sensitive)
+        yield Floats("ffn_gate_inp_shexp.weight", (hidden,), (-0.04, 0.04))
+
+    settings: Settings = {
         "expert_count": experts,
         "expert_used_count": 8,
         "expert_feed_forward_length": inner,
         "expert_shared_feed_forward_length": inner,
     }
-    return assemble("qwen35moe", settings, hidden, 248320, [layer(index) for index in range(40)])
+    return qwen35("qwen35moe", hidden, 40, 2, feed_forward, settings)

@@ -13,10 +13,10 @@ namespace {
 
 constexpr const char* kIndex = "model.safetensors.index.json";
 constexpr const char* kSingleFile = "model.safetensors";
-constexpr std::array kCompanions = {"config.json",       "generation_config.json",  "hf_quant_config.json",
-                                    "tokenizer.json",    "tiktoken.model",          "tokenizer_config.json",
-                                    "added_tokens.json", "special_tokens_map.json", "chat_template.jinja",
-                                    "chat_template.json"};
+constexpr std::array kCompanions = {"config.json",        "generation_config.json",  "hf_quant_config.json",
+                                    "tokenizer.json",     "tiktoken.model",          "tokenizer_config.json",
+                                    "added_tokens.json",  "special_tokens_map.json", "chat_template.jinja",
+                                    "chat_template.json", "quantize_config.json",    "quant_config.json"};
 
 bool is_shard(const std::string& path) {
   return path.starts_with("model") && path.ends_with(".safetensors") && path.find('/') == std::string::npos;

@@ -91,8 +91,8 @@ TEST_F(Damage, IndexCannotLeaveTheFolder) {
 }
 
 TEST_F(Damage, OtherQuantisersAreNamed) {
-  folder.write("config.json", R"({"quantization_config":{"quant_method":"awq"}})");
-  EXPECT_TRUE(refused({"config.json", "awq"}));
+  folder.write("config.json", R"({"quantization_config":{"quant_method":"hqq"}})");
+  EXPECT_TRUE(refused({"config.json", "hqq"}));
 }
 
 TEST_F(Damage, FileThatShrinksAfterItWasOpened) {

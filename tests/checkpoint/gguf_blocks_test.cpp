@@ -1,4 +1,3 @@
-#include <bit>
 #include <cmath>
 #include <random>
 #include <set>
@@ -26,14 +25,6 @@ StoredMatrix drawn_blocks(std::uint32_t type) {
   return {1, kDrawnWeights, encoding, {memory_source(bytes), 0, bytes.size()}};
 }
 
-// Zeros of both signs count as one value, and so do all that are not finite.
-std::string checksum_of(const std::vector<float>& values) {
-  std::uint64_t sum = 0;
-  for (std::size_t i = 0; i < values.size(); ++i)
-    sum += (2 * i + 1) * std::bit_cast<std::uint32_t>(std::isfinite(values[i]) ? values[i] + 0.0F : INFINITY);
-  return fmt::format("{:016x}", sum);
-}
-
 TEST(GgufBlocks, RandomOnesHaveTheBitsThatTheGgufLibraryGives) {
   const Config expected = Config::read(test::data_path("encodings/gguf_blocks.json"));
   ASSERT_EQ(expected.keys().size(), 25U);
@@ -43,7 +34,7 @@ TEST(GgufBlocks, RandomOnesHaveTheBitsThatTheGgufLibraryGives) {
     EXPECT_EQ(matrix.encoding.name, name);
     EXPECT_EQ(matrix.data.size, known.size("bytes")) << name;
     const std::vector<float> values = matrix.read_floats();
-    EXPECT_EQ(checksum_of(values), known.get<std::string>("checksum")) << name;
+    EXPECT_EQ(test::checksum_of(values), known.get<std::string>("checksum")) << name;
 
     if (!has_codebook(matrix.encoding.scheme.levels)) continue;
     const Codebook& codebook = codebook_of(matrix.encoding.scheme.levels);

@@ -138,7 +138,12 @@ class Speculating(Cached):
                 self.assertIn("drafts accepted", report)
 
     def test_a_head_in_its_own_file_is_named_or_found_beside_the_model(self):
-        model = MODELS / "narrow/qwen3.5-fused.gguf"
+        # The tiny model's padding token is no text.
+        model = self.folder / "qwen3.5-fused.gguf"
+        model.write_bytes(
+            (MODELS / "narrow" / model.name).read_bytes().replace(b"padding_token", b"nothing_token")
+        )
+        shutil.copy(MODELS / "narrow/mtp-qwen3.5-fused.gguf", self.folder)
         flags = ["-p", PROMPT, "--draft-tokens", 3, "--speculate"]
         expected = self.answer(model, *flags, "off")[0]
         renamed = shutil.copy(MODELS / "narrow/mtp-qwen3.5-fused.gguf", self.folder / "head.gguf")

@@ -24,6 +24,17 @@ TEST_P(PlacedOnDisk, GivesTheLogitsOfResidentWeights) {
 
 INSTANTIATE_TEST_SUITE_P(Families, PlacedOnDisk, all_layouts(), layout_name);
 
+TEST(Streaming, EveryKindOfQuantisedCheckpointGivesTheLogitsOfResidentWeights) {
+  const std::vector<Token> tokens = {3, 1, 4, 1, 5, 9, 2, 6};
+  for (const char* name :
+       {"encodings/auto-round", "encodings/awq", "encodings/compressed-tensors", "encodings/mlx",
+        "encodings/modelopt", "encodings/scaled.gguf", "models/quantised/qwen3.5-moe.gguf"}) {
+    EXPECT_EQ(PlacedModel(data_path(name), {.cached = -1}, kTerms, {.threads = 2}).logits(tokens),
+              TinyModel(data_path(name)).logits(tokens))
+        << name;
+  }
+}
+
 TEST(Streaming, QuantisesAsLoadingDoes) {
   const Recipe recipe("q4_0");
   const Path path = model_path("kimi");

@@ -216,8 +216,8 @@ class Inspecting(HubCase):
         fits, best = self.fits("--context", 64, "--chunk", 16)
         expected = {
             "Q2_K": "memory",
-            "Q4_0": "memory",
             "IQ4_K": "none",
+            "Q4_0": "memory",
             "Q8_0": "streamed",
             "F16": "streamed",
         }
@@ -230,7 +230,8 @@ class Inspecting(HubCase):
         self.hub.files["m-Q6_K-00001-of-00002.gguf"] = self.hub.files["m-F16.gguf"]
         table = self.output("inspect", NAME, "--memory", "400M", "--context", 64, "-t", 1)
         self.assertIn("Predicted tokens/s", table)
-        self.assertRegex(table, r"\n[ *] Q8_0 +1.05 MB +8.5 .* yes, with 64 tokens\n")
+        megabytes = self.hub.files["m-Q8_0.gguf"].size / 1e6
+        self.assertRegex(table, rf"\n[ *] Q8_0 +{megabytes:.2f} MB +8.5 .* yes, with 64 tokens\n")
         self.assertRegex(table, r"\n  IQ4_K .* cannot run: m-IQ4_K.gguf: tensor 'token_embd.weight'")
         self.assertRegex(table, r"\n  Q6_K .* cannot run: .* lacks m-Q6_K-00002-of-00002.gguf\n")
         self.assertRegex(table, r"(?s)\n\* (\w+) .*sluice run owner/model:\1\n$")

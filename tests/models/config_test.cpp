@@ -76,10 +76,11 @@ TEST(ModelConfig, OtherQuantisersAreRefusedByNameWithTheSupportedOnes) {
     return refuses("qwen3-compressed", fmt::format(R"({{"quantization_config": {{{}}}}})", members).c_str(),
                    words);
   };
-  EXPECT_TRUE(declaring(R"("quant_method": "gptq")", {"gptq", "MXFP4", "block FP8"}));
-  EXPECT_TRUE(declaring(R"("format": "nvfp4-pack-quantized")", {"nvfp4", "MXFP4"}));
-  EXPECT_TRUE(declaring(R"("config_groups": {"a": {"weights": {"type": "float", "group_size": 16}}})",
-                        {"a.weights.group_size", "NVFP4"}));
+  EXPECT_TRUE(declaring(R"("quant_method": "bitsandbytes")", {"bitsandbytes", "MXFP4", "block FP8"}));
+  EXPECT_TRUE(declaring(R"("format": "marlin-24")", {"marlin-24", "MXFP4"}));
+  EXPECT_TRUE(
+      declaring(R"("config_groups": {"a": {"weights": {"num_bits": 4, "type": "float", "group_size": 8}}})",
+                {"a.weights.group_size", "NVFP4"}));
   EXPECT_TRUE(declaring(R"("transform_config": {"config_groups": {}})", {"transform_config"}));
   EXPECT_TRUE(declaring(R"("sparsity_config": {"format": "sparse-24-bitmask"})", {"sparse-24-bitmask"}));
   EXPECT_TRUE(declaring(R"("config_groups": {"b": {"weights": {"block_structure": [128, 128]}}})",

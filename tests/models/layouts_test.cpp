@@ -32,6 +32,7 @@ TEST(Layouts, Qwen3NextMayHaveItsInputsInOneTensor) {
     contents.tensors["blk.0.ssm_in.weight"] = {
         shape, original.matrix("model.layers.0.linear_attn.in_proj_qkvz", shape)};
     contents.keys.erase("qwen3next.attention.recurrent_layers");
+    contents.keys["qwen3next.full_attention_interval"] = 2U;
   });
   EXPECT_TRUE(gives_logits(older.path(), "qwen3-next"));
 }

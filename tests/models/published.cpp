@@ -58,8 +58,12 @@ testing::AssertionResult gives_logits(const Path& path, const std::string& expec
 }
 
 testing::AssertionResult is_refused(const Path& path, std::initializer_list<std::string_view> words) {
-  Checkpoint checkpoint(ModelPath::locate(path));
-  return fails_with([&] { read_model(checkpoint); }, words);
+  return fails_with(
+      [&] {
+        Checkpoint checkpoint(ModelPath::locate(path));
+        read_model(checkpoint);
+      },
+      words);
 }
 
 double largest_head_error(const Path& path, const std::string& expected_name, Checkpoint* head_file) {

@@ -8,6 +8,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 
@@ -15,6 +16,9 @@ namespace sluice::test {
 
 // A file in tests/data, or in $SLUICE_TEST_DATA, which lets the tests run away from the sources.
 std::filesystem::path data_path(std::string_view name);
+
+// As tests/data/encodings/gguf_blocks.py computes it.
+std::string checksum_of(const std::vector<float>& values);
 
 // A fresh folder, removed with its contents at the end of the scope.
 class TempDir {

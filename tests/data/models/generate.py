@@ -52,7 +52,8 @@ def write_main_set(llama_cpp):
 
     config, tensors = write_original("qwen3-next", configs.QWEN3_NEXT)
     llama_cpp.convert("qwen3-next.gguf", config, tensors, "--no-mtp")
-    write_mlx("qwen3-next-mlx", config | configs.EVERY_LAYER_SPARSE, tensors, 3)
+    # The release states this key, for which mlx-lm's default is not transformers'.
+    write_mlx("qwen3-next-mlx", config | configs.EVERY_LAYER_SPARSE | {"norm_topk_prob": True}, tensors, 3)
     write_original("qwen3.5", configs.QWEN35)
     config, tensors = write_original("qwen3.5-moe", configs.QWEN35_MOE)
     head = random_head(config, tensors)
@@ -121,13 +122,17 @@ def write_quantised(llama_cpp):
     }
     for family, settings in configs.WIDE.items():
         checkpoint = random_k3(settings, configs.MXFP4) if family == "k3" else random_checkpoint(settings)
-        llama_cpp.quantise(f"quantised/{family}", *checkpoint, configs.RECIPES[family], *flags.get(family, ()))
+        llama_cpp.quantise(
+            f"quantised/{family}", *checkpoint, configs.RECIPES[family], *flags.get(family, ())
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, help="llama.cpp's sources")
-    parser.add_argument("tools", type=Path, help="the folder with llama-quantize, the other tools and libllama")
+    parser.add_argument(
+        "tools", type=Path, help="the folder with llama-quantize, the other tools and libllama"
+    )
     args = parser.parse_args()
     llama_cpp = LlamaCpp(args.checkout, args.tools)
     torch.set_num_threads(1)  # a process that forks must not have started OpenMP's threads
