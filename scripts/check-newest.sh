@@ -8,16 +8,18 @@ cd "$(dirname "$0")/.."
 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/sluice/newest
 if [[ -z $(find "$prefix/complete" -mtime -7 2>/dev/null) ]]; then
   rm -rf "$prefix"
-  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    gxx cmake pkg-config fmt libboost-devel cli11 nlohmann_json gtest benchmark \
-    pcre2 libutf8proc libcurl openssl libedit xxhash openmpi libpmix-devel
+  micromamba create --yes --prefix "$prefix" --override-channels --channel conda-forge \
+    gxx cmake fmt libboost-devel cli11 nlohmann_json gtest benchmark \
+    pcre2 libutf8proc libcurl openssl libedit xxhash openmpi
   touch "$prefix/complete"
 fi
 micromamba list --prefix "$prefix" '^(gxx|cmake|fmt|libboost|cli11|nlohmann_json|gtest|openmpi)$'
 
+# conda-forge's Open MPI comes without the headers of PMIx, so the system's pkg-config finds the system's.
+scripts/install-packages.sh build mpi
+
 # The flag belongs to the build type, so that CMake's own trial programs are still linked.
-PKG_CONFIG="$prefix/bin/pkg-config" PKG_CONFIG_LIBDIR="$prefix/lib/pkgconfig:$prefix/share/pkgconfig" \
-  "$prefix/bin/cmake" -B build-newest -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$prefix" \
+"$prefix/bin/cmake" -B build-newest -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$prefix" \
   -DCMAKE_CXX_COMPILER="$prefix/bin/g++" -DCMAKE_BUILD_TYPE=Syntax -DCMAKE_CXX_FLAGS_SYNTAX=-fsyntax-only \
   -DSLUICE_WERROR=ON -DSLUICE_CUDA=OFF -DSLUICE_ISAS="avx2;avx512;neon"
 ninja -C build-newest -t targets all | sed -n 's/\.o: .*/.o/p' |

@@ -94,7 +94,8 @@ bool is_head_file(const Checkpoint& checkpoint) {
 std::unique_ptr<Model> read_model(Checkpoint& checkpoint, const ReadOptions& options) {
   const Config& config = checkpoint.config();
   const std::string path = checkpoint.location().path;
-  const Family& family = find_family({config, checkpoint.is_gguf(), nullptr});
+  const Settings top_level{config, checkpoint.is_gguf(), nullptr};
+  const Family& family = find_family(top_level);
   if (is_head_file(checkpoint))
     fail("{}: holds only a multi-token head; run its model, and name this file with --speculate", path);
   refuse_rotated_weights(checkpoint);

@@ -47,7 +47,8 @@ std::size_t Settings::choice(const std::string& hf, std::initializer_list<std::s
   if (!value) return 0;
   const auto* found = std::ranges::find(choices, *value);
   if (found == choices.end())
-    config_.refuse(hf, fmt::format("is '{}'; supported are {}", *value, fmt::join(choices, ", ")));
+    config_.refuse(hf, fmt::format("is '{}'; supported are {}", *value,
+                                   fmt::join(choices.begin(), choices.end(), ", ")));
   return found - choices.begin();
 }
 

@@ -31,7 +31,7 @@ TEST_P(Written, WeightsHaveTheBitsThatTheWritersLibraryReads) {
   for (const auto& [module, known] : modules.items()) {
     const StoredMatrix matrix = checkpoint.matrix(module, known["shape"].get<Shape>());
     const std::vector<float> weights = matrix.read_floats();
-    EXPECT_EQ(checksum_of(weights), known["checksum"]) << module;
+    EXPECT_EQ(checksum_of(weights), known["checksum"].get<std::string>()) << module;
     // Rows are taken apart for fused tensors, experts and ranks.
     const std::vector<float> some = matrix.slice(5, 21).read_floats();
     EXPECT_TRUE(std::equal(some.begin(), some.end(), &weights[5 * matrix.cols])) << module;

@@ -111,7 +111,7 @@ constexpr int zero_of(const Coding& coding) {
       return 1;
     default:
       int largest = 0;
-      for (const int level : table_of(coding.levels)) largest = std::max({largest, level, -level});
+      for (const std::int8_t level : table_of(coding.levels)) largest = std::max({largest, +level, -level});
       return static_cast<int>(std::bit_ceil(largest + 1U));
   }
 }
