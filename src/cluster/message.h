@@ -1,6 +1,7 @@
 // Values as they lie in memory, one after another. Ranks have checked that they are the same build.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <span>
 #include <string>
@@ -45,8 +46,7 @@ class Writer {
   template <class T>
   void append(std::span<const T> values) {
     static_assert(std::is_trivially_copyable_v<T>);
-    if (!values.empty())
-      std::memcpy(extend<std::byte>(values.size_bytes()).data(), values.data(), values.size_bytes());
+    std::ranges::copy(std::as_bytes(values), extend<std::byte>(values.size_bytes()).begin());
   }
 
   Bytes bytes_;

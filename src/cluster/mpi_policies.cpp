@@ -6,13 +6,17 @@
 #include <stdexcept>
 #include <string>
 
+#include "cluster/mpi_runtime.h"
+
 namespace sluice::cluster {
 namespace {
 
-// PMIx counts its users, so MPI_Init and MPI_Finalize may come within this object's life.
+// PMIx counts its users, but MPI must be the first. MPI_Init fails if PMIx is in use, and ranks lose each
+// other if PMIx has been used and finalised.
 class PmixJob {
  public:
   PmixJob() {
+    start_mpi();
     if (const pmix_status_t status = PMIx_Init(&job_, nullptr, 0); status != PMIX_SUCCESS)
       throw std::runtime_error(std::string("PMIx: ") + PMIx_Error_string(status));
     job_.rank = PMIX_RANK_WILDCARD;
@@ -37,7 +41,7 @@ class PmixJob {
 }  // namespace sluice::cluster
 
 sluice::cluster::MpiPolicies sluice_open_mpi_policies() {
-  static const sluice::cluster::PmixJob job;
+  const sluice::cluster::PmixJob job;
   static const std::string binding = job.text(PMIX_BINDTO);
   static const std::string mapping = job.text(PMIX_MAPBY);
   return {binding.c_str(), mapping.c_str()};

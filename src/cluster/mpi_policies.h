@@ -10,5 +10,6 @@ struct MpiPolicies {
 
 }  // namespace sluice::cluster
 
-// The MPI module exports this if it was built for Open MPI 5 or newer.
+// The MPI module exports this if it was built for Open MPI 5 or newer. It starts MPI, so all ranks must call
+// it.
 extern "C" [[gnu::visibility("default")]] sluice::cluster::MpiPolicies sluice_open_mpi_policies();

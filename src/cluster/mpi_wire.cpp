@@ -1,31 +1,29 @@
-// The only code that knows MPI. It is a module of its own, so it uses nothing else of Sluice.
+// The MPI module has the only code that knows MPI, and uses nothing else of Sluice.
 #include <mpi.h>
 
-#include <array>
+#include <chrono>
 #include <deque>
-#include <stdexcept>
-#include <string>
+#include <thread>
 
+#include "cluster/mpi_runtime.h"
 #include "cluster/wire.h"
 
 namespace sluice::cluster {
 namespace {
 
-void check(int code) {
-  if (code == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  MPI_Error_string(code, text.data(), &length);
-  throw std::runtime_error("MPI: " + std::string(text.data(), length));
+// A rank may still be downloading the model, and MPI_Barrier would spin for all that time.
+void wait_for_all_ranks() {
+  MPI_Request request = MPI_REQUEST_NULL;
+  check(MPI_Ibarrier(MPI_COMM_WORLD, &request));
+  for (int done = 0; done == 0; std::this_thread::sleep_for(std::chrono::milliseconds(1)))
+    check(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
 }
 
 class MpiWire : public Wire {
  public:
   MpiWire() {
-    int provided = 0;
-    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
-    if (provided < MPI_THREAD_SERIALIZED) throw std::runtime_error("this MPI does not support threads");
-    check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
+    start_mpi();
+    wait_for_all_ranks();
     int size = 0;
     check(MPI_Comm_rank(MPI_COMM_WORLD, &rank_));
     check(MPI_Comm_size(MPI_COMM_WORLD, &size));

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -16,7 +17,10 @@ from cli_test import KIMI, MODELS, PATIENCE, SLUICE, Case
 from rig import Server
 
 FAMILIES = ("kimi", "k3", "afmoe", "qwen3-next", "qwen3.5-moe", "llama")
-ON_THIS_MACHINE = ["--mca", "oob_tcp_if_include", "lo", "--mca", "btl", "self,vader"]
+ON_THIS_MACHINE = ["--mca", "btl", "self,vader"]
+# Open MPI 5 does not start with loopback alone.
+if "(Open MPI) 4." in subprocess.getoutput("mpirun --version"):
+    ON_THIS_MACHINE += ["--mca", "oob_tcp_if_include", "lo"]
 # With its files on a busy disk, mpirun answers the ranks' MPI_Finalize too late and reports a failure.
 ON_THIS_MACHINE += ["--mca", "orte_tmpdir_base", "/dev/shm"]
 MPIRUN = ["mpirun", "--oversubscribe", *ON_THIS_MACHINE]
@@ -239,28 +243,21 @@ class StateByExperts(StateByLayers):
 class RankAccidents(PlacedCase):
     def test_ranks_must_agree(self):
         def start(*second):
-            words = ["run", "-p", "Hi", "-n", 1]
-            done = self.run_to_end(
-                *MPIRUN,
-                *NO_LEAK_CHECK,
-                "-np",
-                1,
-                SLUICE,
-                *words,
-                KIMI,
-                ":",
-                "-np",
-                1,
-                SLUICE,
-                *words,
-                *second,
-            )
+            # A shell chooses each rank's command, since the mpirun of Open MPI 5.0.7 crashes on two.
+            own, other = (shlex.join(map(str, words)) for words in ([KIMI], second))
+            choose = f'if [ $OMPI_COMM_WORLD_RANK = 0 ]; then exec "$@" {own}; else exec "$@" {other}; fi'
+            command = ["sh", "-c", choose, "sh", SLUICE, "run", "-p", "Hi", "-n", 1]
+            done = self.run_to_end(*MPIRUN, *NO_LEAK_CHECK, "-np", 2, *command)
             self.assertEqual((done.returncode != 0, done.stdout), (True, b""))
             return done.stderr.decode()
 
         self.assertIn("rank 1 holds a different model", start(MODELS / "kimi-mlx"))
         self.assertIn("rank 1 would compute other bits", start(KIMI, "--precision", "exact"))
         self.assertRegex(start(self.folder / "absent.gguf"), "rank 1: .*absent.gguf")
+
+    def test_a_command_that_divides_nothing_ends_cleanly(self):
+        done = self.run_to_end(*program(2), "inspect", KIMI)
+        self.assertEqual((done.returncode, done.stdout.count(b"Kimi Linear")), (0, 2), done.stderr)
 
     def test_a_killed_rank_ends_the_job(self):
         server = self.serve(KIMI, 3)
