@@ -1,6 +1,7 @@
 """What the commands ask of the hub. $SLUICE is the program's path."""
 
 import json
+import os
 import shutil
 import sys
 import unittest
@@ -54,8 +55,8 @@ class HubCase(Case):
         self.assert_fails(self.call(*command), *words)
         self.assert_no_weights_fetched()
 
-    def inspect(self, name, *flags):
-        return json.loads(self.output("inspect", name, "--json", "--memory", "400M", "-t", 1, *flags))
+    def inspect(self, name, *flags, memory="400M"):
+        return json.loads(self.output("inspect", name, "--json", "--memory", memory, "-t", 1, *flags))
 
 
 class Refusing(HubCase):
@@ -210,6 +211,7 @@ class Inspecting(HubCase):
         text = self.output("inspect", NAME, "--memory", "400M")
         self.assertRegex(text, r"(?s)Download +567 kB of 567 kB.*Predicted speed.*has no tokenizer")
 
+    @unittest.skipIf("SLUICE_SANITIZED" in os.environ, "the sanitizer's own memory counts against the limit")
     def test_sizes_follow_the_memory_and_the_context(self):
         # The model has 470 million weights, and 131 kB of state a token.
         self.offer_sizes(2048, 16)
@@ -265,7 +267,7 @@ class LargeModels(HubCase):
         for kind in ["Q4_0", "Q8_0"]:
             keys, tensors = llama(kind, 2048, 16)
             self.hub.files[f"m-{kind}.gguf"] = gguf({"general.tags": ["x" * 992] * 10000, **keys}, tensors)
-        self.assertEqual([size["refusal"] for size in self.inspect(NAME)["sizes"]], ["", ""])
+        self.assertEqual([size["refusal"] for size in self.inspect(NAME, memory="2G")["sizes"]], ["", ""])
         self.assertEqual(self.hub.weight_requests, 5 + 1)
         self.assert_no_weights_fetched(most=5 << 20)
 

@@ -13,7 +13,7 @@ template <unsigned kMaxCode, std::size_t kCount, std::size_t kSums, class Codes,
 [[gnu::always_inline]] inline void dots(Ints (&sums)[kSums], Codes codes, Activations activations) {
   // As many quads as can be added up before 16 bits overflow.
   constexpr std::size_t kSafe = std::bit_floor(32767U / (2 * 127 * kMaxCode));
-  Shorts partial[kSums];
+  Shorts partial[kSums] = {};
   SLUICE_UNROLL for (std::size_t quad = 0; quad < kCount; ++quad) {
     SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) {
       const Shorts pairs = multiply_pairs(codes(i, quad), activations(i, quad));

@@ -65,7 +65,7 @@ template <class F, std::size_t kVectors, std::size_t kTokens, class Codes, class
 [[gnu::always_inline]] inline void add_group(Codes codes, Factors factors, const Int8Block* x, Sums sums) {
   constexpr std::size_t kSums = kVectors * kTokens;
   constexpr std::size_t kPartQuads = kQuads / F::kParts;
-  Floats unscaled[kSums];
+  Floats unscaled[kSums] = {};
   // The lambdas copy `part`, since GCC does not unroll a loop whose counter has its address taken.
   SLUICE_UNROLL for (std::size_t part = 0; part < F::kParts; ++part) {
     const auto negated_sum = [x, part](std::size_t i) {
