@@ -115,6 +115,43 @@ TEST(Chat, BoundariesNeedNoControlTokensAndSurviveATemplateThatRefuses) {
       0U);
 }
 
+std::string after_a_user(std::string_view message) {
+  return fmt::format(R"({{"messages": [{{"role": "user", "content": "Hi"}}, {}]}})", message);
+}
+
+TEST(Chat, AMessageReachesThePromptOrItsRoleIsRefused) {
+  const TextModel strict = with_template(
+      "{% for m in messages if m.role in ['system', 'user', 'ipython'] %}{{ m.role }}:{{ m.content }};{% "
+      "endfor %}");
+  const auto with_role = [](std::string_view role) {
+    return after_a_user(fmt::format(R"({{"role": "{}", "content": "tide"}})", role));
+  };
+  EXPECT_EQ(chat(strict, with_role("System")).text, "user:Hi;system:tide;");
+  EXPECT_EQ(chat(strict, with_role("ipython")).text, "user:Hi;ipython:tide;");
+  for (const char* role : {"function", "tool", "critic"})
+    EXPECT_TRUE(fails_with([&] { chat(strict, with_role(role)); }, {role, "leave out"}));
+  EXPECT_NE(chat(with_template(kChatMl), with_role("critic")).text.find("critic\ntide"), std::string::npos);
+
+  const TextModel without_system =
+      with_template("{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}");
+  const std::vector<Message> messages = {{"system", "Be brief."}, {"user", "Hi"}};
+  EXPECT_TRUE(
+      fails_with([&] { without_system.chat_prompt(read_conversation(messages)); }, {"system", "leave out"}));
+  EXPECT_TRUE(fails_with(
+      [&] { chat(strict, after_a_user(R"({"role": "assistant", "function_call": {"name": "f"}})")); },
+      {"messages[1].function_call", "tool_calls"}));
+}
+
+TEST(Chat, ReasoningIsTakenFromTheFieldThatHasIt) {
+  const TextModel model = with_template("{{ messages[1].reasoning_content }}");
+  for (const char* fields : {R"("reasoning": "hm")", R"("reasoning": "hm", "reasoning_content": "")",
+                             R"("reasoning": "", "reasoning_content": "hm")"}) {
+    const std::string turns =
+        fmt::format(R"({{"role": "assistant", {}}}, {{"role": "user", "content": "Go"}})", fields);
+    EXPECT_EQ(chat(model, after_a_user(turns)).text, "hm") << fields;
+  }
+}
+
 TEST(Chat, MergesTokensAcrossTheTemplatesTextAndTheRequests) {
   const TextModel model = with_template("t{{ messages[0].content }}");
   EXPECT_EQ(model.chat_prompt(read_conversation(std::vector<Message>{{"user", "he"}})).ids.size(), 1);

@@ -59,6 +59,7 @@ ChatFormat::ChatFormat(const TemplateSource& source, NamedTokens named_tokens, c
       named_tokens_(std::move(named_tokens)),
       is_kimi_linear_(kimi_linear::has_chat_markers(tokenizer)),
       knows_developer_role_(mentions(source.text, "developer")),
+      knows_system_role_(mentions(source.text, "system")),
       may_reason_(contains(source.text, "think>")),
       has_reasoning_switch_(contains(source.text, "enable_thinking")),
       knows_tools_(contains(source.text, "tools") || contains(source.text, "tool_calls")),
@@ -74,6 +75,7 @@ Prompt ChatFormat::encode(Conversation conversation, const Tokenizer& tokenizer)
   const std::string reasoning = std::move(conversation.begun_reasoning);
   const std::string reply = std::move(conversation.begun_reply);
   adapt(conversation);
+  refuse_dropped_roles(conversation);
   const Value* asked = conversation.template_arguments.find("enable_thinking");
   const bool may_reason = may_reason_ && (!has_reasoning_switch_ || asked == nullptr || asked->is_truthy());
   TracedText text = render_unchanged(std::move(conversation), jinja::Budget::kMaxSteps);
@@ -102,6 +104,32 @@ void ChatFormat::adapt(Conversation& conversation) const {
     if (parses_arguments_) parse_call_arguments(message);
   }
   pass_effort(conversation);
+}
+
+// Many templates have a branch for each role that they know, and skip other messages without a word. So the
+// first message of each doubtful role is given a mark, which must come out of the template.
+void ChatFormat::refuse_dropped_roles(const Conversation& conversation) const {
+  constexpr std::size_t kMostDoubtfulRoles = 256;
+  std::map<std::string_view, std::size_t> first_of_role;
+  for (std::size_t index = 0; index < conversation.messages.size(); ++index) {
+    const Mapping& message = conversation.messages[index];
+    const std::string_view role = message.find("role")->as_string();
+    const bool is_known = role == "user" || role == "assistant" || role == "developer" ||
+                          (role == "system" && knows_system_role_) || (role == "tool" && knows_tools_);
+    if (!is_known && message.find("content")->is_truthy()) first_of_role.emplace(role, index);
+  }
+  if (first_of_role.empty()) return;
+  if (first_of_role.size() > kMostDoubtfulRoles)
+    fail("'messages' have more than {} roles that are not standard", kMostDoubtfulRoles);
+  const auto mark = [](std::size_t index) { return fmt::format("sample_message_{}_", index); };
+  Conversation marked = conversation;
+  for (const auto& [role, index] : first_of_role)
+    marked.messages[index].set("content", text_value(mark(index)));
+  const TracedText text = render_unchanged(std::move(marked), jinja::Budget::kMaxSteps);
+  for (const auto& [role, index] : first_of_role) {
+    if (!contains(text.str(), mark(index)))
+      fail("'messages' has the role '{}', which this model's chat template would leave out", role);
+  }
 }
 
 // What the request gives the template directly wins.

@@ -18,6 +18,7 @@ class ChatFormat {
 
  private:
   void adapt(Conversation& conversation) const;
+  void refuse_dropped_roles(const Conversation& conversation) const;
   void pass_effort(Conversation& conversation) const;
   TracedText render_unchanged(Conversation conversation, std::size_t steps) const;
   // Empty if the template refuses.
@@ -32,6 +33,7 @@ class ChatFormat {
   NamedTokens named_tokens_;
   bool is_kimi_linear_;
   bool knows_developer_role_;
+  bool knows_system_role_;
   bool may_reason_;
   bool has_reasoning_switch_;
   bool knows_tools_;

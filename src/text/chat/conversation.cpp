@@ -17,11 +17,13 @@ Value request_text(std::string_view text, std::string_view field) {
 }
 
 // Some templates build a marker from the role, as in '<|' + role + '|>', so the standard roles
-// count as the template's text.
+// count as the template's text. Templates know them only in lower case.
 Value role_text(const Field& role) {
   if (role.string().empty()) role.refuse("is empty");
+  const auto is_same_letter = [](unsigned char given, char lower) { return std::tolower(given) == lower; };
   for (const std::string_view standard : {"system", "developer", "user", "assistant", "tool"}) {
-    if (role.string() == standard) return Value::string(standard, Origin::kTemplate);
+    if (std::ranges::equal(role.string(), standard, is_same_letter))
+      return Value::string(standard, Origin::kTemplate);
   }
   return role.value();
 }
@@ -67,8 +69,10 @@ Mapping read_message(const Field& given) {
   for (const char* key : {"name", "tool_call_id", "reasoning_content"}) given[key].allow_string();
   // Some clients send reasoning back under this name.
   if (const Field other = given["reasoning"];
-      other.value().is_string() && given["reasoning_content"].is_absent())
+      other.value().is_string() && !given["reasoning_content"].value().is_truthy())
     message.set("reasoning_content", other.value());
+  if (const Field old = given["function_call"]; !old.is_absent())
+    old.refuse("is not supported; use 'tool_calls'");
   List calls;
   for (const Field& call : given["tool_calls"].items()) calls.push_back(read_call(call));
   if (!calls.empty()) message.set("tool_calls", Value::list(std::move(calls)));
