@@ -20,6 +20,8 @@ Descriptor::~Descriptor() {
   if (value_ >= 0) close(value_);
 }
 
+Path Descriptor::path() const { return fmt::format("/proc/self/fd/{}", value_); }
+
 File::File(Path path) : path_(std::move(path)) { open_local(); }
 
 File::File(Path path, std::uint64_t size, RemoteRead read)
@@ -68,8 +70,7 @@ std::span<const std::byte> File::read_directly(std::uint64_t offset, std::size_t
   }
   std::call_once(reopened_, [&] {
     // By its descriptor, since the path may name another file by now.
-    const std::string same = fmt::format("/proc/self/fd/{}", descriptor_->get());
-    direct_.emplace(open(same.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT));
+    direct_.emplace(open(descriptor_->path().c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT));
   });
   const std::size_t lead = offset % kSector;
   const std::size_t whole = round_up(lead + size, kSector);
@@ -106,12 +107,20 @@ std::shared_ptr<const File> open_file(const Path& path, const RemoteFiles& remot
   return found != remote.end() ? found->second : std::make_shared<const File>(path);
 }
 
+Path OutputFile::partial_name(const Path& path) {
+  return fmt::format("{}.{}.partial", path.string(), gettid());
+}
+
 OutputFile::OutputFile(Path path, unsigned permissions)
-    : path_(std::move(path)),
-      temporary_(fmt::format("{}.{}.partial", path_.string(), gettid())),
-      descriptor_(
-          open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, permissions)) {
-  if (descriptor_.get() < 0) fail("{}: cannot create: {}", path_.string(), last_system_error());
+    : path_(std::move(path)), temporary_(partial_name(path_)) {
+  const Path folder = path_.has_parent_path() ? path_.parent_path() : ".";
+  descriptor_ =
+      std::make_unique<Descriptor>(open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, permissions));
+  is_unnamed_ = descriptor_->get() >= 0 && access(descriptor_->path().c_str(), F_OK) == 0;
+  if (is_unnamed_) return;
+  descriptor_ = std::make_unique<Descriptor>(
+      open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, permissions));
+  if (descriptor_->get() < 0) fail("{}: cannot create: {}", path_.string(), last_system_error());
 }
 
 OutputFile::~OutputFile() {
@@ -120,7 +129,7 @@ OutputFile::~OutputFile() {
 
 void OutputFile::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_.get(), bytes.data(), bytes.size());
+    const ssize_t count = ::write(descriptor_->get(), bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail("{}: cannot write: {}", path_.string(), last_system_error());
     bytes = bytes.subspan(count);
@@ -132,6 +141,12 @@ void OutputFile::commit() {
   struct stat status {};
   if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     fail("{}: cannot write: it exists and is not a regular file", path_.string());
+  }
+  if (is_unnamed_) {
+    // A link replaces nothing: neither the old file, nor a partial one that a killed process has left.
+    unlink(temporary_.c_str());
+    if (linkat(AT_FDCWD, descriptor_->path().c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0)
+      fail("{}: cannot write: {}", path_.string(), last_system_error());
   }
   if (rename(temporary_.c_str(), path_.c_str()) != 0) {
     fail("{}: cannot write: {}", path_.string(), last_system_error());

@@ -28,6 +28,8 @@ class Descriptor {
   ~Descriptor();
 
   int get() const { return value_; }
+  // Leads to the open file, whatever name it has by now.
+  Path path() const;
 
  private:
   int value_;
@@ -76,9 +78,13 @@ using RemoteFiles = std::map<Path, std::shared_ptr<const File>>;
 // The file at `path`: from `remote` if it is there, and otherwise from the disk.
 std::shared_ptr<const File> open_file(const Path& path, const RemoteFiles& remote);
 
-// A file that appears under its name only once complete. Without commit() nothing is left.
+// A file that appears under its name only once complete. Without commit() nothing is left. Where the file
+// system allows, it has no name at all until then, so that even a process that is killed leaves nothing.
 class OutputFile {
  public:
+  // The name that the calling thread's file has while it is incomplete, if it needs one.
+  static Path partial_name(const Path& path);
+
   explicit OutputFile(Path path, unsigned permissions = 0666);
   ~OutputFile();
 
@@ -89,7 +95,8 @@ class OutputFile {
  private:
   Path path_;
   Path temporary_;
-  Descriptor descriptor_;
+  std::unique_ptr<Descriptor> descriptor_;
+  bool is_unnamed_ = false;
   bool committed_ = false;
 };
 

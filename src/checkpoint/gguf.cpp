@@ -181,8 +181,19 @@ class HeaderReader {
   std::string buffer_;
 };
 
+void check_numbering(const Config& metadata, std::size_t index, std::size_t count) {
+  const std::size_t stated_index = metadata.size("split.no", 0);
+  const std::size_t stated_count = std::max<std::size_t>(metadata.size("split.count", 0), 1);
+  if (stated_index != index || stated_count != count) {
+    fail("{}: this is part {} of {}, but its name must then end in -{:05}-of-{:05}.gguf", metadata.source(),
+         stated_index + 1, stated_count, stated_index + 1, stated_count);
+  }
+}
+
+}  // namespace
+
 // Siblings come from the name as given: in the hub's cache it is a link to a file named by hash.
-std::vector<Path> parts_of(const Path& path) {
+std::vector<Path> gguf_parts(const Path& path) {
   constexpr std::string_view kPattern = "-#####-of-#####.gguf";
   const std::string& name = path.native();
   const auto matches = [](char wanted, char c) { return wanted == '#' ? c >= '0' && c <= '9' : c == wanted; };
@@ -198,19 +209,6 @@ std::vector<Path> parts_of(const Path& path) {
   return parts;
 }
 
-void check_numbering(const Config& metadata, std::size_t index, std::size_t count) {
-  const std::size_t stated_index = metadata.size("split.no", 0);
-  const std::size_t stated_count = std::max<std::size_t>(metadata.size("split.count", 0), 1);
-  if (stated_index != index || stated_count != count) {
-    fail("{}: this is part {} of {}, but its name must then end in -{:05}-of-{:05}.gguf", metadata.source(),
-         stated_index + 1, stated_count, stated_index + 1, stated_count);
-  }
-}
-
-}  // namespace
-
-Path first_gguf_part(const Path& path) { return parts_of(path).front(); }
-
 Config read_gguf_metadata(const Path& path, const RemoteFiles& remote) {
   return HeaderReader(first_gguf_part(path), remote).metadata();
 }
@@ -220,7 +218,7 @@ GgufKeys read_raw_gguf_keys(const Path& path, const RemoteFiles& remote) {
 }
 
 Config read_gguf(const Path& path, TensorTable& tensors, const RemoteFiles& remote) {
-  const std::vector<Path> parts = parts_of(path);
+  const std::vector<Path> parts = gguf_parts(path);
   Config metadata;
   for (std::size_t index = 0; index < parts.size(); ++index) {
     HeaderReader reader(parts[index], remote);

@@ -15,7 +15,8 @@ Config read_gguf(const Path& path, TensorTable& tensors, const RemoteFiles& remo
 // The same metadata with each value's type, to be written again.
 GgufKeys read_raw_gguf_keys(const Path& path, const RemoteFiles& remote = {});
 
-// The first part of the split file that `path` belongs to, or else `path` itself.
-Path first_gguf_part(const Path& path);
+// The parts of the split file that `path` belongs to, or else `path` itself.
+std::vector<Path> gguf_parts(const Path& path);
+inline Path first_gguf_part(const Path& path) { return gguf_parts(path).front(); }
 
 }  // namespace sluice

@@ -247,6 +247,7 @@ void add_logits(CLI::App& parent) {
       ->type_name("FILE")
       ->required();
   add_count(app, "--last", options.last, "Only the last N positions", 1);
+  app.add_flag("--force", options.force, "Replace the output even if it is not a .npy file");
 }
 
 void add_tokenize(CLI::App& parent) {
@@ -298,6 +299,7 @@ void add_quantize(CLI::App& parent) {
   add_model(app, options.model);
   app.add_option("OUT", options.output, "The .gguf file to write")->required();
   add_recipe(app, "--type", options.type, "One of:")->required();
+  app.add_flag("--force", options.force, "Replace OUT if it exists");
   add_threads(app, options.threads);
 }
 

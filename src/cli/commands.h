@@ -37,6 +37,7 @@ struct LogitsOptions {
   std::string tokens;
   std::string output;
   std::optional<std::size_t> last;
+  bool force = false;
 };
 void logits(const LogitsOptions& options);
 
@@ -85,6 +86,7 @@ struct QuantizeOptions {
   std::string output;
   std::string type;
   std::size_t threads = 0;
+  bool force = false;
 };
 void quantize(const QuantizeOptions& options);
 

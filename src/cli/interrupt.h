@@ -1,6 +1,8 @@
 #pragma once
 
 #include <csignal>
+#include <string>
+#include <vector>
 
 namespace sluice::cli {
 
@@ -16,6 +18,19 @@ class InterruptGuard {
 
  private:
   struct sigaction previous_ {};
+};
+
+// While one exists, a signal that ends the program first removes this file. Only one may exist at a time.
+class RemoveOnSignal {
+ public:
+  explicit RemoveOnSignal(std::string path);
+  RemoveOnSignal(const RemoveOnSignal&) = delete;
+  RemoveOnSignal& operator=(const RemoveOnSignal&) = delete;
+  ~RemoveOnSignal();
+
+ private:
+  std::string path_;
+  std::vector<int> caught_;
 };
 
 }  // namespace sluice::cli

@@ -104,14 +104,17 @@ void add_special_tokens(const TokenizerSpec& spec, const TextSettings& settings,
   keys["tokenizer.ggml.add_bos_token"] =
       (spec.leading_token || settings.add_bos_token) && keys.contains("tokenizer.ggml.bos_token_id");
 
-  // There is room for three ids that end a reply. Templates print the first as eos_token.
-  std::vector<std::int64_t> stops;
+  // llama.cpp has room for three ids that end a reply, and Ollama's list holds all. Templates print the first
+  // as eos_token.
+  std::vector<std::int32_t> stops;
   if (const Token eos = named("eos_token"); eos != kNoToken) stops.push_back(eos);
   for (const std::int64_t id : settings.stop_ids) {
-    if (std::ranges::count(stops, id) == 0) stops.push_back(id);
+    if (id >= 0 && static_cast<std::size_t>(id) < count && std::ranges::count(stops, id) == 0)
+      stops.push_back(static_cast<std::int32_t>(id));
   }
   constexpr std::array kStopNames = {"eos", "eot", "eom"};
   for (std::size_t i = 0; i < std::min(stops.size(), kStopNames.size()); ++i) add(kStopNames[i], stops[i]);
+  if (stops.size() > kStopNames.size()) keys["tokenizer.ggml.eos_token_ids"] = std::move(stops);
 }
 
 }  // namespace

@@ -64,7 +64,8 @@ TextSettings read_gguf_settings(const Config& metadata, const Vocabulary& vocabu
                                   {"unk_token", "unknown_token_id"}}) {
     if (const auto id = keys.find<std::int64_t>(key)) settings.named_tokens[name] = vocabulary.bytes(*id);
   }
-  for (const char* key : {"eos_token_id", "eot_token_id", "eom_token_id"}) add_stop_ids(keys, key, settings);
+  for (const char* key : {"eos_token_id", "eot_token_id", "eom_token_id", "eos_token_ids"})
+    add_stop_ids(keys, key, settings);
   settings.find_template = [=] { return template_at(metadata, "tokenizer.chat_template"); };
   return settings;
 }
