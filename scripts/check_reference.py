@@ -68,7 +68,7 @@ def main() -> int:
     reply = model.generate(**prompt, **greedy)[0, prompt.input_ids.shape[1] :]
     flags = ["--precision", "exact", "--temperature", "0", "--repetition-penalty", "1", "--cache-size", "0"]
     command = [args.sluice, "run", args.model, "-p", QUESTION, "-n", str(args.reply_tokens), *flags]
-    said = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    said = subprocess.run(command, check=True, input="", stdout=subprocess.PIPE, text=True).stdout
     same = said.rstrip("\n") == tokenizer.decode(reply, skip_special_tokens=True).rstrip("\n")
     print(f"greedy reply of {len(reply)} tokens: {'the same' if same else 'DIFFERENT'}")
     return 0 if same and errors["exact"] <= EXACT_TOLERANCE else 1

@@ -193,8 +193,8 @@ std::pair<CLI::App&, Options&> add_command(CLI::App& app, const char* name, cons
 void add_run(CLI::App& parent) {
   auto [app, options] = add_command(parent, "run", "Answer one prompt, or chat", run);
   add_serving(app, options.serving);
-  CLI::Option* prompt =
-      app.add_option("-p,--prompt", options.prompt, "Without one, chats on a terminal or reads a pipe");
+  CLI::Option* prompt = app.add_option("-p,--prompt", options.prompt,
+                                       "Piped text follows it. With neither, chats on a terminal");
   app.add_option("-f,--file", options.prompt_file, "A file that holds the prompt")
       ->type_name("FILE")
       ->excludes(prompt);

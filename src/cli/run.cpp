@@ -126,11 +126,31 @@ void chat(const RunOptions& options, Engine& engine, const TextModel& text, cons
   }
 }
 
+// The text on standard input, beside a prompt from a flag.
+std::string piped_text(const RunOptions& options) {
+  std::error_code unlike;
+  if (!is_input_redirected() || equivalent(Path(options.prompt_file.value_or("")), "/dev/stdin", unlike))
+    return "";
+  if (!await_input(std::chrono::seconds(1))) {
+    // mpirun turns even a terminal into a pipe, which would never end.
+    if (options.serving.model.launch.is_under_mpirun) return "";
+    std::fputs("Waiting for text on standard input. If there is none, add </dev/null.\n", stderr);
+  }
+  return read_input("-");
+}
+
+std::string prompt_text(const RunOptions& options) {
+  if (!options.prompt && !options.prompt_file) return read_input("-");
+  const std::string given = options.prompt ? *options.prompt : read_input(*options.prompt_file);
+  const std::string piped = piped_text(options);
+  return given + (given.empty() || piped.empty() ? "" : "\n\n") + piped;
+}
+
 // Nothing if the user is to be asked.
 std::optional<Question> single_question(const RunOptions& options, const TextModel& text,
                                         const Request& settings) {
   if (!options.prompt && !options.prompt_file && isatty(STDIN_FILENO) != 0) return std::nullopt;
-  const std::string said = options.prompt ? *options.prompt : read_input(options.prompt_file.value_or("-"));
+  const std::string said = prompt_text(options);
   if (said.empty()) fail("the prompt is empty");
   if (options.raw) return raw_question_for(said, text, settings);
   std::vector<Message> messages = opening_messages(options);
@@ -167,6 +187,8 @@ bool converse(const RunOptions& options) {
   }
   const InterruptGuard guard;
   answer(engine, text, std::move(*question), guard);
+  if (options.serving.model.launch.is_under_mpirun && has_unread_input())
+    fail("text came on standard input too late to join the prompt; give it with -f");
   return guard.interrupted();
 }
 

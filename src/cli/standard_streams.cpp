@@ -1,6 +1,9 @@
 #include "cli/standard_streams.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -39,6 +42,22 @@ std::string read_input(const std::string& path) {
   }
   text.resize(kept);
   return text;
+}
+
+bool is_input_redirected() {
+  // If standard input was closed, one of Sluice's own files has taken its number, and those close on exec.
+  struct stat status {};
+  return fcntl(STDIN_FILENO, F_GETFD) == 0 && fstat(STDIN_FILENO, &status) == 0 && !S_ISCHR(status.st_mode);
+}
+
+bool await_input(std::chrono::milliseconds patience) {
+  pollfd input{.fd = STDIN_FILENO, .events = POLLIN, .revents = 0};
+  return poll(&input, 1, static_cast<int>(patience.count())) > 0;
+}
+
+bool has_unread_input() {
+  int bytes = 0;
+  return is_input_redirected() && ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes > 0;
 }
 
 }  // namespace sluice::cli

@@ -75,7 +75,7 @@ Launch Launch::read() {
   return {number_in("OMPI_COMM_WORLD_RANK", 0),
           std::max<std::size_t>(1, number_in("OMPI_COMM_WORLD_SIZE", 1)),
           std::max<std::size_t>(1, number_in("OMPI_COMM_WORLD_LOCAL_SIZE", 1)),
-          number_in("OMPI_COMM_WORLD_LOCAL_RANK", 0)};
+          number_in("OMPI_COMM_WORLD_LOCAL_RANK", 0), is_set("OMPI_COMM_WORLD_SIZE")};
 }
 
 std::size_t Launch::card() const {

@@ -22,6 +22,7 @@ struct Launch {
   std::size_t ranks = 1;
   std::size_t ranks_here = 1;  // on this machine
   std::size_t rank_here = 0;
+  bool is_under_mpirun = false;
 };
 
 // Loads the MPI module, and waits until every rank has. Once only.

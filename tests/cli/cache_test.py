@@ -25,7 +25,12 @@ class Cached(Case):
     def start(self, model, *flags, **options):
         command = [SLUICE, "run", model, "--ignore-eos", "-t", 1, *flags]
         command += [] if "-n" in flags else ["-n", 12]
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            **options,
+        }
         return subprocess.Popen(list(map(str, command)), env=self.environment, **streams)
 
     def answer(self, model, *flags, **options):

@@ -187,6 +187,16 @@ class RankLogits(PlacedCase):
         answer = re.sub(r"[\0-\x08\x0b-\x1f\x7f]", "", self.output(*words))
         self.assertEqual((done.returncode, done.stdout.decode()), (0, answer), done.stderr)
 
+    def test_run_joins_piped_text_and_does_not_wait_for_a_silent_input(self):
+        words = [*map(str, ("run", KIMI, "-n", 20, "--ignore-eos", "-t", 1, "-p", "Hi"))]
+        command = [*map(str, program(2)), *words]
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": self.environment}
+        with subprocess.Popen(command, **streams) as silent:
+            self.assertEqual(silent.wait(PATIENCE), 0)
+        with subprocess.Popen(command, **streams) as piped:
+            answer = piped.communicate(b"there", PATIENCE)[0]
+        self.assertEqual(answer, self.run_to_end(*command[:-1], "Hi\n\nthere").stdout)
+
     def test_bench_counts_the_messages(self):
         done = self.run_to_end(*program(3), "bench", KIMI, "-t", 1, "-p", 0, "-n", 500, "-r", 1, "--json")
         report = json.loads(done.stdout)

@@ -30,7 +30,9 @@ class Case(unittest.TestCase):
     @classmethod
     def output(cls, *command, **variables):
         environment = {**os.environ, "XDG_CACHE_HOME": str(cls.folder), **variables}
-        done = subprocess.run(command, cwd=cls.folder, env=environment, capture_output=True, timeout=600)
+        done = subprocess.run(
+            command, cwd=cls.folder, env=environment, input=b"", capture_output=True, timeout=600
+        )
         assert done.returncode == 0, (command, done.stdout.decode(), done.stderr.decode())
         return done.stdout.decode()
 
