@@ -222,6 +222,7 @@ void add_serve(CLI::App& parent) {
       ->envname("SLUICE_API_KEY")
       ->check(is_key)
       ->type_name("KEY");
+  app.add_flag("--allow-anyone", options.allows_anyone, "Listen beyond loopback even without a key");
   app.add_option("--allow-origin", http.allowed_origins,
                  "Let this site's pages use the server; may be repeated")
       ->allow_extra_args(false)

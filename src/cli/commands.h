@@ -27,6 +27,7 @@ struct ServeOptions {
   ServingOptions serving;
   SamplingOptions sampling;  // for requests that do not say
   server::Options server;
+  bool allows_anyone = false;
   std::optional<std::string> name;
   std::size_t parallel = EngineOptions().sequences;
 };

@@ -36,15 +36,18 @@ void serve_through(const ServeOptions& options,
   const OpenModel& open = serving.open();
   const TextModel text = read_text_model(open.checkpoint, options.serving.model.chat_template);
   serving.check_draft_model(text.tokenizer());
-  server::Server server(options.server, {options.name.value_or(name_of(options.serving.model.model)), text,
-                                         options.sampling.applied_to(Sampling::advised_by(open.checkpoint)),
-                                         open.model->vocabulary()});
-  if (!server.http().is_loopback() && options.server.api_key.empty())
-    warn(
-        "anyone who can reach this address can use the model, and test what others have asked it; set "
-        "--api-key");
-  if (!text.has_chat_template())
+  server::Server server(options.server,
+                        {options.name.value_or(name_of(options.serving.model.model)), text, options.sampling,
+                         Sampling::advised_by(open.checkpoint), open.model->vocabulary()});
+  if (!server.http().is_loopback() && options.server.api_key.empty() && !options.allows_anyone) {
+    fail("anyone who can reach {} could use the model; set --api-key, or add --allow-anyone if that is meant",
+         options.server.host);
+  }
+  if (!text.has_chat_template()) {
     warn("the model has no chat template, so only /v1/completions works; see --chat-template");
+  } else if (!text.chat_error().empty()) {
+    warn(fmt::format("only /v1/completions works, since the chat template is faulty: {}", text.chat_error()));
+  }
 
   TokenSource& source = source_of(serving.start(options.parallel), text);
   catch_stop_signals();

@@ -105,10 +105,11 @@ void Job::end(Reply::End reason) {
   if (!std::exchange(has_ended_, true)) reply_.end = reason;
 }
 
-void Job::fail(std::string error) {
+void Job::fail(std::string error, bool is_system_failure) {
   has_ended_ = true;
   reply_.end = Reply::End::kFailed;
   reply_.error = std::move(error);
+  reply_.is_system_failure = is_system_failure;
 }
 
 void Job::finish(double now) {

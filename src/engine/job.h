@@ -67,7 +67,7 @@ class Job {
   bool has_ended() const { return has_ended_; }
   // The first reason stands, unless a failure follows.
   void end(Reply::End reason);
-  void fail(std::string error);
+  void fail(std::string error, bool is_system_failure = false);
   // Hands the reply over.
   void finish(double now);
 

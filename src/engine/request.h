@@ -23,7 +23,8 @@ struct Reply {
 
   std::vector<Token> tokens;
   End end = End::kCancelled;
-  std::string error;  // if it failed
+  std::string error;               // if it failed
+  bool is_system_failure = false;  // of the machine or the model's files, which the error may name
   Reuse reuse;
   std::size_t accepted_drafts = 0;
   std::size_t rejected_drafts = 0;

@@ -41,9 +41,20 @@ void Sampling::check() const {
   }
 }
 
+SamplingOptions SamplingOptions::completed_by(const SamplingOptions& others) const {
+  SamplingOptions all = *this;
+  for (const SamplingRange& each : kSamplingRanges) {
+    if (!(all.*each.option)) all.*each.option = others.*each.option;
+  }
+  if (!all.top_k) all.top_k = others.top_k;
+  if (!all.seed) all.seed = others.seed;
+  return all;
+}
+
 Sampling SamplingOptions::applied_to(Sampling advised) const {
-  // Asking for a filter means asking to sample.
-  if (advised.temperature == 0 && (top_k || top_p || min_p)) advised.temperature = 1;
+  // Asking for a filter means asking to sample, unless it keeps every token: many clients always send one.
+  const bool filters = top_k.value_or(0) != 0 || top_p.value_or(1) != 1 || min_p.value_or(0) != 0;
+  if (advised.temperature == 0 && filters) advised.temperature = 1;
   for (const SamplingRange& each : kSamplingRanges)
     advised.*each.setting = (this->*each.option).value_or(advised.*each.setting);
   advised.top_k = top_k.value_or(advised.top_k);

@@ -39,6 +39,8 @@ struct SamplingOptions {
   std::optional<float> frequency_penalty;
   std::optional<std::uint64_t> seed;
 
+  // These options, and `others` where these say nothing.
+  SamplingOptions completed_by(const SamplingOptions& others) const;
   // Without a seed it draws one. Throws if a setting is outside its range.
   Sampling applied_to(Sampling advised) const;
 };

@@ -58,7 +58,7 @@ void Scheduler::guarded(const Work& work) {
     // The system has refused memory, or weights cannot be read. Whose fault that is cannot be told.
     runner_.abandon();
     for (const auto& job : roster_.running()) {
-      job->fail(error.what());
+      job->fail(error.what(), /*is_system_failure=*/true);
       job->suspend();
     }
   }

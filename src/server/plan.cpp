@@ -7,15 +7,15 @@ namespace sluice::server {
 using jinja::Value;
 
 Plan::Plan(Task given, const ServedModel& served)
-    : model(served), task(std::move(given)), sampling(task.sampling.applied_to(model.sampling)) {
+    : model(served),
+      task(std::move(given)),
+      sampling(task.sampling.completed_by(model.sampling_flags).applied_to(model.sampling_advice)) {
   if (!task.chat.is_defined()) return;
   conversation = read_conversation(task.chat);
-  if (!model.text.has_chat_template())
-    fail("the model has no chat template; start the server with --chat-template");
+  Prompt prompt = model.chat_prompt(*conversation);
   rules = read_reply_rules(task.chat, model.text.call_syntax());
   if (rules.answer && !conversation->begun_reply.empty())
     fail("a final message of the assistant's cannot be continued in a JSON format");
-  Prompt prompt = model.text.chat_prompt(*conversation);
   task.prompts = {std::move(prompt.ids)};
   task.chat = {};
   start = prompt.start;

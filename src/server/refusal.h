@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace sluice::server {
 
@@ -14,6 +15,11 @@ class Refusal : public Error {
       : Error(message), status_(status), code_(code) {}
 
   static Refusal overloaded(const std::string& message) { return {503, "server_overloaded", message}; }
+  // The cause goes to the log alone, since it may name the server's files.
+  static Refusal own_failure(std::string_view cause) {
+    warn(cause);
+    return {500, "server_error", "the server has failed; its log says why"};
+  }
   // For the exception that is being handled.
   static Refusal current() {
     try {
@@ -23,7 +29,7 @@ class Refusal : public Error {
     } catch (const Error& error) {
       return {400, "invalid_request", error.what()};
     } catch (const std::exception& error) {
-      return {500, "server_error", error.what()};
+      return own_failure(error.what());
     }
   }
 

@@ -132,7 +132,7 @@ Report Server::tokenize(Exchange& exchange) {
   const Field body = read_json(exchange);
   std::vector<Token> ids;
   if (!body["messages"].is_absent()) {
-    ids = model_.text.chat_prompt(read_conversation(body.value())).ids;
+    ids = model_.chat_prompt(read_conversation(body.value())).ids;
   } else if (!body["prompt"].is_absent()) {
     ids = model_.text.raw_prompt(body["prompt"].string());
   } else {

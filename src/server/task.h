@@ -10,8 +10,13 @@ namespace sluice::server {
 struct ServedModel {
   std::string name;
   TextModel text;
-  Sampling sampling;  // for requests that do not say
+  // A request's settings come first, then the flags', then the publisher's advice.
+  SamplingOptions sampling_flags;
+  Sampling sampling_advice;
   std::size_t vocabulary = 0;
+
+  // Throws if the model cannot chat. The message leaves out why, since that may name the server's files.
+  Prompt chat_prompt(const Conversation& conversation) const;
 };
 
 struct Task {

@@ -56,6 +56,7 @@ std::string Transcript::id_for(const ReplyPiece& call) {
 void Transcript::finish_choice(std::size_t index, const Lane& lane, const Reply& reply) {
   using End = Reply::End;
   using Finish = Choice::Finish;
+  if (reply.is_system_failure) throw Refusal::own_failure(reply.error);
   if (lane.has_lost_schema()) throw Error(reply.error);
   if (reply.end == End::kFailed) throw Refusal(500, "server_error", reply.error);
   if (reply.end == End::kCancelled && !lane.has_ended())

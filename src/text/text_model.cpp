@@ -71,7 +71,7 @@ TextModel::TextModel(TokenizerSpec spec, const TextSettings& settings,
   if (writes_xtml_) return;
 
   std::optional<TemplateSource> source;
-  if (chat_template) source = {read_text_file(*chat_template), *chat_template};
+  if (chat_template) source = {read_text_file(*chat_template), chat_template->filename()};
   try {
     if (!source) source = own_template(tokenizer_, settings);
     has_chat_template_ = source.has_value();

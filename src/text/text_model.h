@@ -31,6 +31,8 @@ class TextModel {
 
   // True for a broken template too, so that chat_prompt() gets to say what is wrong with it.
   bool has_chat_template() const { return has_chat_template_; }
+  // Why chat_prompt() refuses every conversation; empty if it does not.
+  const std::string& chat_error() const { return chat_error_; }
 
   CallSyntax call_syntax() const;
 

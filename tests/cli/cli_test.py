@@ -16,6 +16,7 @@ import tempfile
 import time
 import unittest
 from pathlib import Path
+from subprocess import PIPE
 
 SLUICE = os.environ["SLUICE"]
 MODELS = Path(__file__).resolve().parent.parent / "data" / "models"
@@ -106,6 +107,36 @@ class Run(Case):
         self.assertEqual(self.answer("-f", self.folder / "prompt.txt"), answer)
         self.assertEqual(self.answer("--chunk", 3, "--threads", 3, "--cache-size", 0, text="Grüße"), answer)
         self.assertNotEqual(self.answer("-p", "Grüße", "--system", "Be brief."), answer)
+
+    def started(self, *flags, **streams):
+        command = [SLUICE, "run", KIMI, "-n", "24", "--ignore-eos", *flags]
+        return subprocess.Popen(command, env=self.environment, stdout=PIPE, stderr=PIPE, **streams)
+
+    def test_piped_text_follows_the_prompt(self):
+        expected = self.answer("-p", "Summarise:\n\nThe cat sat.")
+        self.assertNotEqual(self.answer("-p", "Summarise:"), expected)
+        self.assertEqual(self.answer("-p", "Summarise:", text="The cat sat."), expected)
+        (self.folder / "prompt.txt").write_text("Summarise:")
+        self.assertEqual(self.answer("-f", self.folder / "prompt.txt", text="The cat sat."), expected)
+        with self.started("-p", "Summarise:", stdin=PIPE) as slow:
+            self.assertIn(b"Waiting for text", slow.stderr.readline())
+            self.assertEqual(slow.communicate(b"The cat sat.", PATIENCE)[0].decode(), expected)
+
+    def test_nothing_is_added_from_an_input_that_is_closed_or_is_the_prompts_file(self):
+        expected = self.answer("-p", "Hi")
+        (self.folder / "prompt.txt").write_text("Hi")
+        with (
+            (self.folder / "prompt.txt").open() as file,
+            self.started("-f", "/dev/stdin", stdin=file) as same,
+        ):
+            self.assertEqual(same.communicate(timeout=PATIENCE)[0].decode(), expected)
+        with self.started("-p", "Hi", preexec_fn=lambda: os.close(0)) as closed:
+            self.assertEqual(closed.communicate(timeout=PATIENCE)[0].decode(), expected)
+
+    def test_only_a_filter_that_filters_makes_a_greedy_model_sample(self):
+        greedy = self.answer("-p", "Hi")
+        self.assertEqual(self.answer("-p", "Hi", "--top-p", 1, "--top-k", 0, "--min-p", 0), greedy)
+        self.assertNotEqual(self.answer("-p", "Hi", "--top-p", 0.99, "--seed", 1), greedy)
 
     def test_raw_text_is_the_template_written_out_and_a_quoted_marker_is_not(self):
         written = "<|im_start|>user\n{}<|im_end|><|im_start|>assistant\n"

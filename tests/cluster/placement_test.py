@@ -168,7 +168,8 @@ class Streaming(PlacedCase):
         complete(server, [1, 2, 3])
         self.assertGreater(server.metrics()["weights_read_bytes_total"], 0)
         os.truncate(model / "model.safetensors", 1000)
-        self.assertRegex(complete(server, [4, 5], 500)["error"]["message"], "cut short|has changed")
+        self.assertNotIn("safetensors", complete(server, [4, 5], 500)["error"]["message"])
+        self.assertRegex(server.log(), "model.safetensors: .*(cut short|has changed)")
         self.stop(server)
 
 

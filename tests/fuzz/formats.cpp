@@ -25,7 +25,7 @@ server::ServedModel format_of(std::initializer_list<const char*> markers, const 
   const TempDir folder;
   folder.write("tokenizer.json", tokenizer.dump());
   folder.write("tokenizer_config.json", config.dump());
-  return {"toy", TextModel::from_folder(folder.path(), std::nullopt), {}, 256 + added.size()};
+  return {"toy", TextModel::from_folder(folder.path(), std::nullopt), {}, {}, 256 + added.size()};
 }
 
 }  // namespace

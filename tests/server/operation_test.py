@@ -77,16 +77,43 @@ class Access(ServerCase):
             (metrics['first_token_seconds_bucket{le="+Inf"}'], metrics["next_token_seconds_count"]), (1, 1)
         )
 
-    def test_exposure_without_a_key_is_warned_of(self):
+    def test_exposure_without_a_key_is_refused_unless_it_is_meant(self):
         # So little memory ends the program before it serves anything.
         command = [SLUICE, "serve", self.new_folder() / "tiny", "--port", "0", "--memory", "1M"]
-        for flags, is_warned in (
-            ([], False),
-            (["--host", "0.0.0.0"], True),
-            (["--host", "0.0.0.0", "--api-key", "a"], False),
+        for flags, cause in (
+            ([], b"memory"),
+            (["--host", "0.0.0.0"], b"set --api-key"),
+            (["--host", "0.0.0.0", "--api-key", "a"], b"memory"),
+            (["--host", "0.0.0.0", "--allow-anyone"], b"memory"),
         ):
             done = subprocess.run([*command, *flags], capture_output=True, timeout=PATIENCE)
-            self.assertEqual((done.returncode, b"set --api-key" in done.stderr), (1, is_warned))
+            self.assertEqual(done.returncode, 1)
+            self.assertIn(cause, done.stderr.splitlines()[-1])
+
+    def test_errors_name_no_folder_of_the_server(self):
+        for template, told, logged in (
+            ("{{ raise_exception('not today') }}", "own.jinja: line 1: not today", ""),
+            ("{% if %}", "template is faulty", "own.jinja: line 1"),
+        ):
+            folder = self.new_folder()
+            (folder / "own.jinja").write_text(template)
+            server = self.serve("--chat-template", folder / "own.jinja", folder=folder)
+            for path in (CHAT, "/tokenize", "/v1/messages/count_tokens"):
+                message = server.call(path, SHORT, 400)["error"]["message"]
+                self.assertIn(told, message)
+                self.assertNotIn("/", message)
+            self.assertIn(logged, server.log())
+
+    def test_a_temperature_of_zero_holds_beside_a_requests_filters(self):
+        server = self.serve("--temperature", 0)
+
+        def text(**settings):
+            body = {"prompt": "Hi", "max_tokens": 30, "ignore_eos": True, "seed": 1, **settings}
+            return server.call("/v1/completions", body)["choices"][0]["text"]
+
+        for settings in ({"top_p": 1}, {"top_p": 0.99}, {"top_k": 200}, {"min_p": 0.001}):
+            self.assertEqual(text(**settings), text(), settings)
+        self.assertNotEqual(text(temperature=1), text())
 
     def test_a_port_that_is_taken_is_an_error(self):
         server = self.serve()

@@ -7,7 +7,7 @@ namespace sluice {
 
 struct TemplateSource {
   std::string text;
-  std::string name;  // for messages
+  std::string name;  // for messages, which a server's clients may see; so it has no folder
 };
 
 // The spellings of the tokens that a template knows by role, such as "bos_token".

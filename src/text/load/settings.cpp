@@ -18,7 +18,7 @@ std::optional<std::string> find_token_name(const Config& config, std::string_vie
 
 std::optional<TemplateSource> template_at(const Config& config, std::string_view key) {
   if (!config.has(key)) return std::nullopt;
-  const std::string name = fmt::format("{}: '{}'", config.source(), key);
+  const std::string name = fmt::format("{}: '{}'", Path(config.source()).filename().string(), key);
   if (!config.has_list(key)) return TemplateSource{config.get<std::string>(key), name};
   for (const Config& entry : config.sections(key)) {
     if (entry.get<std::string>("name") == "default")
@@ -30,7 +30,7 @@ std::optional<TemplateSource> template_at(const Config& config, std::string_view
 std::optional<TemplateSource> template_in_folder(const Path& folder, const Config& config) {
   const Path file = folder / "chat_template.jinja";
   std::error_code ignored;
-  if (std::filesystem::exists(file, ignored)) return TemplateSource{read_text_file(file), file};
+  if (std::filesystem::exists(file, ignored)) return TemplateSource{read_text_file(file), file.filename()};
   if (config.has("chat_template")) return template_at(config, "chat_template");
   return template_at(Config::read_if_present(folder / "chat_template.json"), "chat_template");
 }
