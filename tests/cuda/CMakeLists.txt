@@ -21,7 +21,9 @@ get_property(kernel_sources GLOBAL PROPERTY sluice_cuda_kernel_sources)
 add_library(emulated_cuda OBJECT ${host_sources} ${kernel_sources}
   shim/card_memory.cpp shim/runtime.cpp shim/tensor_cores.cpp shim/fibers.cpp)
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON)
-set_source_files_properties(shim/tensor_cores.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_UNITY_BUILD_INCLUSION ON)
+# These loops stand for the card's own arithmetic, and take most of the emulator's time.
+set_source_files_properties(shim/tensor_cores.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fopenmp-simd;-fno-sanitize=all" SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(emulated_cuda BEFORE PRIVATE shim ..)
 target_compile_options(emulated_cuda PRIVATE $<$<CONFIG:Release>:-O2> -fno-strict-aliasing -fno-math-errno)
 target_link_libraries(emulated_cuda PUBLIC sluice_ops PRIVATE Boost::context)

@@ -31,6 +31,7 @@ void multiply(const LaneData& lanes, ReadA read_a, ReadB read_b, Narrow narrow) 
   for (int row = 0; row < 16; ++row) {
     Wide sums[8] = {};
     for (int k = 0; k < kDepth; ++k) {
+#pragma omp simd
       for (int col = 0; col < 8; ++col) sums[col] += a[row][k] * b[k][col];
     }
     for (int col = 0; col < 8; ++col) {
