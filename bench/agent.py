@@ -3,9 +3,8 @@
 
 The task has a system prompt and tools of 12,000 tokens, twenty turns with tool results of 50 to 3,000
 tokens, three sub-agents at once, a restart of the server and a compaction. The model comes from
-`make_model.py --tokenizer`. Its weights are random, so a logit bias holds its replies to plain words. The
-chat template trims a reply's leading space, so both servers compute each reply again as history. Run
-nothing else meanwhile.
+`make_model.py --tokenizer`. Its weights are random, so a logit bias holds its replies to words that come
+back as the same tokens in the history. Run nothing else meanwhile.
 """
 
 import argparse
@@ -34,6 +33,12 @@ way well down should because each just those how too little state good very make
 here between both under never same another know while last might great old off come since against go came
 right used take three file test code line error value type name list case call read write build run check
 change return
+""".split()  # noqa: SIM905
+# With an underscore before it, each of these is one token. A chat template would trim a reply's leading space.
+REPLY_WORDS = """
+file test code line error value type name list case call read write build run check change return work state
+time new first last old end start size count index key data path text node item user mode flag table string
+buffer length number result status config format method object source target version width height range
 """.split()  # noqa: SIM905
 RESULT_TOKENS = [120, 1500, 60, 400, 3000, 90, 700, 50, 250, 1100]
 RESULT_TOKENS += [80, 2000, 150, 500, 70, 900, 200, 50, 350, 600]
@@ -74,16 +79,16 @@ class Server:
         self.process.terminate()
         self.process.wait()
 
+    def post(self, path: str, body: Json) -> Any:
+        headers = {"Content-Type": "application/json"}
+        return HTTP.open(urllib.request.Request(self.url + path, json.dumps(body).encode(), headers))
+
     def chat(self, name: str, body: Json) -> tuple[str, Turn]:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(
-            f"{self.url}/v1/chat/completions", json.dumps(body).encode(), headers
-        )
         start = time.monotonic()
         reply, first_token_s = "", 0.0
         usage: Json = {}
-        with HTTP.open(request) as response:
+        with self.post("/v1/chat/completions", body) as response:
             for line in response:
                 chunk = json.loads(line[6:]) if line.startswith(b"data: {") else {}
                 if "error" in chunk:
@@ -103,6 +108,13 @@ class Server:
 
 def prose(seed: str, tokens: int) -> str:
     return " ".join(random.Random(seed).choices(WORDS, k=tokens))
+
+
+def reply_bias(sluice: str, model: str) -> dict[str, int]:
+    tokens = json.loads(output_of(sluice, "tokenize", model, "_" + "_".join(REPLY_WORDS)))
+    if len(tokens) != len(REPLY_WORDS):
+        raise SystemExit("the model does not have Qwen3.5's tokenizer")
+    return {str(token): 100 for token in tokens}
 
 
 def tool(index: int) -> Json:
@@ -199,10 +211,7 @@ def main() -> None:
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
-        bias = {
-            str(token): 100
-            for token in json.loads(output_of(args.sluice, "tokenize", args.model, " " + " ".join(WORDS)))
-        }
+        bias = reply_bias(args.sluice, args.model)
         own = [args.sluice, "serve", args.model, "--cache-dir", f"{folder}/cache", *shlex.split(args.flags)]
         commands = {"Sluice": own}
         if args.peer:
@@ -212,8 +221,8 @@ def main() -> None:
             seconds[name], turns = replay([*command, "-t", args.threads], bias)
             print(f"{name:24}{'prompt':>8}{'cached':>8}{'first token':>13}")
             for turn in turns:
-                tokens = f"{turn.prompt_tokens:8}{turn.cached_tokens:8}"
-                print(f"  {turn.name:22}{tokens}{turn.first_token_s:11.2f} s")
+                counts = f"{turn.prompt_tokens:8}{turn.cached_tokens:8}"
+                print(f"  {turn.name:22}{counts}{turn.first_token_s:11.2f} s")
             print(f"  {'in all':38}{seconds[name]:11.1f} s", flush=True)
     if args.peer:
         print(f"Sluice is {seconds['llama-server'] / seconds['Sluice']:.2f} times as fast")
