@@ -215,7 +215,7 @@ void eight_sequences(State& state, AttentionShape shape) {
   constexpr std::size_t kSequences = 8;
   constexpr std::size_t kDepth = 16384;
   constexpr std::size_t kPages = kDepth / kPageTokens + 1;
-  Bench bench(KvCacheType::kQ16);
+  Bench bench;
   const AttentionArgs op = random_attention(bench, shape, kSequences);
   std::vector<Address> pages =
       filled_pages(bench, random_kv_rows(bench, shape, kPageTokens), kSequences * kPages);
@@ -261,8 +261,10 @@ void register_all() {
   for (const auto& [name, shape] : {std::pair{"latent", AttentionShape{32, 1, 576, 512, true}},
                                     {"expanded", {32, 32, 192, 128}},
                                     {"grouped", {16, 2, 256, 256}}}) {
-    for (const auto& [type, cache] :
-         {std::pair{"f32", KvCacheType::kF32}, {"q16", KvCacheType::kQ16}, {"q8", KvCacheType::kQ8}}) {
+    for (const auto& [type, cache] : {std::pair{"f32", KvCacheType::kF32},
+                                      {"q16", KvCacheType::kQ16},
+                                      {"q8", KvCacheType::kQ8},
+                                      {"int8", KvCacheType::kInt8}}) {
       add(std::string("attention/") + name + "/" + type, attention, shape, cache)
           ->Args({1, 8192})
           ->Args({512, 0})

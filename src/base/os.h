@@ -58,6 +58,7 @@ void clear_affinity();
 
 // Whether the processor has Arm's dot-product instructions.
 bool has_arm_dot_products();
+bool has_arm_i8mm();
 // Returns, without blocking, whether the peer has closed a connected socket or its sending half.
 bool has_peer_hung_up(int socket);
 

@@ -116,6 +116,8 @@ void clear_affinity() {}
 
 bool has_arm_dot_products() { return sysctl_number("hw.optional.arm.FEAT_DotProd") != 0; }
 
+bool has_arm_i8mm() { return sysctl_number("hw.optional.arm.FEAT_I8MM") != 0; }
+
 bool has_peer_hung_up(int socket) {
   pollfd watched{.fd = socket, .events = POLLIN, .revents = 0};
   if (poll(&watched, 1, 0) <= 0) return false;

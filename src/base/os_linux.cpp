@@ -116,6 +116,14 @@ bool has_arm_dot_products() {
 #endif
 }
 
+bool has_arm_i8mm() {
+#if defined(__aarch64__)
+  return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+#else
+  return false;
+#endif
+}
+
 bool has_peer_hung_up(int socket) {
   pollfd watched{.fd = socket, .events = POLLRDHUP, .revents = 0};
   return poll(&watched, 1, 0) > 0;

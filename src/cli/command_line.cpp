@@ -59,9 +59,11 @@ void add_precision(CLI::App& app, const char* name, T& precision, const char* he
 
 template <class T>
 void add_cache_type(CLI::App& app, const char* name, T& type, const char* help) {
-  add_choice<T, KvCacheType>(
-      app, name, type, help,
-      {{"f32", KvCacheType::kF32}, {"q16", KvCacheType::kQ16}, {"q8", KvCacheType::kQ8}});
+  add_choice<T, KvCacheType>(app, name, type, help,
+                             {{"f32", KvCacheType::kF32},
+                              {"q16", KvCacheType::kQ16},
+                              {"q8", KvCacheType::kQ8},
+                              {"int8", KvCacheType::kInt8}});
 }
 
 template <class T>
@@ -121,11 +123,11 @@ void add_device(CLI::App& app, DeviceOptions& options) {
       {{"cpu", Device::kCpu}, {"cuda", Device::kCuda}});
   add_threads(app, options.cpu.threads);
   app.add_option("--isa", options.cpu.isa, "The instruction set of the CPU's kernels")
-      ->check(CLI::IsMember({"auto", "portable", "avx2", "avxvnni", "avx512bw", "avx512", "neon"}));
+      ->check(CLI::IsMember({"auto", "portable", "avx2", "avxvnni", "avx512bw", "avx512", "neon", "i8mm"}));
   add_precision(app, "--precision", options.cpu.precision,
                 "'fast' (the default) quantizes activations and the KV cache; 'exact' keeps them in f32");
   add_cache_type(app, "--cache-type", options.cpu.cache,
-                 "The type of the KV cache; by default q16, or f32 if exact");
+                 "The type of the KV cache; by default f32 if exact, and else the faster of int8 and q16");
 }
 
 void add_model(CLI::App& app, ModelOptions& options) {
@@ -134,8 +136,8 @@ void add_model(CLI::App& app, ModelOptions& options) {
   add_device(app, options);
   add_count(
       app, "--chunk", options.chunk,
-      "The most tokens in one forward pass; by default 512, or more if weights stream or layers are split", 1,
-      65536);
+      "The most tokens in one forward pass; by default from 512 to 4096, as the model and the memory suggest",
+      1, 65536);
   add_recipe(app, "--quantize", options.quantize, "Quantize the weights while loading, to one of:");
   add_size(app, "--memory", options.memory,
            "One limit for the whole process, such as 20G; by default most of what is free");

@@ -42,10 +42,9 @@ void self_test(const SelfTestOptions& options) {
         ceilings.bytes_per_s / 1e9, ceilings.multiply_adds_per_s / 1e9));
   }
 
-  const CpuOptions& cpu = options.cpu;
   std::vector<check::Case> cases =
-      check::list_cases(options.quick ? check::Scale::kQuick : check::Scale::kReal, cpu.precision,
-                        cpu.cache.value_or(default_kv_cache(cpu.precision)));
+      check::list_cases(options.quick ? check::Scale::kQuick : check::Scale::kReal, options.cpu.precision,
+                        backend->kv_cache_type());
   std::size_t failed = 0;
   for (check::Case& listed : cases) {
     const check::Case test = std::move(listed);  // moved here to free its weights after each case

@@ -18,7 +18,7 @@ class Gqa : public Sublayer {
     Linear q_proj, k_proj, v_proj, o_proj;
     Rope rope = {};
     Norm q_norm = {};
-    Norm k_norm = {};
+    KeyNorm k_norm = {};
     const Matrix* gate_proj = nullptr;
   };
 

@@ -24,9 +24,10 @@ void Mla::forward(const Batch& batch, Tensor in, Tensor out) const {
 
   backend.matmul_heads(w.k_b_proj, queries, latent_queries);
   backend.assign_head_suffixes(s.heads, s.qk_rope_head_dim, queries, latent_queries);
-  backend.append_kv({cache_, keys, {}}, batch.spans);
+  const KvCacheSlot cache = w.kv_a_norm.with_scales(cache_);
+  backend.append_kv({cache, keys, {}}, batch.spans);
   const float scale = 1 / std::sqrt(static_cast<float>(s.query_dim()));
-  backend.attention({cache_, scale, latent_queries, latent_values}, batch.spans);
+  backend.attention({cache, scale, latent_queries, latent_values}, batch.spans);
   backend.matmul_heads(w.v_b_proj, latent_values, values);
 
   if (w.gate_proj != nullptr) backend.gate(gate, values);

@@ -18,6 +18,16 @@ struct Norm {
   }
 };
 
+// The norm of keys, and the KvCacheSlot::key_scales that follow from its weights.
+struct KeyNorm : Norm {
+  const Tensor* key_scales = nullptr;
+
+  KvCacheSlot with_scales(KvCacheSlot slot) const {
+    if (key_scales != nullptr) slot.key_scales = *key_scales;
+    return slot;
+  }
+};
+
 // A linear module. The bias is a step of its own, so that the matmul can run together with others.
 struct Linear {
   const Matrix* weight = nullptr;

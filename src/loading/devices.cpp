@@ -21,9 +21,7 @@ std::unique_ptr<Backend> make_backend(const DeviceOptions& options) {
 
 std::unique_ptr<Backend> make_checked_backend(const DeviceOptions& options) {
   std::unique_ptr<Backend> backend = make_backend(options);
-  const CpuOptions& cpu = options.cpu;
-  if (options.device == Device::kCuda)
-    check::require_self_test(*backend, cpu.precision, cpu.cache.value_or(default_kv_cache(cpu.precision)));
+  if (options.device == Device::kCuda) check::require_self_test(*backend, options.cpu.precision);
   return backend;
 }
 

@@ -1,6 +1,44 @@
 #include "models/attention.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "checkpoint/derived.h"
+
 namespace sluice {
+namespace {
+
+// The scales lift the channels whose weights are under a quarter of the median up to that. They leave the
+// others alone, since a large weight may only make up for a small input. RoPE mixes the channels of a pair,
+// so those share a scale.
+std::vector<float> key_scales_of(std::vector<float> weights, std::size_t pairs, bool are_interleaved) {
+  constexpr float kSmallestScale = 0x1p-20F;
+  for (float& weight : weights) weight = std::isfinite(weight) ? std::abs(weight) : 0;
+  for (std::size_t pair = 0; pair < pairs; ++pair) {
+    float& first = weights[are_interleaved ? 2 * pair : pair];
+    float& second = weights[are_interleaved ? 2 * pair + 1 : pair + pairs];
+    first = second = std::max(first, second);
+  }
+  std::vector<float> sorted = weights;
+  std::ranges::sort(sorted);
+  const float least = sorted[sorted.size() / 2] / 4;
+  for (float& weight : weights) weight = weight >= least ? 1 : std::max(weight / least, kSmallestScale);
+  return weights;
+}
+
+}  // namespace
+
+KeyNorm read_key_norm(const WeightScope& scope, const std::string& name, std::size_t size,
+                      std::size_t key_dim, const Gqa::Rope& rope, std::optional<float> epsilon) {
+  const FloatTensor weight = scope.tensors().norm_weight({name, {size}});
+  const std::size_t pairs = rope.inv_freq == nullptr ? 0 : rope.inv_freq->cols;
+  const auto compute = [values = weight.values, pairs, are_interleaved = rope.is_interleaved, key_dim] {
+    std::vector<float> scales = key_scales_of(values.read_floats(), pairs, are_interleaved);
+    scales.resize(key_dim, 1);
+    return scales;
+  };
+  return {scope.norm(weight, epsilon), scope.add(FloatTensor{computed_floats(1, key_dim, compute), {}})};
+}
 
 AttentionShape read_attention_shape(const ModelConfig& config, std::size_t default_head_dim) {
   const std::size_t heads = config.count("num_attention_heads");
@@ -38,7 +76,7 @@ std::unique_ptr<Gqa> read_gqa(const WeightScope& layer, const GqaConfig& config,
       .rope = config.rope};
   if (config.has_qk_norm) {
     weights.q_norm = scope.norm("q_norm", shape.key_dim);
-    weights.k_norm = scope.norm("k_norm", shape.key_dim);
+    weights.k_norm = read_key_norm(scope, "k_norm", shape.key_dim, shape.key_dim, config.rope);
   }
   if (has_gate_in_queries)
     weights.gate_proj = scope.add(rows_of_each(queries, shape.heads, shape.key_dim, shape.key_dim));

@@ -20,7 +20,11 @@ const Tensor* WeightScope::parameter(const std::string& name, std::size_t size) 
 }
 
 Norm WeightScope::norm(const std::string& name, std::size_t size, std::optional<float> epsilon) const {
-  return {add(tensors_.norm_weight({name, {size}})), epsilon.value_or(rms_norm_eps_)};
+  return norm(tensors_.norm_weight({name, {size}}), epsilon);
+}
+
+Norm WeightScope::norm(const FloatTensor& weight, std::optional<float> epsilon) const {
+  return {add(weight), epsilon.value_or(rms_norm_eps_)};
 }
 
 Mlp WeightScope::mlp(std::size_t intermediate_size, Activation activation) const {

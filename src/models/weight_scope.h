@@ -32,6 +32,7 @@ class WeightScope {
   Norm norm(const std::string& name) const { return norm(name, hidden_size_); }
   // An RMSNorm over `size` values, with the config's epsilon unless one is given.
   Norm norm(const std::string& name, std::size_t size, std::optional<float> epsilon = {}) const;
+  Norm norm(const FloatTensor& weight, std::optional<float> epsilon) const;
   // The modules gate_proj, up_proj and down_proj.
   Mlp mlp(std::size_t intermediate_size, Activation activation = {}) const;
   // The routed experts within an MLP's scope. Their inputs and outputs have `width` values.

@@ -20,8 +20,8 @@ function(sluice_kernels isa vector_bytes)
   string(TOUPPER SLUICE_HAS_${isa} is_built)
   set_property(SOURCE cpu/isa.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${is_built})
   add_library(sluice_kernels_${isa} OBJECT
-    cpu/kernels/attention.cpp cpu/kernels/delta.cpp cpu/kernels/float_attention.cpp cpu/kernels/float_matrix.cpp
-    cpu/kernels/integer_attention.cpp cpu/kernels/matrix.cpp cpu/kernels/rows.cpp)
+    cpu/kernels/attention.cpp cpu/kernels/byte_attention.cpp cpu/kernels/delta.cpp cpu/kernels/float_attention.cpp
+    cpu/kernels/float_matrix.cpp cpu/kernels/matrix.cpp cpu/kernels/rows.cpp cpu/kernels/short_attention.cpp)
   target_include_directories(sluice_kernels_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(sluice_kernels_${isa} PRIVATE
     SLUICE_ISA=${isa} SLUICE_ISA_HEADER="ops/cpu/kernels/isa_${isa}.h" SLUICE_VECTOR_BYTES=${vector_bytes})
@@ -47,6 +47,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   sluice_kernels(avx512 64 ${avx512_flags} -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   sluice_kernels(neon 16 -march=armv8.2-a+dotprod)
+  sluice_kernels(i8mm 16 -march=armv8.2-a+dotprod+i8mm)
 endif()
 
 add_subdirectory(cuda)

@@ -19,10 +19,6 @@ class ThreadPool;
 // kFast may quantize activations to 8 bits, and kExact keeps them in f32.
 enum class Precision { kFast, kExact };
 
-constexpr KvCacheType default_kv_cache(Precision precision) {
-  return precision == Precision::kFast ? KvCacheType::kQ16 : KvCacheType::kF32;
-}
-
 struct LoadedMatrices {
   Buffer memory;
   std::vector<Matrix> matrices;
@@ -48,6 +44,7 @@ class Backend : public StateMemory {
   virtual std::string description() const = 0;
   // Names every setting that changes the bits of results or of stored state.
   virtual std::string numerics_id() const = 0;
+  virtual KvCacheType kv_cache_type() const = 0;
   Profile& profile() { return profile_; }
 
   // Returns how much GPU memory was free at startup, or nothing for a backend that works in main memory.

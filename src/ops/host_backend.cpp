@@ -32,17 +32,15 @@ void rotate_token(const RopeArgs& op, Position position, std::span<float> heads)
   }
 }
 
-Buffer host_buffer(std::size_t bytes, bool may_be_huge) {
+}  // namespace
+
+Buffer HostBackend::allocate(std::size_t bytes) {
   constexpr std::size_t kWorthHugePages = std::size_t{8} << 20;
   auto owner = std::make_unique<OwnedPages>(
-      Pages(bytes, may_be_huge && bytes >= kWorthHugePages ? Pages::Size::kHuge : Pages::Size::kSmall));
+      Pages(bytes, bytes >= kWorthHugePages ? Pages::Size::kHuge : Pages::Size::kSmall));
   const Address address(owner->pages.data());
   return {address, bytes, std::move(owner)};
 }
-
-}  // namespace
-
-Buffer HostBackend::allocate(std::size_t bytes) { return host_buffer(bytes, true); }
 
 void HostBackend::copy(Address from, Address to, std::size_t bytes) {
   // Recurrent state takes tens of megabytes, and is copied into pages that have yet to be faulted in.
@@ -101,11 +99,6 @@ void HostBackend::assign_head_suffixes(std::size_t heads, std::size_t width, Ten
     assign(from.part(head, heads).columns(from.cols / heads - width, width),
            to.part(head, heads).columns(to.cols / heads - width, width));
   }
-}
-
-LoadedMatrices HostBackend::place(std::span<const StoredMatrix> matrices) {
-  // A huge page would hold several NUMA nodes' parts of an expert.
-  return lay_out(matrices, host_buffer(total_bytes(matrices), pool_.nodes() == 1));
 }
 
 void HostBackend::rope(const RopeArgs& op, std::span<const Position> positions, Tensor heads) {

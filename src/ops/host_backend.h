@@ -32,10 +32,6 @@ class HostBackend : public Backend {
   ThreadPool& pool() { return pool_; }
   std::size_t threads() const { return pool_.size(); }
 
-  // Places the matrices one after another in one allocation, without filling them. Each page will come from
-  // the NUMA node of the thread that first writes to it.
-  LoadedMatrices place(std::span<const StoredMatrix> matrices);
-
  private:
   ThreadPool pool_;
 };

@@ -191,8 +191,9 @@ struct RopeArgs {
   float attention_factor = 1;   // multiplies the rotated entries
 };
 
-// How the KV cache is stored: as f32, or in 16 or 8 bits. The exact layout depends on the backend.
-enum class KvCacheType { kF32, kQ16, kQ8 };
+// How the KV cache is stored: as f32, or in 16 or 8 bits. With kInt8, attention also multiplies in 8 bits.
+// The exact layout depends on the backend.
+enum class KvCacheType { kF32, kQ16, kQ8, kInt8 };
 
 struct AttentionShape {
   static constexpr std::size_t kDimUnit = 8;
@@ -221,6 +222,9 @@ struct KvCacheSlot {
   AttentionShape shape;
   std::size_t group = 0;  // the cache group, whose layers share pages
   std::size_t layer = 0;  // within that group
+  // [1, key_dim], or empty. A cache that rounds may store keys divided by these, so that small channels keep
+  // their precision. They change no exact result.
+  Tensor key_scales = {};
 
   PageAddresses pages(const SpanState& span) const { return span.page_tables.data()[group]; }
   Address page(const SpanState& span, std::size_t position) const {

@@ -92,6 +92,9 @@ struct Matrix {
   std::size_t cols = 0;
   Scheme scheme;
   Address data;
+  // Null, unless the rows are divided among NUMA nodes. Then `data` is unused, and each node's rows lie at
+  // its entry here.
+  const Address* node_parts = nullptr;
 };
 
 }  // namespace sluice

@@ -250,7 +250,9 @@ class Reports(Case):
         self.assertEqual(facts["sublayers"]["delta attention"], 2)
         recurrent = 2 * 4 * (3 * 32 * 32 + 3 * 3 * 96)
         # A latent of 96 and a shared key of 8: as integers, two scales and four strips of 32.
-        for cache, cached in ("f32", 4 * (96 + 8)), ("q16", 8 + 4 * 64), ("q8", 8 + 4 * 33):
+        # In int8 there are no strips, but seven slots for outliers.
+        sizes = {"f32": 4 * (96 + 8), "q16": 8 + 4 * 64, "q8": 8 + 4 * 33, "int8": 8 + 96 + 8 + 7 * 4}
+        for cache, cached in sizes.items():
             facts = json.loads(
                 self.output("inspect", KIMI, "--context", 128, "--cache-type", cache, "--json")
             )

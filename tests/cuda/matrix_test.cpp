@@ -7,6 +7,7 @@
 #include "ops/cuda/cuda_backend.h"
 #include "ops/cuda/thresholds.h"
 #include "ops/rig.h"
+#include "support/support.h"
 
 namespace sluice::test {
 namespace {
@@ -85,7 +86,12 @@ TEST(CudaSelfTest, TheQuickFormPassesWithEverySetting) {
   for (const auto& [precision, cache] : {std::pair{Precision::kFast, KvCacheType::kQ16},
                                          {Precision::kFast, KvCacheType::kQ8},
                                          {Precision::kExact, KvCacheType::kF32}})
-    EXPECT_NO_THROW(require_self_test(*make_cuda_backend({precision, cache}), precision, cache));
+    EXPECT_NO_THROW(require_self_test(*make_cuda_backend({precision, cache}), precision));
+  EXPECT_TRUE(fails_with(
+      [] {
+        make_cuda_backend({Precision::kFast, KvCacheType::kInt8});
+      },
+      {"--cache-type q8"}));
 }
 
 }  // namespace

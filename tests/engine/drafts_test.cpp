@@ -104,7 +104,8 @@ TEST(Drafts, ANaNInOneThatIsRefusedHarmsNothing) {
   for (const char* name : {"kimi", "afmoe"}) {
     const EditedModel edited(name);
     edited.poison("model.embed_tokens.weight", 9);
-    for (const KvCacheType cache : {KvCacheType::kF32, KvCacheType::kQ16, KvCacheType::kQ8}) {
+    for (const KvCacheType cache :
+         {KvCacheType::kF32, KvCacheType::kQ16, KvCacheType::kQ8, KvCacheType::kInt8}) {
       TinyModel tiny(edited.path(), make_cpu_backend({.threads = 1, .cache = cache}));
       Sequence sequence = tiny.runner.new_sequence();
       Logits got;

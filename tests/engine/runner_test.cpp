@@ -31,11 +31,11 @@ TEST_P(SameBits, ForAnySplitOfThePromptOnAnyThreads) {
 
 TEST_P(SameBits, OnSixtyFourThreadsAndOnSeveralMemoryNodes) {
   const CpuList cpus = os::allowed_cpus();
-  for (const KvCacheType cache : {KvCacheType::kQ16, KvCacheType::kQ8}) {
+  for (const KvCacheType cache : {KvCacheType::kQ16, KvCacheType::kQ8, KvCacheType::kInt8}) {
     const Logits whole = TinyModel(model_path(GetParam()), make_cpu_backend({.threads = 1, .cache = cache}))
                              .logits(prompt(0, 260));
     const Topology machine =
-        cache == KvCacheType::kQ16 ? Topology{64, {cpus}} : Topology{7, {cpus, cpus, cpus}};
+        cache != KvCacheType::kQ8 ? Topology{64, {cpus}} : Topology{7, {cpus, cpus, cpus}};
     TinyModel threaded(model_path(GetParam()), make_cpu_backend({.cache = cache, .topology = machine}));
     Sequence sequence = threaded.runner.new_sequence();
     Logits pieces;
@@ -100,7 +100,7 @@ TEST_P(SameBits, ForBothSidesOfAFork) {
 INSTANTIATE_TEST_SUITE_P(Models, SameBits, testing::ValuesIn(checkpoints(&TestFamily::mlx)));
 
 TEST(Sequence, SlidingLayersKeepOnlyTheirWindow) {
-  TinyModel tiny(model_path("afmoe"));
+  TinyModel tiny(model_path("afmoe"), make_cpu_backend({.threads = 2, .cache = KvCacheType::kQ16}));
   Sequence sequence = tiny.runner.new_sequence();
   // Keys and values of two heads, each a scale and 24 codes of 16 bits, padded to 32.
   constexpr std::size_t kLayerPage = kPageTokens * 2 * 2 * (4 + 32 * 2);

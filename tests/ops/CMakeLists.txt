@@ -6,7 +6,7 @@ target_link_libraries(operation_suites PUBLIC test_support sluice_ops)
 sluice_tests(ops SOURCES attention_plan_test.cpp cpu_backends.cpp USES operation_suites)
 
 # Sanitizers keep functions out of line, and such a build is not one that is handed on.
-foreach(isa avx2 avxvnni avx512bw avx512 neon)
+foreach(isa avx2 avxvnni avx512bw avx512 neon i8mm)
   if(TARGET sluice_kernels_${isa} AND NOT SLUICE_SANITIZE)
     add_test(NAME Kernels.KeepTheirInstructionsToThemselves/${isa}
       COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa} "-DOBJECTS=$<TARGET_OBJECTS:sluice_kernels_${isa}>"

@@ -3,6 +3,7 @@
 
 #include "base/numeric.h"
 #include "ops/rig.h"
+#include "support/support.h"
 
 namespace sluice::test {
 namespace {
@@ -10,6 +11,8 @@ namespace {
 struct AttentionInputs {
   AttentionShape shape;
   Floats queries, keys, values;
+  Floats key_scales = {};
+  float scale = 0.25;
 };
 
 // Runs one sequence, cut into pieces of the given lengths.
@@ -18,8 +21,9 @@ Floats run(Rig rig, const AttentionInputs& in, const std::vector<std::size_t>& p
   const AttentionShape& shape = in.shape;
   const std::size_t tokens = in.keys.size() / (shape.kv_heads * shape.key_dim);
   // The layer is in the second cache group, and the first has no pages.
-  const KvCacheSlot slot{shape, 1, kLayer};
-  const AttentionArgs op{slot, 0.25, rig.tensor(shape.heads * shape.key_dim, in.queries),
+  const KvCacheSlot slot{shape, 1, kLayer,
+                         in.key_scales.empty() ? Tensor() : rig.tensor(shape.key_dim, in.key_scales)};
+  const AttentionArgs op{slot, in.scale, rig.tensor(shape.heads * shape.key_dim, in.queries),
                          rig.output(tokens, shape.heads * shape.value_dim)};
   const KvAppendArgs rows{
       slot, rig.tensor(shape.kv_heads * shape.key_dim, in.keys),
@@ -119,7 +123,7 @@ class AttendIntegers : public Attend {
   }
 };
 
-constexpr std::array kIntegerCaches = {KvCacheType::kQ16, KvCacheType::kQ8};
+constexpr std::array kIntegerCaches = {KvCacheType::kQ16, KvCacheType::kQ8, KvCacheType::kInt8};
 
 double relative_error(const Floats& values, const Floats& expected) {
   double errors = 0;
@@ -132,8 +136,11 @@ double relative_error(const Floats& values, const Floats& expected) {
 }
 
 // Scores here have a deviation under 2, so outputs are off by a few times the rows' own rounding. That is
-// 2^-11 at most in a 16-bit float, and 0.6% for 32 normal values in 8 bits.
-double tolerance_of(KvCacheType cache) { return cache == KvCacheType::kQ16 ? 0x1p-11 : 0.02; }
+// 2^-11 at most in a 16-bit float, and 0.6% for 32 normal values in 8 bits. int8 rounds four operands, not
+// two.
+double tolerance_of(KvCacheType cache) {
+  return cache == KvCacheType::kQ16 ? 0x1p-11 : cache == KvCacheType::kQ8 ? 0.02 : 0.02 * std::numbers::sqrt2;
+}
 
 TEST_P(AttendIntegers, EachPositionSeesItsWindowAndNothingElse) {
   // Equal weights in a page are codes of at least 1,000.
@@ -150,6 +157,19 @@ TEST_P(AttendIntegers, StaysWithinItsRoundingOfThePlainTwin) {
   }
 }
 
+TEST_P(AttendIntegers, Int8TakesHeadsUpToItsLimitAndRefusesWiderOnes) {
+  AttentionInputs in = random_inputs({1, 1, 1024, 1024}, 9);
+  in.scale = 1.0F / 32;
+  in.values[1023] = 1000;
+  EXPECT_LE(relative_error(run(rig(KvCacheType::kInt8), in, {9}), run(Rig("reference"), in, {9})),
+            tolerance_of(KvCacheType::kInt8));
+  EXPECT_TRUE(fails_with(
+      [&] {
+        rig(KvCacheType::kInt8)->check_attention({1, 1, 1032, 8});
+      },
+      {"--cache-type q16"}));
+}
+
 TEST_P(AttendIntegers, AHugeSharedKeyDoesNotCoarsenTheLatent) {
   AttentionInputs in = random_inputs(kLatent, 100);
   for (std::size_t i = 0; i < in.queries.size(); ++i) {
@@ -160,6 +180,85 @@ TEST_P(AttendIntegers, AHugeSharedKeyDoesNotCoarsenTheLatent) {
   for (const KvCacheType cache : kIntegerCaches)
     EXPECT_LE(relative_error(run(rig(cache), in, {100}), run(Rig("reference"), in, {100})),
               tolerance_of(cache));
+}
+
+void scale_channels(Floats& rows, std::size_t dim, std::initializer_list<std::size_t> channels,
+                    float factor) {
+  for (std::size_t row = 0; row < rows.size(); row += dim) {
+    for (const std::size_t channel : channels) rows[row + channel] *= factor;
+  }
+}
+
+// Trained models have outlier channels and attention sinks.
+class AttendPlanted : public AttendIntegers {
+ protected:
+  static constexpr std::size_t kTokens = 140;
+  // The heads of Kimi Linear, Qwen3.5 and Trinity, but fewer.
+  static constexpr AttentionShape kShapes[] = {
+      {2, 1, 576, 512, true}, {2, 1, 256, 256}, {2, 1, 128, 128, false, 100}};
+
+  AttentionInputs unit_scores(const AttentionShape& shape) {
+    AttentionInputs in = random_inputs(shape, kTokens);
+    in.scale = 1 / std::sqrt(static_cast<float>(shape.key_dim));
+    return in;
+  }
+
+  // Runs whole and in pieces, which must agree.
+  Floats run_int8(const AttentionInputs& in) const {
+    Floats whole = run(rig(KvCacheType::kInt8), in, {kTokens});
+    EXPECT_EQ(run(rig(KvCacheType::kInt8, 5), in, {1, 70, 1, 1, kTokens - 73}), whole);
+    return whole;
+  }
+};
+
+// Each change of the inputs is undone in the queries and the outputs, so the exact result stays the same.
+TEST_P(AttendPlanted, ChannelsAThousandTimesLargerOrSmallerCostInt8NoPrecision) {
+  const auto channels = std::initializer_list<std::size_t>{0, 1, 5, 35, 64, 99, 126, 127};
+  for (const AttentionShape& shape : kShapes) {
+    const AttentionInputs plain = unit_scores(shape);
+    const Floats expected = run(Rig("reference"), plain, {kTokens});
+    for (const float factor : {1000.0F, 0.001F}) {
+      AttentionInputs in = plain;
+      scale_channels(in.keys, shape.key_dim, channels, factor);
+      scale_channels(in.queries, shape.key_dim, channels, 1 / factor);
+      const float value_factor = shape.values_in_keys ? factor : 1000;
+      scale_channels(in.values, shape.value_dim, channels, value_factor);
+      if (factor < 1) {
+        in.key_scales.assign(shape.key_dim, 1);
+        scale_channels(in.key_scales, shape.key_dim, channels, 4 * factor);
+      }
+      Floats out = run_int8(in);
+      scale_channels(out, shape.value_dim, channels, 1 / value_factor);
+      EXPECT_LE(relative_error(out, expected), tolerance_of(KvCacheType::kInt8))
+          << shape.key_dim << " " << factor;
+    }
+  }
+}
+
+// A key's bias adds the same to all of a query's scores.
+TEST_P(AttendPlanted, ABiasInBothQueriesAndKeysCostsInt8NoPrecision) {
+  for (const AttentionShape& shape : kShapes) {
+    AttentionInputs in = unit_scores(shape);
+    for (std::size_t i = shape.key_dim - 1; i < in.queries.size(); i += shape.key_dim) in.queries[i] += 200;
+    for (std::size_t i = shape.key_dim - 1; i < in.keys.size(); i += shape.key_dim) in.keys[i] = 200;
+    EXPECT_LE(relative_error(run_int8(in), run(Rig("reference"), in, {kTokens})),
+              tolerance_of(KvCacheType::kInt8));
+  }
+}
+
+// The first token scores 9 more than the others, which gives it nearly all the weight, and its value is tiny.
+TEST_P(AttendPlanted, ASinkDoesNotHideTheOtherTokens) {
+  for (const AttentionShape& shape : kShapes) {
+    AttentionInputs in = unit_scores(shape);
+    for (std::size_t i = shape.key_dim - 1; i < in.queries.size(); i += shape.key_dim) in.queries[i] = 3;
+    in.keys[shape.key_dim - 1] = 3 / in.scale;
+    for (std::size_t i = 0; i < shape.value_dim; ++i) (shape.values_in_keys ? in.keys : in.values)[i] /= 1000;
+    const Floats expected = run(Rig("reference"), in, {kTokens});
+    EXPECT_LE(relative_error(run_int8(in), expected), tolerance_of(KvCacheType::kInt8)) << shape.key_dim;
+    // The other types round the sink's key with the rest, so their error grows with its score.
+    for (const KvCacheType cache : {KvCacheType::kQ16, KvCacheType::kQ8})
+      EXPECT_LE(relative_error(run(rig(cache), in, {kTokens}), expected), 9.0 / 2 * tolerance_of(cache));
+  }
 }
 
 // Keys that equal the query, or its opposite, give the largest sums. An overflow would swap their ranks.
@@ -214,6 +313,8 @@ TEST_P(AttendIntegers, SequencesThatSharePagesGetTheBitsThatEachGetsAlone) {
   for (const auto& [each_shape, cache, threads] :
        {std::tuple(kGrouped, KvCacheType::kQ16, 1),
         {kGrouped, KvCacheType::kQ8, 40},
+        {kGrouped, KvCacheType::kInt8, 3},
+        {kLatent, KvCacheType::kInt8, 2},
         {kLatent, KvCacheType::kF32, 5},
         {AttentionShape{1, 1, 8, 8, false, 0, true}, KvCacheType::kQ16, 2},
         {kSliding, KvCacheType::kQ16, 2}}) {
@@ -254,6 +355,9 @@ TEST_P(AttendIntegers, SequencesThatSharePagesGetTheBitsThatEachGetsAlone) {
 
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(AttendIntegers);
 INSTANTIATE_TEST_SUITE_P(Backends, AttendIntegers, testing::ValuesIn(integer_cache_backends()),
+                         BackendTest::name);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(AttendPlanted);
+INSTANTIATE_TEST_SUITE_P(Backends, AttendPlanted, testing::ValuesIn(integer_cache_backends()),
                          BackendTest::name);
 INSTANTIATE_TEST_SUITE_P(Backends, Attend, testing::ValuesIn(all_backends()), BackendTest::name);
 

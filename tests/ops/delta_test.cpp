@@ -110,6 +110,25 @@ TEST_P(Delta, MatchesThePlainTwin) {
   }
 }
 
+// With so little decay and so weak an update, the state still holds the first tokens at the end.
+// Rounding a decay to f32 changes it by up to 2^-25 in each step. One backend is enough for so long a test.
+class LongDelta : public Delta {};
+
+std::vector<std::string> fastest_cpu_backend() {
+  std::vector<std::string> names = integer_cache_backends();
+  names.resize(std::min<std::size_t>(names.size(), 1));
+  return names;
+}
+
+TEST_P(LongDelta, DecaysNearOneCostNoMoreThanTheirRounding) {
+  constexpr std::size_t kTokens = 100'000;
+  DeltaInputs in = random_inputs({1, 1, 32, 32, 4}, kTokens);
+  in.decay_bias = normal(32, 1, -14);
+  in.beta = normal(kTokens, 1, -9);
+  EXPECT_LE(largest_difference(run(Rig(GetParam()), in, {kTokens}), run(Rig("reference"), in, {kTokens})),
+            kTokens * 0x1p-25F);
+}
+
 TEST_P(Delta, SharedKeyHeadsAndADecayForEachHeadMatchThePlainTwin) {
   for (const bool tiled : {false, true}) {
     DeltaInputs in = random_inputs({6, 2, 32, 96, 4, tiled}, 21, true);
@@ -136,6 +155,8 @@ TEST_P(Delta, AnySplitGivesTheSameBitsEvenPiecesShorterThanTheConvolution) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, Delta, testing::ValuesIn(all_backends()), BackendTest::name);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(LongDelta);
+INSTANTIATE_TEST_SUITE_P(Backends, LongDelta, testing::ValuesIn(fastest_cpu_backend()), BackendTest::name);
 
 }  // namespace
 }  // namespace sluice::test

@@ -2,6 +2,7 @@
 // experts. Kimi K3 adds attention residuals, latent experts, output gates and the SiTU activation.
 #include "layers/delta_attention.h"
 #include "layers/mla.h"
+#include "models/attention.h"
 #include "models/compose.h"
 
 namespace sluice {
@@ -70,7 +71,8 @@ std::unique_ptr<Sublayer> read_mla(const WeightScope& layer, const ModelConfig& 
     weights.q_a_norm = scope.norm("q_a_layernorm", rank, kLatentNormEpsilon);
   }
   weights.kv_a_proj = scope.matrix("kv_a_proj_with_mqa", shape.cached_dim(), hidden);
-  weights.kv_a_norm = scope.norm("kv_a_layernorm", shape.kv_lora_rank, kLatentNormEpsilon);
+  weights.kv_a_norm =
+      read_key_norm(scope, "kv_a_layernorm", shape.kv_lora_rank, shape.cached_dim(), {}, kLatentNormEpsilon);
   const std::vector<MatrixStack> kv_b =
       scope.tensors().matrices({{"k_b_proj", {shape.heads, shape.kv_lora_rank, shape.qk_nope_head_dim}},
                                 {"v_b_proj", {shape.heads, shape.v_head_dim, shape.kv_lora_rank}}});

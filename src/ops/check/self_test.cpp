@@ -51,9 +51,9 @@ double measure_seconds(const Case& test, Backend& backend) {
   return best;
 }
 
-void require_self_test(Backend& backend, Precision precision, KvCacheType cache) {
+void require_self_test(Backend& backend, Precision precision) {
   ReferenceBackend reference;
-  for (const Case& test : list_cases(Scale::kQuick, precision, cache)) {
+  for (const Case& test : list_cases(Scale::kQuick, precision, backend.kv_cache_type())) {
     const Verdict verdict = compare(test, backend, reference);
     if (verdict.passes()) continue;
     fail("{} has failed its self-test, so it is not used: \"{}\" {}; 'sluice self-test' tells more",

@@ -46,6 +46,6 @@ Verdict compare(const Case& test, Backend& backend, Backend& reference);
 double measure_seconds(const Case& test, Backend& backend);
 
 // Checks the quick cases against the reference backend. Throws at the first mismatch.
-void require_self_test(Backend& backend, Precision precision, KvCacheType cache);
+void require_self_test(Backend& backend, Precision precision);
 
 }  // namespace sluice::check

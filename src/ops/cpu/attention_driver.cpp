@@ -12,7 +12,9 @@ AttentionDriver::AttentionDriver(Workers& workers, KvCacheType type)
     : workers_(workers),
       type_(type),
       kernels_(workers.kernels().attention),
-      cache_(type == KvCacheType::kF32 ? kernels_.floats : kernels_.integers) {}
+      cache_(type == KvCacheType::kF32    ? kernels_.floats
+             : type == KvCacheType::kInt8 ? kernels_.bytes
+                                          : kernels_.shorts) {}
 
 std::size_t AttentionDriver::work_bytes(const AttentionShape& shape, std::size_t context) const {
   const std::size_t tasks = kTasksPerThread * workers_.count();

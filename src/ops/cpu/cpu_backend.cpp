@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "base/error.h"
 #include "ops/cpu/attention_driver.h"
 #include "ops/cpu/isa.h"
 #include "ops/cpu/moe_driver.h"
@@ -19,6 +20,12 @@ std::string isa_of(const CpuOptions& options) {
   return options.isa == "auto" ? available_isas().front() : options.isa;
 }
 
+KvCacheType kv_cache_of(const CpuOptions& options, const Kernels& kernels) {
+  if (options.cache) return *options.cache;
+  if (options.precision == Precision::kExact) return KvCacheType::kF32;
+  return kernels.attention.prefers_bytes ? KvCacheType::kInt8 : KvCacheType::kQ16;
+}
+
 class CpuBackend : public HostBackend {
  public:
   explicit CpuBackend(const CpuOptions& options)
@@ -28,7 +35,7 @@ class CpuBackend : public HostBackend {
         workers_(pool(), kernels_for(isa_)),
         matmul_driver_(workers_, options.precision),
         moe_driver_(workers_, matmul_driver_),
-        attention_driver_(workers_, options.cache.value_or(default_kv_cache(options.precision))) {}
+        attention_driver_(workers_, kv_cache_of(options, workers_.kernels())) {}
 
   std::string description() const override {
     return fmt::format("cpu, {}, {} thread{}", isa_, threads(), threads() == 1 ? "" : "s");
@@ -40,6 +47,17 @@ class CpuBackend : public HostBackend {
     constexpr int kVersion = 1;
     return fmt::format("cpu {}, {}, precision {}, cache {}", kVersion, isa_, static_cast<int>(precision_),
                        static_cast<int>(attention_driver_.type()));
+  }
+
+  KvCacheType kv_cache_type() const override { return attention_driver_.type(); }
+
+  void check_attention(const AttentionShape& shape) const override {
+    if (kv_cache_type() != KvCacheType::kInt8 || std::max(shape.key_dim, shape.value_dim) <= kMaxInt8Dim)
+      return;
+    fail(
+        "the int8 KV cache takes keys and values of up to {}, and this model's have {} and {}; use "
+        "--cache-type q16",
+        kMaxInt8Dim, shape.key_dim, shape.value_dim);
   }
 
   std::size_t page_bytes(const AttentionShape& shape) const override {
@@ -57,7 +75,8 @@ class CpuBackend : public HostBackend {
   }
 
   LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) override {
-    LoadedMatrices loaded = place(matrices);
+    LoadedMatrices loaded =
+        pool().nodes() == 1 ? lay_out(matrices, allocate(total_bytes(matrices))) : lay_out_by_node(matrices);
     constexpr std::size_t kPieceTiles = 128;
     std::vector<LoadPiece> pieces;
     std::vector<std::size_t> node_ends;
@@ -81,16 +100,15 @@ class CpuBackend : public HostBackend {
   void fill(const StoredMatrix& rows, RowReader& reader, const Matrix& into,
             std::size_t first_row) const override {
     static_assert(kRowUnit % kTileRows == 0);
-    auto* tiles = into.data.as<std::uint8_t>() + first_row / kTileRows * tile_bytes(into.scheme, into.cols);
-    pack_tiles(rows, reader, tiles);
+    pack_tiles(rows, reader, workers_.tile_address(into, first_row / kTileRows));
   }
 
   void embed(const Matrix& table, std::span<const Token> tokens, float scale, Tensor out) override {
     const Profile::Zone zone(profile(), "embed");
     workers_.run(tokens.size(), [&](std::size_t row, WorkArea& area) {
       auto* tile = area.take<float>(table.cols * kTileRows);
-      workers_.kernels().matrix.dequantize(tile_of(table, tokens[row] / kTileRows), tokens[row] % kTileRows,
-                                           1, tile);
+      workers_.kernels().matrix.dequantize(workers_.tile_of(table, tokens[row] / kTileRows),
+                                           tokens[row] % kTileRows, 1, tile);
       for (std::size_t i = 0; i < table.cols; ++i)
         out.row(row)[i] = tile[i * kTileRows + tokens[row] % kTileRows] * scale;
     });
@@ -177,6 +195,29 @@ class CpuBackend : public HostBackend {
   }
 
  private:
+  // Keeps each NUMA node's tiles of all the matrices together, so that huge pages can lie on one node each. A
+  // page comes from the node of the thread that first writes to it. The tables of the parts come first.
+  LoadedMatrices lay_out_by_node(std::span<const StoredMatrix> matrices) {
+    const std::size_t nodes = pool().nodes();
+    const std::size_t table_bytes = round_up(matrices.size() * nodes * sizeof(Address), 64);
+    const auto part_bytes = [&](const StoredMatrix& matrix, std::size_t node) {
+      const auto [first, end] = pool().part_of(node, ceil_div(matrix.rows, kTileRows));
+      return round_up((end - first) * tile_bytes(matrix.encoding.scheme, matrix.cols), 64);
+    };
+    // Each part may be rounded up by a cache line.
+    LoadedMatrices loaded{allocate(table_bytes + total_bytes(matrices) + matrices.size() * nodes * 64), {}};
+    auto* table = loaded.memory.address().as<Address>();
+    Address next = loaded.memory.address() + table_bytes;
+    for (std::size_t node = 0; node < nodes; ++node) {
+      for (std::size_t i = 0; i < matrices.size(); ++i)
+        table[i * nodes + node] = std::exchange(next, next + part_bytes(matrices[i], node));
+    }
+    for (const StoredMatrix& matrix : matrices)
+      loaded.matrices.push_back(
+          {matrix.rows, matrix.cols, matrix.encoding.scheme, {}, std::exchange(table, table + nodes)});
+    return loaded;
+  }
+
   std::string isa_;
   Precision precision_;
   Workers workers_;

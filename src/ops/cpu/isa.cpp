@@ -50,6 +50,9 @@ std::vector<Isa> usable() {
 #ifdef SLUICE_HAS_AVX2
   if (has_avx2()) isas.push_back({"avx2", avx2::kernels});
 #endif
+#ifdef SLUICE_HAS_I8MM
+  if (os::has_arm_dot_products() && os::has_arm_i8mm()) isas.push_back({"i8mm", i8mm::kernels});
+#endif
 #ifdef SLUICE_HAS_NEON
   if (os::has_arm_dot_products()) isas.push_back({"neon", neon::kernels});
 #endif
@@ -63,6 +66,14 @@ std::vector<std::string> available_isas() {
   std::vector<std::string> names;
   for (const Isa& isa : usable()) names.emplace_back(isa.name);
   return names;
+}
+
+std::size_t read_streams() {
+#if defined(__x86_64__)
+  // Zen 5, which is AMD's only family with this instruction, loses a sixth of its rate with several streams.
+  if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect")) return 1;
+#endif
+  return kMaxTiles;
 }
 
 Kernels kernels_for(std::string_view isa) {

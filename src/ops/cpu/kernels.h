@@ -6,9 +6,11 @@
 
 namespace sluice::cpu {
 
-// One core reads memory faster in several streams than in one, so a single token takes up to this many
+// Most cores read memory faster in several streams than in one, so a single token takes up to this many
 // tiles side by side.
 inline constexpr std::size_t kMaxTiles = 4;
+// A single token prefetches this far ahead, in all its streams together.
+inline constexpr std::size_t kPrefetchBytes = 3072;
 
 // Whole blocks of columns of one tile of a packed matrix; or, for a panel of one token, of several tiles.
 struct Tile {
@@ -16,7 +18,8 @@ struct Tile {
   std::size_t cols = 0;
   const std::uint8_t* bytes = nullptr;
   std::size_t count = 1;
-  std::size_t stride = 0;  // in bytes, between tiles
+  std::size_t stride = 0;                                   // in bytes, between tiles
+  std::size_t prefetch_bytes = kPrefetchBytes / kMaxTiles;  // for a single token, in each tile
 };
 
 // Attention sums over positions in segments of this many, aligned to absolute positions, and merges
@@ -46,7 +49,7 @@ struct QueryBlock {
 
 // The size, in floats, of a block's packed queries.
 constexpr std::size_t packed_query_floats(const AttentionShape& shape) {
-  return (shape.key_dim + 2 * kStripDims) * kMaxQueryLanes;
+  return 2 * (shape.key_dim + kStripDims) * kMaxQueryLanes;
 }
 // A partial attention result holds, for each lane, the maximum score, the sum of the softmax weights, and
 // then the weighted sum of the values.
@@ -103,7 +106,7 @@ struct RowKernels {
   void (*attention_residual)(const AttentionResidualArgs& op, std::size_t row, float* work);
 };
 
-// The kernels for one kind of KV cache: floats or integers.
+// The kernels for the KV cache types that share their arithmetic.
 struct CacheKernels {
   // Stores the keys and values of one of the span's tokens.
   void (*append)(const KvAppendArgs& op, const SpanState& span, std::size_t token, KvCacheType type);
@@ -114,8 +117,10 @@ struct CacheKernels {
 
 struct AttentionKernels {
   std::size_t query_lanes;  // the maximum queries in a block; half as many cost half as much
-  CacheKernels floats;
-  CacheKernels integers;
+  bool prefers_bytes;       // whether `bytes` is faster than `shorts`
+  CacheKernels floats;      // f32
+  CacheKernels shorts;      // q16 and q8
+  CacheKernels bytes;       // int8
   // Merges two partial results, in order, into `total`, which may be `earlier`.
   void (*merge)(const QueryBlock& block, ValueRange range, const float* earlier, const float* later,
                 float* total);
@@ -152,6 +157,9 @@ namespace avx512bw {
 Kernels kernels();
 }
 namespace avx512 {
+Kernels kernels();
+}
+namespace i8mm {
 Kernels kernels();
 }
 namespace neon {

@@ -26,11 +26,6 @@ std::size_t tiles_in(const std::vector<Job>& jobs) {
 
 }  // namespace
 
-Tile tile_of(const Matrix& matrix, std::size_t index) {
-  const std::size_t stride = tile_bytes(matrix.scheme, matrix.cols);
-  return {matrix.scheme, matrix.cols, matrix.data.as<std::uint8_t>() + index * stride, 1, stride};
-}
-
 MatmulDriver::MatmulOperand MatmulDriver::factor(const Matrix& matrix, std::size_t input, bool exact) {
   assert(matrix.cols == inputs_[input].cols);
   const bool rounds = precision_ == Precision::kFast && !exact && matrix.scheme.is_integral();
@@ -184,10 +179,11 @@ void MatmulDriver::multiply(const MatmulOperand& factor, Tiles tiles, std::size_
   const Input& input = inputs_[factor.input];
   const std::size_t first_col = slice * factor.slice_cols;
   const std::size_t first_block = first_col / kGroup * input.tokens;
-  Tile weights = tile_of(*factor.matrix, tiles.first);
+  Tile weights = workers_.tile_of(*factor.matrix, tiles.first);
   weights.bytes += tile_bytes(weights.scheme, first_col);
   weights.cols = std::min(factor.slice_cols, weights.cols - first_col);
   weights.count = tiles.count;
+  weights.prefetch_bytes = kPrefetchBytes / streams_;
   if (factor.rounds)
     return kernels.multiply_codes(weights, {input.codes.blocks + first_block, input.tokens}, sums);
   if (weights.scheme.is_integral()) {
@@ -217,7 +213,7 @@ void MatmulDriver::write(const MatmulJob& job, Tiles tiles, const float* sums) c
 template <class Job, class Body>
 void MatmulDriver::run_tiles(const std::vector<Job>& jobs, const Body& body) {
   const std::size_t most =
-      std::clamp<std::size_t>(tiles_in(jobs) / (kTasksPerThread * workers_.count()), 1, kMaxTiles);
+      std::clamp<std::size_t>(tiles_in(jobs) / (kTasksPerThread * workers_.count()), 1, streams_);
   const auto per_task = [&](const Job& job) { return inputs_[job.factor.input].tokens == 1 ? most : 1; };
   workers_.run_numa_local(
       jobs, [](const Job& job) { return tile_count(*job.factor.matrix); },

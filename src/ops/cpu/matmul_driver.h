@@ -4,12 +4,10 @@
 #include <vector>
 
 #include "ops/backend.h"
+#include "ops/cpu/isa.h"
 #include "ops/cpu/workers.h"
 
 namespace sluice::cpu {
-
-inline std::size_t tile_count(const Matrix& matrix) { return ceil_div(matrix.rows, kTileRows); }
-Tile tile_of(const Matrix& matrix, std::size_t index);
 
 // An MLP applied to rows that may lie anywhere.
 struct MlpRows {
@@ -95,6 +93,7 @@ class MatmulDriver {
 
   Workers& workers_;
   Precision precision_;
+  std::size_t streams_ = read_streams();
   std::vector<float*> rows_;
   std::vector<Input> inputs_;
   std::vector<GateJob> gates_;

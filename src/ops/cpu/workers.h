@@ -14,6 +14,8 @@ inline constexpr std::size_t kTasksPerThread = 8;
 // One pass over this many values costs less than a barrier.
 inline constexpr std::size_t kLightFloats = 32768;
 
+inline std::size_t tile_count(const Matrix& matrix) { return ceil_div(matrix.rows, kTileRows); }
+
 // The threads that operations run on, the kernels they call, and each one's working memory.
 class Workers {
  public:
@@ -21,6 +23,21 @@ class Workers {
 
   const Kernels& kernels() const { return kernels_; }
   std::size_t count() const { return pool_.size(); }
+
+  // The tiles after this one follow it in memory, up to the end of its NUMA node's range.
+  std::uint8_t* tile_address(const Matrix& matrix, std::size_t index) const {
+    const std::size_t stride = tile_bytes(matrix.scheme, matrix.cols);
+    if (matrix.node_parts == nullptr) return matrix.data.as<std::uint8_t>() + index * stride;
+    std::size_t node = 0;
+    while (index >= pool_.part_of(node, tile_count(matrix)).end) ++node;
+    return matrix.node_parts[node].as<std::uint8_t>() +
+           (index - pool_.part_of(node, tile_count(matrix)).first) * stride;
+  }
+
+  Tile tile_of(const Matrix& matrix, std::size_t index) const {
+    return {matrix.scheme, matrix.cols, tile_address(matrix, index), 1,
+            tile_bytes(matrix.scheme, matrix.cols)};
+  }
 
   // Calls body(task, area) for each task, in parallel.
   template <class Body>

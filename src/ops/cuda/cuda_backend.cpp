@@ -14,6 +14,13 @@ namespace sluice {
 namespace cuda {
 namespace {
 
+KvCacheType kv_cache_of(const CudaOptions& options) {
+  if (options.cache == KvCacheType::kInt8)
+    fail("the int8 KV cache is for the CPU; on a GPU, use --cache-type q8");
+  return options.cache.value_or(options.precision == Precision::kFast ? KvCacheType::kQ16
+                                                                      : KvCacheType::kF32);
+}
+
 class CudaBackend : public Backend {
  public:
   explicit CudaBackend(const CudaOptions& options)
@@ -22,7 +29,7 @@ class CudaBackend : public Backend {
         capacity_(queue_.device().free_bytes()),
         matmul_driver_(queue_, options.precision),
         delta_driver_(queue_),
-        attention_driver_(queue_, options.cache.value_or(default_kv_cache(options.precision))) {}
+        attention_driver_(queue_, kv_cache_of(options)) {}
 
   std::string description() const override {
     return fmt::format("cuda, {}{}", queue_.device().name(),
@@ -39,6 +46,7 @@ class CudaBackend : public Backend {
                        offloads_experts() ? expert_backend().numerics_id() : "the card");
   }
 
+  KvCacheType kv_cache_type() const override { return attention_driver_.type(); }
   std::optional<std::uint64_t> device_capacity() const override { return capacity_; }
 
   void check_attention(const AttentionShape& shape) const override {

@@ -181,7 +181,7 @@ std::size_t ReferenceBackend::loaded_bytes(const StoredMatrix& matrix) const {
 }
 
 LoadedMatrices ReferenceBackend::load(std::span<const StoredMatrix> matrices, const Progress& progress) {
-  LoadedMatrices loaded = place(matrices);
+  LoadedMatrices loaded = lay_out(matrices, allocate(total_bytes(matrices)));
   RowReader reader;
   for (std::size_t i = 0; i < matrices.size(); ++i) {
     fill(matrices[i], reader, loaded.matrices[i], 0);

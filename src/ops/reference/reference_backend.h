@@ -12,6 +12,7 @@ class ReferenceBackend : public HostBackend {
 
   std::string description() const override;
   std::string numerics_id() const override { return description(); }
+  KvCacheType kv_cache_type() const override { return KvCacheType::kF32; }
   std::size_t work_bytes(std::size_t floats, const AttentionShape& /*shape*/,
                          std::size_t context) const override {
     return (floats + context) * sizeof(double);

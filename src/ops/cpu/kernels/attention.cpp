@@ -4,6 +4,19 @@
 namespace sluice::cpu::SLUICE_ISA {
 namespace {
 
+// Computes exp(x) for x up to 0, to within 2 parts in 10,000, which is finer than 8-bit weights. Like exp(),
+// it is exactly 1 at 0, exactly 0 below -87 and NaN for NaN.
+Floats coarse_exp(Floats x) {
+  constexpr float kLog2E = 1.44269504F;
+  constexpr float kBiasedRounder = kRounder + 127;  // its lowest bits become a float's exponent
+  const Floats shifted = fma(x, repeat(kLog2E), repeat(kBiasedRounder));
+  const Floats rest = fma(x, repeat(kLog2E), kBiasedRounder - shifted);
+  Floats series = repeat(0.05501F);
+  SLUICE_UNROLL for (const float term : {0.24221F, 0.69328F, 1.0F}) series = fma(series, rest, repeat(term));
+  return x < -87.0F ? Floats{} : series * Floats(Words(shifted) << 23);
+}
+
+template <Floats (*kExp)(Floats)>
 void weigh_lanes(const QueryBlock& block, std::size_t lane, std::size_t start, std::size_t count,
                  float* scores, float* partial) {
   Ints first_seen{};
@@ -13,24 +26,29 @@ void weigh_lanes(const QueryBlock& block, std::size_t lane, std::size_t start, s
     first_seen[i] = static_cast<std::int32_t>(block.op->shape.first_seen(position) - start);
     last_seen[i] = static_cast<std::int32_t>(position - start);
   }
-  Floats top = repeat(-__FLT_MAX__);  // finite, for a lane that sees nothing here
-  for (std::size_t at = 0; at < count; ++at) {
-    float* score = scores + at * kQueryLanes + lane;
-    const Ints here = repeat(static_cast<std::int32_t>(at));
-    const Floats seen =
-        ((here >= first_seen) & (here <= last_seen)) ? load(score) * block.op->scale : repeat(-kInfinity);
-    store(seen, score);
-    top = larger(top, seen);
+  // Most segments are seen whole by every lane.
+  if (largest_of(first_seen) > 0 || -largest_of(-last_seen) < static_cast<std::int32_t>(count) - 1) {
+    for (std::size_t at = 0; at < count; ++at) {
+      float* score = scores + at * kQueryLanes + lane;
+      const Ints here = repeat(static_cast<std::int32_t>(at));
+      store(((here >= first_seen) & (here <= last_seen)) ? load(score) : repeat(-kInfinity), score);
+    }
   }
+  const float scale = block.op->scale;
+  Floats top = repeat(-__FLT_MAX__);  // finite, for a lane that sees nothing here
+  for (std::size_t at = 0; at < count; ++at)
+    top = larger(top, load(scores + at * kQueryLanes + lane) * scale);
   Floats sum{};
   for (std::size_t at = 0; at < count; ++at) {
     float* score = scores + at * kQueryLanes + lane;
-    const Floats weight = exp(load(score) - top);
+    const Floats weight = kExp(load(score) * scale - top);
     store(weight, score);
     sum += weight;
   }
   store(top, partial + kTop + lane);
   store(sum, partial + kWeight + lane);
+  for (std::size_t i = 0; i < block.op->shape.value_dim; ++i)
+    store(Floats{}, partial + kValues + i * kQueryLanes + lane);
 }
 
 void merge(const QueryBlock& block, ValueRange range, const float* earlier, const float* later,
@@ -49,11 +67,14 @@ void merge(const QueryBlock& block, ValueRange range, const float* earlier, cons
 }
 
 void write_output(const QueryBlock& block, ValueRange range, const float* total) {
+  const AttentionArgs& op = *block.op;
+  const bool are_scaled =
+      block.cache == KvCacheType::kInt8 && op.shape.values_in_keys && !op.key_scales.empty();
   for (std::size_t lane = 0; lane < block.count; ++lane) {
-    float* out = lane_row(block, lane, block.op->out);
+    float* out = lane_row(block, lane, op.out);
     const float factor = 1 / total[kWeight + lane];
     for (std::size_t i = range.first; i < range.end; ++i)
-      out[i] = total[kValues + i * kQueryLanes + lane] * factor;
+      out[i] = total[kValues + i * kQueryLanes + lane] * factor * (are_scaled ? op.key_scales.row(0)[i] : 1);
   }
 }
 
@@ -70,13 +91,14 @@ Positions positions_in(const QueryBlock& block, std::size_t segment) {
 }
 
 void weigh(const QueryBlock& block, Positions positions, float* scores, float* partial) {
+  const auto weigh_vector = block.cache == KvCacheType::kInt8 ? weigh_lanes<coarse_exp> : weigh_lanes<exp>;
   for (std::size_t lane = 0; lane < block.count; lane += kLanes)
-    weigh_lanes(block, lane, positions.start, positions.count, scores, partial);
-  std::memset(partial + kValues, 0, block.op->shape.value_dim * kQueryLanes * sizeof(float));
+    weigh_vector(block, lane, positions.start, positions.count, scores, partial);
 }
 
 AttentionKernels attention_kernels() {
-  return {kQueryLanes, float_cache_kernels(), integer_cache_kernels(), merge, write_output};
+  return {kQueryLanes, kHasByteProducts, float_cache_kernels(), short_cache_kernels(), byte_cache_kernels(),
+          merge,       write_output};
 }
 
 }  // namespace sluice::cpu::SLUICE_ISA

@@ -10,6 +10,9 @@ namespace sluice::cpu::SLUICE_ISA {
 inline constexpr std::size_t kQueryLanes = 2 * kLanes;
 static_assert(kQueryLanes <= kMaxQueryLanes);
 
+// Values that are all below this are quantized to zeros.
+inline constexpr float kNegligible = 0x1p-100F;
+
 // The rows of a partial result.
 inline constexpr std::size_t kTop = 0;
 inline constexpr std::size_t kWeight = kQueryLanes;

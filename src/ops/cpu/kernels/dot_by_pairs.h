@@ -8,6 +8,15 @@ namespace sluice::cpu::SLUICE_ISA {
 
 inline constexpr unsigned kLargestCode = 127;
 inline constexpr bool kSignedCodes = false;
+inline constexpr bool kHasByteProducts = false;
+
+// Two products of whole bytes could overflow 16 bits, so the even and the odd bytes are multiplied apart.
+inline Ints add_byte_products(Ints sums, Words unsigned_bytes, Words signed_bytes) {
+  sums += add_pairs(multiply_pairs(unsigned_bytes & 0x00FF00FFU, signed_bytes)) +
+          add_pairs(multiply_pairs(unsigned_bytes & 0xFF00FF00U, signed_bytes));
+  pin(sums);
+  return sums;
+}
 
 template <unsigned kMaxCode, std::size_t kCount, std::size_t kSums, class Codes, class Activations>
 [[gnu::always_inline]] inline void dots(Ints (&sums)[kSums], Codes codes, Activations activations) {

@@ -88,9 +88,10 @@ template <class Step, std::size_t kVectors, std::size_t kTokens, class Weights>
 
 template <class Step>
 [[gnu::flatten]] void multiply_one(const Tile& tile, const float* x, float* __restrict out) {
+  const std::size_t distance = tile.prefetch_bytes;
   walk<Step>(
       tile, [&](const std::uint8_t* bytes, const Floats* scales, std::size_t first_col, std::size_t index) {
-        prefetch_near<Step::kBytes>(bytes);
+        prefetch_near<Step::kBytes>(bytes, distance);
         const Step step(bytes);
         add_step<Step, kTileVectors, 1>([&](std::size_t col, std::size_t v) { return step.read(col, v); },
                                         scales, x + first_col, out + index * kTileRows);

@@ -35,14 +35,29 @@ void quantize(const float* values, std::size_t groups, Int8Block* blocks, std::s
   }
 }
 
-// Works like dots(), for codes(i, quad, slice). If there are two slices, the sums must start at zero.
-template <class F, std::size_t kCount, std::size_t kSums, class Codes, class Activations>
-[[gnu::always_inline]] inline void add_products(Ints (&sums)[kSums], Codes codes, Activations activations) {
+// Works like dots(), for codes(i, quad, slice) and the activations at bytes(i). The sums are [token][vector].
+// If there are two slices, they must start at zero.
+template <class F, std::size_t kCount, std::size_t kVectors, std::size_t kSums, class Codes, class Bytes>
+[[gnu::always_inline]] inline void add_products(Ints (&sums)[kSums], Codes codes, Bytes bytes) {
+  const auto activations = [&bytes](std::size_t i, std::size_t quad) {
+    return repeat_quad(bytes(i) + 4 * quad);
+  };
   const auto slice = [&](std::size_t index) {
     return [&codes, index](std::size_t i, std::size_t quad) {
       return F::kLowered ? codes(i, quad, index) ^ 0x80808080U : codes(i, quad, index);
     };
   };
+#ifdef __ARM_FEATURE_MATMUL_INT8
+  if constexpr (kSums % (2 * kVectors) == 0) {
+    SLUICE_UNROLL for (std::size_t pair = 0; pair < kSums / 2; ++pair) {
+      const std::size_t i = pair / kVectors * 2 * kVectors + pair % kVectors;
+      dots_of_two_tokens<kCount>(
+          sums[i], sums[i + kVectors], [&slice, i](std::size_t quad) { return slice(0)(i, quad); }, bytes(i),
+          bytes(i + kVectors));
+    }
+    return;
+  }
+#endif
   if constexpr (F::kSlices == 1) {
     dots<F::kMaxCode, kCount>(sums, slice(0), activations);
   } else if constexpr (4 * kSums <= kRegisters) {  // both at once, so that they share their unpacking
@@ -79,14 +94,12 @@ template <class F, std::size_t kVectors, std::size_t kTokens, class Codes, class
     Ints whole[kSums];
     SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) whole[i] =
         kStartsCorrected ? negated_sum(i) * F::kDotZero : Ints{};
-    add_products<F, kPartQuads>(
+    add_products<F, kPartQuads, kVectors>(
         whole,
         [&codes, part](std::size_t i, std::size_t quad, std::size_t slice) {
           return codes(i % kVectors, part * kPartQuads + quad, slice);
         },
-        [x, part](std::size_t i, std::size_t quad) {
-          return repeat_quad(x[i / kVectors].codes + 4 * (part * kPartQuads + quad));
-        });
+        [x, part](std::size_t i) { return x[i / kVectors].codes + 4 * part * kPartQuads; });
 
     SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) {
       const Int8Block& block = x[i / kVectors];
@@ -113,10 +126,12 @@ template <class F>
   // Gathering entries leaves no registers for several vectors.
   constexpr std::size_t kVectors = F::kHasCodebook && kLanes < 16 ? 1 : kTileVectors;
   // Prefetch the start of each tile, which prefetch_near() skips.
-  for (std::size_t i = 0; i < tile.count; ++i) prefetch<kNearBytes, 0, 2>(tile.bytes + i * tile.stride);
+  for (std::size_t i = 0; i < tile.count; ++i)
+    prefetch<kPrefetchBytes / kMaxTiles, 0, 2>(tile.bytes + i * tile.stride);
+  const std::size_t distance = tile.prefetch_bytes;
   std::memset(out, 0, tile.count * kTileRows * sizeof(float));
   F::walk(tile, [&](const BlockScales& block, const std::uint8_t* group, std::size_t col, std::size_t index) {
-    prefetch_near<F::kGroupBytes + 64>(group);
+    prefetch_near<F::kGroupBytes + 64>(group, distance);
     const typename F::Codes codes(group);
     SLUICE_KEEP_LOOP for (std::size_t first = 0; first < kTileVectors; first += kVectors) {
       add_group<F, kVectors, 1>([&, first](std::size_t v, std::size_t quad,
@@ -213,9 +228,10 @@ void dequantize(const Tile& tile, std::size_t first_row, std::size_t rows, float
   Ints sums[kVectors * kTokens] = {};
   for (std::size_t round = 0; round < rounds; ++round) {
     asm volatile("" : "+m"(codes), "+m"(x));
-    dots<15, kQuads>(
-        sums, [&](std::size_t i, std::size_t quad) { return codes[i % kVectors][quad]; },
-        [&](std::size_t i, std::size_t quad) { return repeat_quad(x[i / kVectors].codes + 4 * quad); });
+    add_products<Format<Coding{4, Levels::kUnsigned}>, kQuads, kVectors>(
+        sums,
+        [&](std::size_t i, std::size_t quad, std::size_t /*slice*/) { return codes[i % kVectors][quad]; },
+        [&](std::size_t i) { return +x[i / kVectors].codes; });
   }
   Ints total{};
   SLUICE_UNROLL for (const Ints sum : sums) total += sum;

@@ -10,7 +10,8 @@ void multiply_floats(const Tile& tile, Panel<FloatBlock> panel, TileSums& sums);
 void widen_floats(const Tile& tile, float* out);
 AttentionKernels attention_kernels();
 CacheKernels float_cache_kernels();
-CacheKernels integer_cache_kernels();
+CacheKernels short_cache_kernels();
+CacheKernels byte_cache_kernels();
 DeltaKernels delta_kernels();
 
 }  // namespace sluice::cpu::SLUICE_ISA

@@ -42,12 +42,10 @@ template <std::size_t kBytes, std::size_t kDistance, int kLocality>
       __builtin_prefetch(at + kDistance + line, 0, kLocality);
 }
 
-inline constexpr std::size_t kNearBytes = 768;
-
 // Prefetches for a single token, which reads each cache line once and soon.
 template <std::size_t kBytes>
-[[gnu::always_inline]] inline void prefetch_near(const std::uint8_t* at) {
-  prefetch<kBytes, kNearBytes, 3>(at);
+[[gnu::always_inline]] inline void prefetch_near(const std::uint8_t* at, std::size_t distance) {
+  prefetch<kBytes, 0, 3>(at + distance);
 }
 // Prefetches for many tokens, whose sums fill the L1 cache.
 template <std::size_t kBytes>

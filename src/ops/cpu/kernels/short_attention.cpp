@@ -1,4 +1,4 @@
-// Attention over an integer KV cache, with queries and softmax weights also quantized to 16 bits. Scales are
+// Attention over a q16 or q8 KV cache, with queries and softmax weights also quantized to 16 bits. Scales are
 // chosen so that no sum of products can overflow 32 bits.
 #include "ops/cpu/kernels/attention.h"
 
@@ -12,7 +12,6 @@ constexpr float kMaxPieceNorm = 44000;
 // The maximum sum of a lane's quantized weights in one page. Each weight multiplies a code of at most
 // kLargestShort.
 constexpr float kMaxPageWeightSum = 65000;
-constexpr float kNegligible = 0x1p-100F;
 
 constexpr std::size_t kStripVectors = kStripDims / kLanes;
 constexpr std::size_t kStripPairs = kStripDims / 2;
@@ -306,6 +305,6 @@ void attend(const QueryBlock& block, const float* queries, std::size_t segment, 
 
 }  // namespace
 
-CacheKernels integer_cache_kernels() { return {append, pack_queries, attend}; }
+CacheKernels short_cache_kernels() { return {append, pack_queries, attend}; }
 
 }  // namespace sluice::cpu::SLUICE_ISA

@@ -1,0 +1,416 @@
+// Attention over an int8 KV cache, with queries and softmax weights also quantized to 8 bits, so that the
+// products run at the rate of byte dot products. Outliers would coarsen a row's scale, so they are kept
+// apart: those of keys and values as floats, and those of queries as a second, higher digit.
+#include "ops/cpu/kernels/attention.h"
+
+namespace sluice::cpu::SLUICE_ISA {
+namespace {
+
+constexpr float kLargestByte = 127;
+constexpr float kLargestWeight = 255;
+constexpr std::uint32_t kSignBits = 0x80808080U;
+constexpr std::uint32_t kDimMask = kMaxInt8Dim - 1;
+
+// A line holds one quad, which is four dimensions, of kLineRows positions.
+constexpr std::size_t kLineRows = 16;
+constexpr std::size_t kLineBytes = 4 * kLineRows;
+constexpr std::size_t kPageLines = kPageTokens / kLineRows;
+constexpr std::size_t kPageQuads = kPageTokens / 4;
+
+using Quad = std::uint32_t;
+
+Floats magnitudes(Floats values) { return Floats(Words(values) & 0x7FFFFFFFU); }
+Words repeat_word(const Quad* at) { return load<Quad>(at) - Words{}; }
+
+// Chooses the scale of a row's codes, and so which of its values are outliers.
+class RowQuantizer {
+ public:
+  // The codes reach at least `min_share` of the largest magnitude.
+  RowQuantizer(const float* values, std::size_t dim, float min_share) : values_(values), dim_(dim) {
+    // Compared as integers, a NaN is larger than any number.
+    Ints largest{};
+    for (std::size_t i = 0; i < dim; i += kLanes) largest = larger(largest, Ints(magnitudes(vector_at(i))));
+    const auto top = __builtin_bit_cast(float, largest_of(largest));
+    if (!(top < kInfinity && top > kNegligible)) {
+      scale_ = top * 0;  // NaN unless finite
+      dim_ = 0;
+      return;
+    }
+    // The limit falls until the values above half of it are too many to be outliers. So a row of normal
+    // values seldom has any.
+    constexpr float kStep = 0.875F;
+    limit_ = top;
+    while (limit_ * kStep >= top * min_share && count_above(limit_ / 2) <= outlier_slots(dim))
+      limit_ *= kStep;
+    has_outliers_ = limit_ < top;
+    scale_ = limit_ / kLargestByte;
+    inverse_ = kLargestByte / limit_;
+  }
+
+  float scale() const { return scale_; }
+  bool has_outliers() const { return has_outliers_; }
+  bool is_outlier(std::size_t i) const { return __builtin_fabsf(values_[i]) > limit_; }
+  // The codes of a vector of values from `first` on. Those of outliers exceed a byte.
+  Ints codes(std::size_t first) const { return nearest_ints(vector_at(first) * inverse_); }
+  // The same, with zeros in place of outliers.
+  Ints inlier_codes(std::size_t first) const {
+    const Floats values = vector_at(first);
+    return nearest_ints((magnitudes(values) > limit_ ? Floats{} : values) * inverse_);
+  }
+
+ private:
+  Floats vector_at(std::size_t i) const { return i < dim_ ? load_first(values_ + i, dim_ - i) : Floats{}; }
+
+  std::size_t count_above(float bound) const {
+    Ints counts{};
+    for (std::size_t i = 0; i < dim_; i += kLanes) counts -= magnitudes(vector_at(i)) > bound;
+    return sum_of(counts);
+  }
+
+  const float* values_;
+  std::size_t dim_;
+  float limit_ = 0;
+  float scale_ = 0;
+  float inverse_ = 0;
+  bool has_outliers_ = false;
+};
+
+// Stores a vector of byte codes as quads that lie `stride` apart, but no more than `most` of them.
+void scatter_quads(Ints codes, Quad flipped_bits, std::size_t most, Quad* quads, std::size_t stride) {
+  Quad packed[kLanes / 4];
+  store_int8(codes, packed);
+  for (std::size_t i = 0; i < smaller(most, kLanes / 4); ++i) quads[i * stride] = packed[i] ^ flipped_bits;
+}
+
+// One piece of all the rows in a page.
+struct Piece {
+  std::size_t dim;
+  std::uint8_t* bytes;
+
+  std::size_t quads() const { return dim / 4; }
+  float* scales() const { return reinterpret_cast<float*>(bytes); }
+  // A row's first quad. Its next lies a line further on.
+  Quad* codes(std::size_t row) const {
+    return reinterpret_cast<Quad*>(bytes) + kPageTokens + row / kLineRows * kLineRows * quads() +
+           row % kLineRows;
+  }
+  Quad* outliers(std::size_t slot) const { return codes(kPageTokens) + slot * kPageTokens; }
+
+  // Counts the slots that any row uses. An empty slot adds nothing, so other rows change no result.
+  std::size_t used_slots() const {
+    for (std::size_t slot = 0; slot < outlier_slots(dim); ++slot) {
+      Ints any{};
+      SLUICE_UNROLL for (std::size_t row = 0; row < kPageTokens; row += kLanes) any |=
+          load<Ints>(outliers(slot) + row);
+      if (largest_of(any & 0x7FFFFFFF) == 0) return slot;
+    }
+    return outlier_slots(dim);
+  }
+
+  void write(std::size_t row, const float* values) const {
+    if (dim == 0) return;
+    const RowQuantizer rounding(values, dim, 0x1p-16F);
+    scales()[row] = rounding.scale();
+    for (std::size_t i = 0; i < dim; i += kLanes)
+      scatter_quads(rounding.inlier_codes(i), kSignBits, (dim - i) / 4, codes(row) + i / 4 * kLineRows,
+                    kLineRows);
+    std::size_t slot = 0;
+    for (std::size_t i = 0; rounding.has_outliers() && i < dim; ++i) {
+      if (rounding.is_outlier(i))
+        outliers(slot++)[row] = (load<Quad>(values + i) & ~kDimMask) | static_cast<Quad>(i);
+    }
+    for (; slot < outlier_slots(dim); ++slot) outliers(slot)[row] = 0;
+  }
+
+  // Fetches the scales and the first outliers. The kernels fetch the codes a line at a time.
+  void prefetch_rest() const {
+    SLUICE_UNROLL for (std::size_t row = 0; row < kPageTokens; row += kLineRows) {
+      __builtin_prefetch(scales() + row);
+      __builtin_prefetch(outliers(0) + row);
+      __builtin_prefetch(outliers(1) + row);
+    }
+  }
+};
+
+Floats outlier_value(const Quad* outlier) { return Floats(repeat_word(outlier) & ~kDimMask); }
+std::size_t outlier_dim(const Quad* outlier) { return *outlier & kDimMask; }
+
+struct Pieces {
+  Piece key;  // excludes the value, if that is a prefix of the key
+  Piece value;
+};
+
+Pieces pieces_of(const KvCacheSlot& op, const SpanState& span, std::size_t kv_head, std::size_t position) {
+  auto* bytes = op.page(span, position).as<std::uint8_t>() +
+                op.place_in_page(kv_head) * head_page_bytes(KvCacheType::kInt8, op.shape);
+  const std::size_t key_dim = op.shape.row_width() - op.shape.value_dim;
+  return {{key_dim, bytes}, {op.shape.value_dim, bytes + piece_bytes(KvCacheType::kInt8, key_dim)}};
+}
+
+// Returns change(values, the cache's key scales), in `changed` unless there are no scales.
+template <class Change>
+const float* rescale(const KvCacheSlot& op, const float* values, float (&changed)[kMaxInt8Dim],
+                     Change change) {
+  if (op.key_scales.empty()) return values;
+  for (std::size_t i = 0, dim = op.shape.key_dim; i < dim; i += kLanes)
+    store(change(load_first(values + i, dim - i), load_first(op.key_scales.row(0) + i, dim - i)),
+          changed + i);
+  return changed;
+}
+
+void append(const KvAppendArgs& op, const SpanState& span, std::size_t token, KvCacheType /*type*/) {
+  const AttentionShape& shape = op.shape;
+  const std::size_t row = span.first_row + token;
+  const std::size_t position = span.position + token;
+  for (std::size_t head = 0; head < shape.kv_heads; ++head) {
+    const Pieces pieces = pieces_of(op, span, head, position);
+    float scaled[kMaxInt8Dim];
+    const float* key = rescale(op, op.keys.row(row) + head * shape.key_dim, scaled,
+                               [](Floats values, Floats scales) { return values / scales; });
+    pieces.key.write(position % kPageTokens, key + shape.key_dim - pieces.key.dim);
+    pieces.value.write(position % kPageTokens,
+                       shape.values_in_keys ? key : op.values.row(row) + head * shape.value_dim);
+  }
+}
+
+// One piece of a block's queries, which are cut like keys. A code is 256 * high digit + low digit.
+struct PackedQueries {
+  std::size_t dim;
+  float* start;
+
+  std::size_t quads() const { return dim / 4; }
+  // These are [index][lane].
+  float* scales() const { return start; }
+  // What a score's sum must start from, since the cache's codes have 128 added.
+  Quad* corrections() const { return reinterpret_cast<Quad*>(start) + kQueryLanes; }
+  Quad* low_digits() const { return corrections() + kQueryLanes; }
+  Quad* high_digits() const { return low_digits() + quads() * kQueryLanes; }
+  float* floats() const { return reinterpret_cast<float*>(high_digits() + quads() * kQueryLanes); }
+  // The quads in which any lane has a high digit, and then quads(). The sums are exact, so one lane's high
+  // digits change nothing in another.
+  Quad* high_quads() const { return reinterpret_cast<Quad*>(floats() + dim * kQueryLanes); }
+  float* end() const { return floats() + (dim + 1 + quads() / kQueryLanes) * kQueryLanes; }
+
+  void write(std::size_t lane, const float* values) const {
+    const RowQuantizer rounding(values, dim, 1.0F / 256);
+    scales()[lane] = rounding.scale();
+    Ints sums{};
+    for (std::size_t i = 0; i < dim; i += kLanes) {
+      const Ints codes = rounding.codes(i);
+      const Ints high = (codes + 128) >> 8;
+      const std::size_t at = i / 4 * kQueryLanes + lane;
+      scatter_quads(codes - high * 256, 0, (dim - i) / 4, low_digits() + at, kQueryLanes);
+      if (rounding.has_outliers()) scatter_quads(high, 0, (dim - i) / 4, high_digits() + at, kQueryLanes);
+      sums += codes;
+    }
+    corrections()[lane] = static_cast<Quad>(sum_of(sums)) * -128U;
+    for (std::size_t i = 0; i < dim; ++i) floats()[i * kQueryLanes + lane] = values[i];
+  }
+
+  void list_high_quads() const {
+    Quad* next = high_quads();
+    for (Quad quad = 0; quad < quads(); ++quad) {
+      const Quad* digits = high_digits() + quad * kQueryLanes;
+      if (sum_of((load<Words>(digits) | load<Words>(digits + kLanes)) != 0) != 0) *next++ = quad;
+    }
+    *next = static_cast<Quad>(quads());
+  }
+};
+
+struct QueryPieces {
+  PackedQueries key;
+  PackedQueries value;  // empty unless the value is a prefix of the key
+};
+
+QueryPieces query_pieces(const AttentionShape& shape, const float* queries) {
+  const PackedQueries key{shape.row_width() - shape.value_dim, const_cast<float*>(queries)};
+  return {key, {shape.key_dim - key.dim, key.end()}};
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the pieces write through it.
+void pack_queries(const QueryBlock& block, float* queries) {
+  const QueryPieces pieces = query_pieces(block.op->shape, queries);
+  for (const PackedQueries& piece : {pieces.key, pieces.value}) {
+    if (block.count < kQueryLanes) std::memset(piece.start, 0, (piece.end() - piece.start) * sizeof(float));
+    std::memset(piece.high_digits(), 0, piece.dim * kQueryLanes);
+  }
+  for (std::size_t lane = 0; lane < block.count; ++lane) {
+    float scaled[kMaxInt8Dim];
+    const float* query = rescale(*block.op, lane_row(block, lane, block.op->queries), scaled,
+                                 [](Floats values, Floats scales) { return values * scales; });
+    pieces.key.write(lane, query + pieces.value.dim);
+    pieces.value.write(lane, query);
+  }
+  pieces.key.list_high_quads();
+  pieces.value.list_high_quads();
+}
+
+// Adds a page's share to the scores, or sets them if kIsFirst. Meanwhile fetches the codes of `next`.
+template <std::size_t kVectors, bool kIsFirst>
+void add_scores(const Piece& keys, std::size_t rows, const PackedQueries& queries, const Piece& next,
+                float* scores) {
+  constexpr std::size_t kRows = kHeldShortSums / kVectors;
+  constexpr std::size_t kSums = kRows * kVectors;
+  static_assert(kLineRows % kRows == 0);
+  const std::size_t slots = keys.used_slots();
+  next.prefetch_rest();
+  const auto* ahead = reinterpret_cast<const std::uint8_t*>(next.codes(0));
+  for (std::size_t row = 0; row < rows; row += kRows, scores += kRows * kQueryLanes) {
+    const Quad* codes = keys.codes(row);
+    Ints sums[kSums] = {};
+    const auto add_quad = [&](const Quad* digits, std::size_t quad) {
+      SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) {
+        sums[i] = add_byte_products(sums[i], repeat_word(codes + quad * kLineRows + i / kVectors),
+                                    load<Words>(digits + quad * kQueryLanes + i % kVectors * kLanes));
+      }
+    };
+    for (const Quad* quad = queries.high_quads(); *quad < keys.quads(); ++quad)
+      add_quad(queries.high_digits(), *quad);
+    SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) sums[i] =
+        Ints((Words(sums[i]) << 8) + load<Words>(queries.corrections() + i % kVectors * kLanes));
+    for (std::size_t quad = 0; quad < keys.quads(); ++quad, ahead += 4 * kRows) {
+      __builtin_prefetch(ahead);
+      add_quad(queries.low_digits(), quad);
+    }
+
+    Floats totals[kSums];
+    SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) {
+      const std::size_t lane = i % kVectors * kLanes;
+      const Floats scale = load(queries.scales() + lane) * keys.scales()[row + i / kVectors];
+      totals[i] = kIsFirst ? to_floats(sums[i]) * scale
+                           : fma(to_floats(sums[i]), scale, load(scores + i / kVectors * kQueryLanes + lane));
+    }
+    for (std::size_t slot = 0; slot < slots; ++slot) {
+      SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) {
+        const Quad* outlier = keys.outliers(slot) + row + i / kVectors;
+        const float* query = queries.floats() + outlier_dim(outlier) * kQueryLanes + i % kVectors * kLanes;
+        totals[i] = fma(outlier_value(outlier), load(query), totals[i]);
+      }
+    }
+    SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i)
+        store(totals[i], scores + i / kVectors * kQueryLanes + i % kVectors * kLanes);
+  }
+}
+
+// Folds the rows' scales into a page's weights for one vector of lanes, and quantizes those weights to quads
+// of neighboring positions. Returns the codes' scale.
+Floats quantize_softmax_weights(const float* weights, const float* scales, Quad* quads) {
+  Floats scaled[kPageTokens];
+  Words largest{};  // as integers, so that a NaN is larger than any number
+  for (std::size_t row = 0; row < kPageTokens; ++row) {
+    const Floats weight = load(weights + row * kQueryLanes);
+    scaled[row] = weight == 0 ? Floats{} : weight * scales[row];  // a row that is not seen may be NaN
+    largest = larger(largest, Words(scaled[row]));
+  }
+  const auto top = Floats(largest);
+  const Floats inverse = top > kNegligible ? kLargestWeight / top : Floats{};
+  for (std::size_t quad = 0; quad < kPageQuads; ++quad) {
+    Words codes = Words(repeat(kRounder)) * -0x01010101U;  // cancels the rounder's bits
+    SLUICE_UNROLL for (std::size_t i = 0; i < 4; ++i) codes +=
+        Words(fma(scaled[4 * quad + i], inverse, repeat(kRounder))) << (8 * i);
+    store(codes, quads + quad * kQueryLanes);
+  }
+  return top / kLargestWeight;
+}
+
+// Turns each [position][dimension] square of 4 by 4 codes into signed [dimension][position] codes.
+template <std::size_t... kByte>
+Words transpose_squares(Words codes, std::index_sequence<kByte...> /*bytes*/) {
+  using Bytes = std::uint8_t __attribute__((vector_size(sizeof(Words))));
+  const auto bytes = Bytes(codes ^ kSignBits);
+  return Words(__builtin_shufflevector(bytes, bytes, (kByte / 16 * 16 + kByte % 4 * 4 + kByte / 4 % 4)...));
+}
+
+// Adds a page's weighted values to `out`. Meanwhile fetches the codes of `next`.
+template <std::size_t kVectors>
+void add_values(const Piece& values, const float* weights, const Piece& next, float* out) {
+  constexpr std::size_t kDims = smaller(AttentionShape::kDimUnit, kHeldShortSums / kVectors);
+  constexpr std::size_t kSums = kDims * kVectors;
+  alignas(64) Quad codes[kPageQuads * kQueryLanes];
+  Floats scales[kVectors];
+  for (std::size_t v = 0; v < kVectors; ++v)
+    scales[v] = quantize_softmax_weights(weights + v * kLanes, values.scales(), codes + v * kLanes);
+
+  next.prefetch_rest();
+  const auto* ahead = reinterpret_cast<const std::uint8_t*>(next.codes(0));
+  for (std::size_t first = 0; first < values.dim; first += kDims) {
+    alignas(64) Quad transposed[kDims / 4][kPageQuads][4];
+    SLUICE_UNROLL for (std::size_t line = 0; line < kDims / 4 * kPageLines; ++line, ahead += kLineBytes) {
+      __builtin_prefetch(ahead);
+      const Quad* from =
+          values.codes(line % kPageLines * kLineRows) + (first / 4 + line / kPageLines) * kLineRows;
+      SLUICE_UNROLL for (std::size_t i = 0; i < kLineRows; i += kLanes) {
+        store(transpose_squares(load<Words>(from + i), std::make_index_sequence<sizeof(Words)>()),
+              &transposed[line / kPageLines][(line % kPageLines * kLineRows + i) / 4]);
+      }
+    }
+    // Otherwise the lanes are extracted from registers, and the weights are all loaded before the loop.
+    asm volatile("" : "+m"(transposed), "+m"(codes));
+    Ints sums[kSums] = {};
+    SLUICE_UNROLL for (std::size_t quad = 0; quad < kPageQuads; ++quad) {
+      SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) {
+        sums[i] = add_byte_products(sums[i], load<Words>(codes + quad * kQueryLanes + i % kVectors * kLanes),
+                                    repeat_word(&transposed[i / kVectors / 4][quad][i / kVectors % 4]));
+      }
+    }
+    SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) {
+      float* at = out + (first + i / kVectors) * kQueryLanes + i % kVectors * kLanes;
+      store(fma(to_floats(sums[i]), scales[i % kVectors], load(at)), at);
+    }
+  }
+
+  const std::size_t slots = values.used_slots();
+  for (std::size_t row = 0; row < kPageTokens; ++row) {
+    for (std::size_t slot = 0; slot < slots; ++slot) {
+      const Quad* outlier = values.outliers(slot) + row;
+      if (*outlier == 0) break;
+      SLUICE_UNROLL for (std::size_t lane = 0; lane < kVectors * kLanes; lane += kLanes) {
+        float* at = out + outlier_dim(outlier) * kQueryLanes + lane;
+        store(fma(outlier_value(outlier), load(weights + row * kQueryLanes + lane), load(at)), at);
+      }
+    }
+  }
+}
+
+template <std::size_t kVectors>
+void attend_with(const QueryBlock& block, const float* queries, Positions positions, float* scores,
+                 float* partial) {
+  const bool values_in_keys = block.op->shape.values_in_keys;
+  const QueryPieces packed = query_pieces(block.op->shape, queries);
+  const auto page = [&](std::size_t at) {
+    return pieces_of(*block.op, *block.span, block.kv_head, smaller(positions.start + at, block.last_seen));
+  };
+  for (std::size_t at = 0; at < positions.count; at += kPageTokens) {
+    const std::size_t rows = smaller(kPageTokens, positions.count - at);
+    const Pieces pieces = page(at);
+    const Pieces next = page(at + kPageTokens);
+    float* own = scores + at * kQueryLanes;
+    if (values_in_keys) {
+      add_scores<kVectors, true>(pieces.value, rows, packed.value, next.value, own);
+      if (pieces.key.dim != 0) add_scores<kVectors, false>(pieces.key, rows, packed.key, next.key, own);
+    } else {
+      const bool is_last = at + kPageTokens >= positions.count;
+      add_scores<kVectors, true>(pieces.key, rows, packed.key, is_last ? page(0).value : next.key, own);
+    }
+  }
+  weigh(block, positions, scores, partial);
+  std::memset(scores + positions.count * kQueryLanes, 0,
+              (round_up(positions.count, kPageTokens) - positions.count) * kQueryLanes * sizeof(float));
+  for (std::size_t at = 0; at < positions.count; at += kPageTokens) {
+    const Pieces next = page(at + kPageTokens);
+    const bool is_last = at + kPageTokens >= positions.count;
+    add_values<kVectors>(page(at).value, scores + at * kQueryLanes,
+                         is_last && !values_in_keys ? next.key : next.value, partial + kValues);
+  }
+}
+
+void attend(const QueryBlock& block, const float* queries, std::size_t segment, float* work, float* partial) {
+  (block.count > kLanes ? attend_with<2> : attend_with<1>)(block, queries, positions_in(block, segment), work,
+                                                           partial);
+}
+
+}  // namespace
+
+CacheKernels byte_cache_kernels() { return {append, pack_queries, attend}; }
+
+}  // namespace sluice::cpu::SLUICE_ISA
