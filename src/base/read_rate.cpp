@@ -13,14 +13,16 @@ namespace {
 
 constexpr std::size_t kLine = 64;
 
-// Touches every cache line, in kStreams runs side by side: some processors fetch faster that way.
-template <std::size_t kStreams>
+// Touches every cache line, in kStreams runs side by side: some processors fetch faster that way, and others
+// with a prefetch kAhead bytes ahead.
+template <std::size_t kStreams, std::size_t kAhead = 0>
 void read_lines(const std::byte* data, std::size_t bytes) {
   const std::size_t run = bytes / kStreams / kLine * kLine;
   std::uint64_t sum = 0;
   for (std::size_t at = 0; at < run; at += kLine) {
 #pragma GCC unroll 8
     for (std::size_t stream = 0; stream < kStreams; ++stream) {
+      if (kAhead != 0) __builtin_prefetch(data + stream * run + at + kAhead);
       sum += load_unaligned<std::uint64_t>(data + stream * run + at);
     }
   }
@@ -42,7 +44,8 @@ double measure_read_rate(std::size_t thread_count, std::uint64_t memory) {
   });
 
   double best = 0;
-  for (const auto read : {read_lines<1>, read_lines<2>, read_lines<4>, read_lines<8>}) {
+  for (const auto read : {read_lines<1>, read_lines<2>, read_lines<4>, read_lines<8>, read_lines<1, 4096>,
+                          read_lines<4, 1024>}) {
     for (int run = 0; run < kRuns; ++run) {
       const Stopwatch stopwatch;
       pool.run(threads,

@@ -82,11 +82,22 @@ void measure(const std::string& phase, std::size_t tokens, const BenchOptions& o
   if (parallel_seconds > 0) report[phase + "_serial_share"] = 1 - parallel_seconds / timed_seconds;
 }
 
-// Counts the multiply-adds of matrix products and attention for an average prompt token. The LM head is left
-// out, since only the last token needs it.
+std::uint64_t weights_in(const WeightList& matrices) {
+  std::uint64_t count = 0;
+  for (const WeightHandle* handle : matrices) count += handle->matrix.rows * handle->matrix.cols;
+  return count;
+}
+
+// Counts the multiply-adds of matrix products and attention for an average prompt token. The LM head and the
+// blocks after the last one with state are left out, since only the last token needs them.
 std::uint64_t prefill_multiply_adds(const Model& model, const BenchOptions& options) {
   auto count = static_cast<std::uint64_t>(model.weights.weights_per_token()) -
                model.lm_head->rows * model.lm_head->cols;
+  for (std::size_t block = model.stateful_end(); block < model.blocks.size(); ++block) {
+    const WeightGroup& group = model.weights.groups()[Model::group_of(block)];
+    count -= weights_in(group.matrices);
+    if (group.experts) count -= group.experts->top_k() * weights_in(group.experts->all().front());
+  }
   const std::size_t middle = options.depth + options.prompt_tokens / 2;
   for (const auto& [shape, layers] : model.state.groups())
     count +=

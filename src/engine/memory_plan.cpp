@@ -116,6 +116,21 @@ std::size_t MemoryPlan::large_chunk() const {
   return chunk;
 }
 
+std::size_t MemoryPlan::chunk_for_experts(std::uint64_t room) const {
+  // With fewer rows, reading and unpacking an expert takes a large share of its time.
+  constexpr std::size_t kRowsPerExpert = 32;
+  constexpr std::size_t kMaxChunk = 4 * Runner::kDefaultChunk;
+  std::size_t wanted = 0;
+  for (const WeightGroup& group : weights().groups()) {
+    if (group.experts)
+      wanted = std::max(wanted, kRowsPerExpert * group.experts->count() / group.experts->top_k());
+  }
+  std::size_t chunk = Runner::kDefaultChunk;
+  while (chunk < std::min(wanted, kMaxChunk) && needs(2 * chunk, min_state() + kTargetStateBytes) <= room)
+    chunk *= 2;
+  return chunk;
+}
+
 std::uint64_t MemoryPlan::capacity_for_weights() const {
   constexpr std::size_t kChunk = Runner::kDefaultChunk;
   if (!first_backend().device_capacity())
@@ -185,6 +200,8 @@ MemoryAllocation MemoryPlan::estimate(std::optional<std::size_t> chunk) const {
     result.weights = weights().place(
         first_backend(),
         {saturating_sub(result.total, beside_weights(result.total / kStateShareDivisor)), kept});
+  } else if (!chunk) {
+    result.chunk = chunk_for_experts(result.total - result.weights.memory_bytes());
   }
 
   const std::uint64_t scratch = scratch_for(result.chunk, min_state());

@@ -50,8 +50,8 @@ class MemoryPlan {
   void set_aside_for_requests(std::uint64_t bytes) { process_ += saturating_sub(bytes, kMinForRequests); }
   void set_part(const Part& part) { part_ = part; }
 
-  // Computes the allocation. `chunk` defaults to Runner::kDefaultChunk, or to large_chunk() if weights are
-  // streamed.
+  // Computes the allocation. `chunk` defaults to large_chunk() if weights are streamed. Otherwise it is
+  // Runner::kDefaultChunk, or on the CPU more for a model with many experts.
   MemoryAllocation estimate(std::optional<std::size_t> chunk) const;
   // Like estimate(), but throws if there is a shortfall.
   MemoryAllocation allocate(std::optional<std::size_t> chunk) const;
@@ -90,6 +90,8 @@ class MemoryPlan {
   std::uint64_t host_needs(std::size_t chunk) const;
   // The budget for sequence state, if state and scratch share `rest` bytes.
   std::uint64_t state_within(std::uint64_t rest, std::size_t chunk) const;
+  // The chunk size that gives each routed expert enough rows, as far as `room` allows beside the state.
+  std::size_t chunk_for_experts(std::uint64_t room) const;
   MemoryAllocation estimate_with_device(std::optional<std::size_t> chunk) const;
 
   MemoryLimits limits_;

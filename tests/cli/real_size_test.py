@@ -37,6 +37,30 @@ class RealSizes(Case):
             self.assertLess(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, 1e9)
 
 
+class Prefill(Case):
+    def bench(self, experts, width, *flags):
+        """Four narrow layers of Kimi Linear, of which the last three have experts."""
+        shape = {key: value for key, value in KIMI_LINEAR.items() if "expert" in key or "size" in key}
+        narrow = {
+            "hidden_size": 64,
+            "vocab_size": 1024,
+            "num_experts": experts,
+            "moe_intermediate_size": width,
+        }
+        write_sparse(self.folder, published(4, 32, **shape | narrow))
+        return json.loads(self.output("bench", self.folder, "-p", 2, "-n", 0, "-r", 1, "--json", *flags))
+
+    def test_the_chunk_gives_each_expert_32_rows_if_memory_allows(self):
+        self.assertEqual(self.bench(256, 32, "--memory", "3G")["chunk"], 1024)
+        self.assertEqual(self.bench(256, 32, "--memory", "1G")["chunk"], 512)
+
+    def test_the_last_experts_do_not_count_as_work(self):
+        small, large = (
+            self.bench(16, width, "--memory", "1G")["multiply_adds_per_token"] for width in (32, 64)
+        )
+        self.assertEqual(large - small, 2 * 9 * 3 * 64 * 32)
+
+
 class LargerThanMemory(Case):
     def write(self, config):
         write_sparse(self.folder, config)
