@@ -34,7 +34,7 @@ here between both under never same another know while last might great old off c
 right used take three file test code line error value type name list case call read write build run check
 change return
 """.split()  # noqa: SIM905
-# With an underscore before it, each of these is one token. A chat template would trim a reply's leading space.
+# With an underscore before it, each of these is one token. A chat template would trim a leading space.
 REPLY_WORDS = """
 file test code line error value type name list case call read write build run check change return work state
 time new first last old end start size count index key data path text node item user mode flag table string

@@ -52,9 +52,8 @@ def main() -> None:
         server.stop()
     pause = max(later - earlier for earlier, later in pairwise(beside))
     print(f"alone   {rate(alone):6.1f} tokens/s")
-    print(
-        f"beside  {rate(beside):6.1f} tokens/s for {beside[-1] - beside[0]:.0f} s, with pauses of up to {pause:.2f} s"
-    )
+    seconds = beside[-1] - beside[0]
+    print(f"beside  {rate(beside):6.1f} tokens/s for {seconds:.0f} s, with pauses of up to {pause:.2f} s")
     print(f"the reply is {rate(alone) / rate(beside):.2f} times slower")
 
 

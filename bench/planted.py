@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Plant in a model what trained models are known to have, and compare each KV cache type with exact precision.
+"""Plant in a model what trained models are known to have, and compare KV cache types with exact precision.
 
-Channels are made 1,024 times larger, and the weights that meet them as much smaller, so the model computes the
-same function and only the rounding changes. Decays are brought to within about a millionth of 1. The model is
-a folder with one safetensors file of BF16 or F32 weights.
+Channels are made 1,024 times larger, and the weights that meet them as much smaller, so the model computes
+the same function and only the rounding changes. Decays are brought to within about a millionth of 1. The
+model is a folder with one safetensors file of BF16 or F32 weights.
 """
 
 import argparse
