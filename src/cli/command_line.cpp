@@ -127,7 +127,7 @@ void add_device(CLI::App& app, DeviceOptions& options) {
   add_precision(app, "--precision", options.cpu.precision,
                 "'fast' (the default) quantizes activations and the KV cache; 'exact' keeps them in f32");
   add_cache_type(app, "--cache-type", options.cpu.cache,
-                 "The type of the KV cache; by default f32 if exact, and else the faster of int8 and q16");
+                 "The type of the KV cache; by default f32 if exact, and else int8, or q16 on a GPU");
 }
 
 void add_model(CLI::App& app, ModelOptions& options) {

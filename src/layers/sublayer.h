@@ -18,7 +18,7 @@ struct Norm {
   }
 };
 
-// The norm of keys, and the KvCacheSlot::key_scales that follow from its weights.
+// The norm of keys, if they have one, and their KvCacheSlot::key_scales.
 struct KeyNorm : Norm {
   const Tensor* key_scales = nullptr;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "checkpoint/derived.h"
 
@@ -11,7 +12,7 @@ namespace {
 // The scales lift the channels whose weights are under a quarter of the median up to that. They leave the
 // others alone, since a large weight may only make up for a small input. RoPE mixes the channels of a pair,
 // so those share a scale.
-std::vector<float> key_scales_of(std::vector<float> weights, std::size_t pairs, bool are_interleaved) {
+void turn_into_key_scales(std::span<float> weights, std::size_t pairs, bool are_interleaved) {
   constexpr float kSmallestScale = 0x1p-20F;
   for (float& weight : weights) weight = std::isfinite(weight) ? std::abs(weight) : 0;
   for (std::size_t pair = 0; pair < pairs; ++pair) {
@@ -19,11 +20,35 @@ std::vector<float> key_scales_of(std::vector<float> weights, std::size_t pairs, 
     float& second = weights[are_interleaved ? 2 * pair + 1 : pair + pairs];
     first = second = std::max(first, second);
   }
-  std::vector<float> sorted = weights;
+  std::vector<float> sorted(weights.begin(), weights.end());
   std::ranges::sort(sorted);
   const float least = sorted[sorted.size() / 2] / 4;
   for (float& weight : weights) weight = weight >= least ? 1 : std::max(weight / least, kSmallestScale);
-  return weights;
+}
+
+std::size_t rotated_pairs(const Gqa::Rope& rope) {
+  return rope.inv_freq == nullptr ? 0 : rope.inv_freq->cols;
+}
+
+// Keys that have no norm take their scales from the lengths of the projection's rows, each with its bias.
+FloatTensor key_scales_without_norm(const GqaConfig& config, const StoredMatrix& projection,
+                                    const std::optional<FloatTensor>& bias) {
+  const std::size_t dim = config.shape.key_dim;
+  const auto compute = [=, pairs = rotated_pairs(config.rope), are_interleaved = config.rope.is_interleaved] {
+    std::vector<float> scales = bias ? bias->values.read_floats() : std::vector<float>(projection.rows);
+    for (std::size_t first = 0; first < projection.rows; first += dim) {
+      const std::vector<float> rows = projection.slice(first, dim).read_floats();
+      const std::span<float> head = std::span(scales).subspan(first, dim);
+      for (const float* row = rows.data(); float& length : head) {
+        const float* end = row + projection.cols;
+        length = std::sqrt(std::transform_reduce(row, end, row, length * length));
+        row = end;
+      }
+      turn_into_key_scales(head, pairs, are_interleaved);
+    }
+    return scales;
+  };
+  return {computed_floats(config.shape.kv_heads, dim, compute), {}};
 }
 
 }  // namespace
@@ -31,9 +56,10 @@ std::vector<float> key_scales_of(std::vector<float> weights, std::size_t pairs, 
 KeyNorm read_key_norm(const WeightScope& scope, const std::string& name, std::size_t size,
                       std::size_t key_dim, const Gqa::Rope& rope, std::optional<float> epsilon) {
   const FloatTensor weight = scope.tensors().norm_weight({name, {size}});
-  const std::size_t pairs = rope.inv_freq == nullptr ? 0 : rope.inv_freq->cols;
-  const auto compute = [values = weight.values, pairs, are_interleaved = rope.is_interleaved, key_dim] {
-    std::vector<float> scales = key_scales_of(values.read_floats(), pairs, are_interleaved);
+  const auto compute = [values = weight.values, pairs = rotated_pairs(rope),
+                        are_interleaved = rope.is_interleaved, key_dim] {
+    std::vector<float> scales = values.read_floats();
+    turn_into_key_scales(scales, pairs, are_interleaved);
     scales.resize(key_dim, 1);
     return scales;
   };
@@ -63,20 +89,27 @@ std::unique_ptr<Gqa> read_gqa(const WeightScope& layer, const GqaConfig& config,
        {"k_proj", {shape.kv_heads * shape.key_dim, hidden}},
        {"v_proj", {shape.kv_heads * shape.value_dim, hidden}}});
   const StoredMatrix& queries = qkv[0].front();
+  const StoredMatrix& keys = qkv[1].front();
+  std::optional<FloatTensor> key_bias;
   const auto linear = [&](const std::string& name, const Matrix* weight) -> Linear {
-    return {weight, config.has_bias ? scope.add(scope.tensors().bias({name, {weight->rows}})) : nullptr};
+    if (!config.has_bias) return {weight, nullptr};
+    const FloatTensor bias = scope.tensors().bias({name, {weight->rows}});
+    if (name == "k_proj") key_bias = bias;
+    return {weight, scope.add(bias)};
   };
   Gqa::Weights weights{
       .q_proj = linear(
           "q_proj",
           scope.add(has_gate_in_queries ? rows_of_each(queries, shape.heads, 0, shape.key_dim) : queries)),
-      .k_proj = linear("k_proj", scope.add(qkv[1].front())),
+      .k_proj = linear("k_proj", scope.add(keys)),
       .v_proj = linear("v_proj", scope.add(qkv[2].front())),
       .o_proj = linear("o_proj", scope.matrix("o_proj", hidden, values)),
       .rope = config.rope};
   if (config.has_qk_norm) {
     weights.q_norm = scope.norm("q_norm", shape.key_dim);
     weights.k_norm = read_key_norm(scope, "k_norm", shape.key_dim, shape.key_dim, config.rope);
+  } else {
+    weights.k_norm.key_scales = scope.add(key_scales_without_norm(config, keys, key_bias));
   }
   if (has_gate_in_queries)
     weights.gate_proj = scope.add(rows_of_each(queries, shape.heads, shape.key_dim, shape.key_dim));

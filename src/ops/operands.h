@@ -222,8 +222,8 @@ struct KvCacheSlot {
   AttentionShape shape;
   std::size_t group = 0;  // the cache group, whose layers share pages
   std::size_t layer = 0;  // within that group
-  // [1, key_dim], or empty. A cache that rounds may store keys divided by these, so that small channels keep
-  // their precision. They change no exact result.
+  // [1 or kv_heads, key_dim], or empty. A cache that rounds may store keys divided by these, so that small
+  // channels keep their precision. They change no exact result.
   Tensor key_scales = {};
 
   PageAddresses pages(const SpanState& span) const { return span.page_tables.data()[group]; }

@@ -20,10 +20,9 @@ std::string isa_of(const CpuOptions& options) {
   return options.isa == "auto" ? available_isas().front() : options.isa;
 }
 
-KvCacheType kv_cache_of(const CpuOptions& options, const Kernels& kernels) {
-  if (options.cache) return *options.cache;
-  if (options.precision == Precision::kExact) return KvCacheType::kF32;
-  return kernels.attention.prefers_bytes ? KvCacheType::kInt8 : KvCacheType::kQ16;
+KvCacheType kv_cache_of(const CpuOptions& options) {
+  return options.cache.value_or(options.precision == Precision::kExact ? KvCacheType::kF32
+                                                                       : KvCacheType::kInt8);
 }
 
 class CpuBackend : public HostBackend {
@@ -35,7 +34,7 @@ class CpuBackend : public HostBackend {
         workers_(pool(), kernels_for(isa_)),
         matmul_driver_(workers_, options.precision),
         moe_driver_(workers_, matmul_driver_),
-        attention_driver_(workers_, kv_cache_of(options, workers_.kernels())) {}
+        attention_driver_(workers_, kv_cache_of(options)) {}
 
   std::string description() const override {
     return fmt::format("cpu, {}, {} thread{}", isa_, threads(), threads() == 1 ? "" : "s");

@@ -13,7 +13,7 @@ struct CpuOptions {
   std::size_t threads = 0;   // 0 uses one thread per usable core
   std::string isa = "auto";  // or one of cpu::available_isas()
   Precision precision = Precision::kFast;
-  std::optional<KvCacheType> cache = {};  // by default kF32 if exact, and else the faster of kInt8 and kQ16
+  std::optional<KvCacheType> cache = {};  // by default kF32 if exact, and else kInt8
   std::optional<Topology> topology = {};  // by default the machine's
 };
 

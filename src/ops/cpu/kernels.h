@@ -117,7 +117,6 @@ struct CacheKernels {
 
 struct AttentionKernels {
   std::size_t query_lanes;  // the maximum queries in a block; half as many cost half as much
-  bool prefers_bytes;       // whether `bytes` is faster than `shorts`
   CacheKernels floats;      // f32
   CacheKernels shorts;      // q16 and q8
   CacheKernels bytes;       // int8

@@ -97,7 +97,7 @@ void weigh(const QueryBlock& block, Positions positions, float* scores, float* p
 }
 
 AttentionKernels attention_kernels() {
-  return {kQueryLanes, kHasByteProducts, float_cache_kernels(), short_cache_kernels(), byte_cache_kernels(),
+  return {kQueryLanes, float_cache_kernels(), short_cache_kernels(), byte_cache_kernels(),
           merge,       write_output};
 }
 

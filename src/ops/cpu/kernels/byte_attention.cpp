@@ -1,6 +1,9 @@
 // Attention over an int8 KV cache, with queries and softmax weights also quantized to 8 bits, so that the
 // products run at the rate of byte dot products. Outliers would coarsen a row's scale, so they are kept
 // apart: those of keys and values as floats, and those of queries as a second, higher digit.
+//
+// Where a dot product first sums neighboring products in 16 bits, the queries and the weights are scaled so
+// that each pair of neighbors, and not only each code, fits in a byte. Those sums then cannot overflow.
 #include "ops/cpu/kernels/attention.h"
 
 namespace sluice::cpu::SLUICE_ISA {
@@ -8,6 +11,7 @@ namespace {
 
 constexpr float kLargestByte = 127;
 constexpr float kLargestWeight = 255;
+constexpr int kLowDigitBits = kSumsPairsInShorts ? 7 : 8;
 constexpr std::uint32_t kSignBits = 0x80808080U;
 constexpr std::uint32_t kDimMask = kMaxInt8Dim - 1;
 
@@ -19,17 +23,31 @@ constexpr std::size_t kPageQuads = kPageTokens / 4;
 
 using Quad = std::uint32_t;
 
-Floats magnitudes(Floats values) { return Floats(Words(values) & 0x7FFFFFFFU); }
 Words repeat_word(const Quad* at) { return load<Quad>(at) - Words{}; }
 
-// Chooses the scale of a row's codes, and so which of its values are outliers.
+// This is exact for any bytes, since the even and the odd ones are multiplied apart if their sums could
+// overflow.
+Ints add_any_byte_products(Ints sums, Words unsigned_bytes, Words signed_bytes) {
+  if (!kSumsPairsInShorts) return add_byte_products(sums, unsigned_bytes, signed_bytes);
+  return add_byte_products(add_byte_products(sums, unsigned_bytes & 0x00FF00FFU, signed_bytes),
+                           unsigned_bytes & 0xFF00FF00U, signed_bytes);
+}
+
+template <std::size_t... kLane>
+Floats swap_neighbors(Floats values, std::index_sequence<kLane...> /*lanes*/) {
+  return __builtin_shufflevector(values, values, (kLane ^ 1)...);
+}
+
+// Chooses the scale of a row's codes, and so which of its values are outliers. If kByPairs, the magnitude of
+// a value includes that of its neighbor.
+template <bool kByPairs>
 class RowQuantizer {
  public:
   // The codes reach at least `min_share` of the largest magnitude.
   RowQuantizer(const float* values, std::size_t dim, float min_share) : values_(values), dim_(dim) {
     // Compared as integers, a NaN is larger than any number.
     Ints largest{};
-    for (std::size_t i = 0; i < dim; i += kLanes) largest = larger(largest, Ints(magnitudes(vector_at(i))));
+    for (std::size_t i = 0; i < dim; i += kLanes) largest = larger(largest, Ints(magnitudes(i)));
     const auto top = __builtin_bit_cast(float, largest_of(largest));
     if (!(top < kInfinity && top > kNegligible)) {
       scale_ = top * 0;  // NaN unless finite
@@ -52,19 +70,20 @@ class RowQuantizer {
   bool is_outlier(std::size_t i) const { return __builtin_fabsf(values_[i]) > limit_; }
   // The codes of a vector of values from `first` on. Those of outliers exceed a byte.
   Ints codes(std::size_t first) const { return nearest_ints(vector_at(first) * inverse_); }
-  // The same, with zeros in place of outliers.
-  Ints inlier_codes(std::size_t first) const {
-    const Floats values = vector_at(first);
-    return nearest_ints((magnitudes(values) > limit_ ? Floats{} : values) * inverse_);
-  }
+  Ints are_outliers(std::size_t first) const { return magnitudes(first) > limit_; }
 
  private:
   Floats vector_at(std::size_t i) const { return i < dim_ ? load_first(values_ + i, dim_ - i) : Floats{}; }
 
+  Floats magnitudes(std::size_t i) const {
+    const auto own = Floats(Words(vector_at(i)) & 0x7FFFFFFFU);
+    return kByPairs ? own + swap_neighbors(own, std::make_index_sequence<kLanes>()) : own;
+  }
+
   std::size_t count_above(float bound) const {
     Ints counts{};
-    for (std::size_t i = 0; i < dim_; i += kLanes) counts -= magnitudes(vector_at(i)) > bound;
-    return sum_of(counts);
+    for (std::size_t i = 0; i < dim_; i += kLanes) counts -= magnitudes(i) > bound;
+    return sum_of(counts) / (kByPairs ? 2 : 1);
   }
 
   const float* values_;
@@ -109,11 +128,11 @@ struct Piece {
 
   void write(std::size_t row, const float* values) const {
     if (dim == 0) return;
-    const RowQuantizer rounding(values, dim, 0x1p-16F);
+    const RowQuantizer<false> rounding(values, dim, 0x1p-16F);
     scales()[row] = rounding.scale();
     for (std::size_t i = 0; i < dim; i += kLanes)
-      scatter_quads(rounding.inlier_codes(i), kSignBits, (dim - i) / 4, codes(row) + i / 4 * kLineRows,
-                    kLineRows);
+      scatter_quads(rounding.codes(i) & ~rounding.are_outliers(i), kSignBits, (dim - i) / 4,
+                    codes(row) + i / 4 * kLineRows, kLineRows);
     std::size_t slot = 0;
     for (std::size_t i = 0; rounding.has_outliers() && i < dim; ++i) {
       if (rounding.is_outlier(i))
@@ -147,14 +166,14 @@ Pieces pieces_of(const KvCacheSlot& op, const SpanState& span, std::size_t kv_he
   return {{key_dim, bytes}, {op.shape.value_dim, bytes + piece_bytes(KvCacheType::kInt8, key_dim)}};
 }
 
-// Returns change(values, the cache's key scales), in `changed` unless there are no scales.
+// Returns change(values, the head's key scales), in `changed` unless there are no scales.
 template <class Change>
-const float* rescale(const KvCacheSlot& op, const float* values, float (&changed)[kMaxInt8Dim],
-                     Change change) {
+const float* rescale(const KvCacheSlot& op, std::size_t kv_head, const float* values,
+                     float (&changed)[kMaxInt8Dim], Change change) {
   if (op.key_scales.empty()) return values;
+  const float* scales = op.key_scales.row(kv_head % op.key_scales.rows);
   for (std::size_t i = 0, dim = op.shape.key_dim; i < dim; i += kLanes)
-    store(change(load_first(values + i, dim - i), load_first(op.key_scales.row(0) + i, dim - i)),
-          changed + i);
+    store(change(load_first(values + i, dim - i), load_first(scales + i, dim - i)), changed + i);
   return changed;
 }
 
@@ -165,7 +184,7 @@ void append(const KvAppendArgs& op, const SpanState& span, std::size_t token, Kv
   for (std::size_t head = 0; head < shape.kv_heads; ++head) {
     const Pieces pieces = pieces_of(op, span, head, position);
     float scaled[kMaxInt8Dim];
-    const float* key = rescale(op, op.keys.row(row) + head * shape.key_dim, scaled,
+    const float* key = rescale(op, head, op.keys.row(row) + head * shape.key_dim, scaled,
                                [](Floats values, Floats scales) { return values / scales; });
     pieces.key.write(position % kPageTokens, key + shape.key_dim - pieces.key.dim);
     pieces.value.write(position % kPageTokens,
@@ -173,7 +192,8 @@ void append(const KvAppendArgs& op, const SpanState& span, std::size_t token, Kv
   }
 }
 
-// One piece of a block's queries, which are cut like keys. A code is 256 * high digit + low digit.
+// One piece of a block's queries, which are cut like keys. A code has a low digit of kLowDigitBits, and a
+// high one. The code of an inlier is all in its low digit.
 struct PackedQueries {
   std::size_t dim;
   float* start;
@@ -192,14 +212,15 @@ struct PackedQueries {
   float* end() const { return floats() + (dim + 1 + quads() / kQueryLanes) * kQueryLanes; }
 
   void write(std::size_t lane, const float* values) const {
-    const RowQuantizer rounding(values, dim, 1.0F / 256);
+    constexpr int kBase = 1 << kLowDigitBits;
+    const RowQuantizer<kSumsPairsInShorts> rounding(values, dim, 1.0F / kBase);
     scales()[lane] = rounding.scale();
     Ints sums{};
     for (std::size_t i = 0; i < dim; i += kLanes) {
       const Ints codes = rounding.codes(i);
-      const Ints high = (codes + 128) >> 8;
+      const Ints high = ((codes + kBase / 2) >> kLowDigitBits) & rounding.are_outliers(i);
       const std::size_t at = i / 4 * kQueryLanes + lane;
-      scatter_quads(codes - high * 256, 0, (dim - i) / 4, low_digits() + at, kQueryLanes);
+      scatter_quads(codes - high * kBase, 0, (dim - i) / 4, low_digits() + at, kQueryLanes);
       if (rounding.has_outliers()) scatter_quads(high, 0, (dim - i) / 4, high_digits() + at, kQueryLanes);
       sums += codes;
     }
@@ -236,7 +257,7 @@ void pack_queries(const QueryBlock& block, float* queries) {
   }
   for (std::size_t lane = 0; lane < block.count; ++lane) {
     float scaled[kMaxInt8Dim];
-    const float* query = rescale(*block.op, lane_row(block, lane, block.op->queries), scaled,
+    const float* query = rescale(*block.op, block.kv_head, lane_row(block, lane, block.op->queries), scaled,
                                  [](Floats values, Floats scales) { return values * scales; });
     pieces.key.write(lane, query + pieces.value.dim);
     pieces.value.write(lane, query);
@@ -258,19 +279,19 @@ void add_scores(const Piece& keys, std::size_t rows, const PackedQueries& querie
   for (std::size_t row = 0; row < rows; row += kRows, scores += kRows * kQueryLanes) {
     const Quad* codes = keys.codes(row);
     Ints sums[kSums] = {};
-    const auto add_quad = [&](const Quad* digits, std::size_t quad) {
+    const auto add_quad = [&](auto add, const Quad* digits, std::size_t quad) {
       SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) {
-        sums[i] = add_byte_products(sums[i], repeat_word(codes + quad * kLineRows + i / kVectors),
-                                    load<Words>(digits + quad * kQueryLanes + i % kVectors * kLanes));
+        sums[i] = add(sums[i], repeat_word(codes + quad * kLineRows + i / kVectors),
+                      load<Words>(digits + quad * kQueryLanes + i % kVectors * kLanes));
       }
     };
     for (const Quad* quad = queries.high_quads(); *quad < keys.quads(); ++quad)
-      add_quad(queries.high_digits(), *quad);
+      add_quad(add_any_byte_products, queries.high_digits(), *quad);
     SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) sums[i] =
-        Ints((Words(sums[i]) << 8) + load<Words>(queries.corrections() + i % kVectors * kLanes));
+        Ints((Words(sums[i]) << kLowDigitBits) + load<Words>(queries.corrections() + i % kVectors * kLanes));
     for (std::size_t quad = 0; quad < keys.quads(); ++quad, ahead += 4 * kRows) {
       __builtin_prefetch(ahead);
-      add_quad(queries.low_digits(), quad);
+      add_quad(add_byte_products, queries.low_digits(), quad);
     }
 
     Floats totals[kSums];
@@ -296,11 +317,14 @@ void add_scores(const Piece& keys, std::size_t rows, const PackedQueries& querie
 // of neighboring positions. Returns the codes' scale.
 Floats quantize_softmax_weights(const float* weights, const float* scales, Quad* quads) {
   Floats scaled[kPageTokens];
-  Words largest{};  // as integers, so that a NaN is larger than any number
   for (std::size_t row = 0; row < kPageTokens; ++row) {
     const Floats weight = load(weights + row * kQueryLanes);
     scaled[row] = weight == 0 ? Floats{} : weight * scales[row];  // a row that is not seen may be NaN
-    largest = larger(largest, Words(scaled[row]));
+  }
+  Words largest{};  // as integers, so that a NaN is larger than any number
+  for (std::size_t row = 0; row < kPageTokens; row += 2) {
+    largest = larger(largest, kSumsPairsInShorts ? Words(scaled[row] + scaled[row + 1])
+                                                 : larger(Words(scaled[row]), Words(scaled[row + 1])));
   }
   const auto top = Floats(largest);
   const Floats inverse = top > kNegligible ? kLargestWeight / top : Floats{};

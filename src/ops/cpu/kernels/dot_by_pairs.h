@@ -8,12 +8,10 @@ namespace sluice::cpu::SLUICE_ISA {
 
 inline constexpr unsigned kLargestCode = 127;
 inline constexpr bool kSignedCodes = false;
-inline constexpr bool kHasByteProducts = false;
+inline constexpr bool kSumsPairsInShorts = true;
 
-// Two products of whole bytes could overflow 16 bits, so the even and the odd bytes are multiplied apart.
 inline Ints add_byte_products(Ints sums, Words unsigned_bytes, Words signed_bytes) {
-  sums += add_pairs(multiply_pairs(unsigned_bytes & 0x00FF00FFU, signed_bytes)) +
-          add_pairs(multiply_pairs(unsigned_bytes & 0xFF00FF00U, signed_bytes));
+  sums += add_pairs(multiply_pairs(unsigned_bytes, signed_bytes));
   pin(sums);
   return sums;
 }

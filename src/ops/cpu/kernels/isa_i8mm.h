@@ -5,7 +5,7 @@
 
 namespace sluice::cpu::SLUICE_ISA {
 
-inline constexpr bool kHasByteProducts = true;
+inline constexpr bool kSumsPairsInShorts = false;
 
 inline Ints add_byte_products(Ints sums, Words unsigned_bytes, Words signed_bytes) {
   return vusdotq_s32(sums, uint8x16_t(unsigned_bytes), int8x16_t(signed_bytes));

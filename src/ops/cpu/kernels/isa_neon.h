@@ -5,7 +5,7 @@
 
 namespace sluice::cpu::SLUICE_ISA {
 
-inline constexpr bool kHasByteProducts = false;
+inline constexpr bool kSumsPairsInShorts = false;
 
 // The instruction takes signed bytes, so it gets u - 128, and the products with -128 are then subtracted.
 inline Ints add_byte_products(Ints sums, Words unsigned_bytes, Words signed_bytes) {

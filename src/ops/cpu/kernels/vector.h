@@ -9,8 +9,8 @@
 //   load_repeated<kBytes>                              where a vector is wider than 16 bytes
 //   add_short_products(sums, a, b), total_of(sums)     sums of products of the two shorts in each lane;
 //                                                      kHeldShortSums of ShortSums fit in the registers
-//   add_byte_products(sums, unsigned, signed)          the same for the four bytes in each lane; it is one
-//                                                      instruction if kHasByteProducts
+//   add_byte_products(sums, unsigned, signed)          the same for the four bytes in each lane; if
+//                                                      kSumsPairsInShorts, two neighbors' must fit a short
 //   dots<kMaxCode, kCount>(sums, codes, activations)   adds to each sums[i], in each lane, the products of
 //       the bytes codes(i, quad) with the bytes activations(i, quad), from -127 to 127, for kCount quads.
 //       Codes are unsigned unless kSignedCodes. Exact for kMaxCode up to kLargestCode. The sums advance

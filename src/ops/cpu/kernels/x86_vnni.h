@@ -14,7 +14,7 @@ namespace sluice::cpu::SLUICE_ISA {
 
 inline constexpr unsigned kLargestCode = 255;
 inline constexpr bool kSignedCodes = false;
-inline constexpr bool kHasByteProducts = true;
+inline constexpr bool kSumsPairsInShorts = false;
 
 // This is inline assembly because GCC copies a register for each cast to and from the intrinsic's type. The
 // sums go by value, since an array whose element is an operand stays in memory.
