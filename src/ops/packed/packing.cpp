@@ -106,12 +106,30 @@ template <void (*kPackQuads)(const Quads&, std::size_t, Byte*)>
   }
 }
 
+// Codes of 4 bits are joined into their bytes first, which leaves half as much to transpose.
+void pack_nibbles(const Byte* codes, std::size_t rows, std::span<const std::size_t> places, Byte* planes) {
+  const std::size_t cols = places.size() * kGroup;
+  for (const std::size_t place : places) {
+    for (std::size_t row = 0; row < rows; row += 4) {
+      Square<4> joined{};
+      for (std::size_t i = 0; i < 4 && row + i < rows; ++i) {
+        const Byte* first = codes + (row + i) * cols;
+        joined[i] = load_unaligned<Words>(first) | load_unaligned<Words>(first + kGroup / 2) << 4;
+      }
+      const Square<4> quads = transposed<4>(joined);
+      for (std::size_t plane = 0; plane < 4; ++plane)
+        put_words(quads[plane], planes + place + plane * kPlaneBytes + 4 * row);
+    }
+    codes += kGroup;
+  }
+}
+
 using Pack = void (*)(const Byte*, std::size_t, std::span<const std::size_t>, Byte*);
 constexpr std::array<Pack, 9> kPackGroupsByBits = {nullptr,
                                                    pack_groups<pack_bits<1>>,
                                                    pack_groups<pack_bits<2>>,
                                                    pack_groups<pack_bits<3>>,
-                                                   pack_groups<pack_bits<4>>,
+                                                   pack_nibbles,
                                                    pack_groups<pack_bits<5>>,
                                                    pack_groups<pack_bits<6>>,
                                                    nullptr,

@@ -25,15 +25,9 @@ Words interleave(Words a, Words b, std::index_sequence<kByte...> /*bytes*/) {
       (kByte / kWidth % 2 * 16 + kHalf * 8 + kByte / kWidth / 2 * kWidth + kByte % kWidth)...));
 }
 
-// Loads 16 bytes from each of `rows` rows and returns them transposed. Any further rows count as zeros.
 template <std::size_t kWidth>
-[[gnu::always_inline]] inline Square<kWidth> load_columns(const std::uint8_t* first, std::size_t stride,
-                                                          std::size_t rows) {
+[[gnu::always_inline]] inline Square<kWidth> transposed(Square<kWidth> square) {
   constexpr std::size_t kSide = sizeof(Words) / kWidth;
-  Square<kWidth> square;
-#pragma GCC unroll 16
-  for (std::size_t row = 0; row < kSide; ++row)
-    square[row] = row < rows ? load_unaligned<Words>(first + row * stride) : Words{};
   constexpr int kRounds = std::countr_zero(kSide);
 #pragma GCC unroll 4
   for (int round = 0; round < kRounds; ++round) {
@@ -45,6 +39,18 @@ template <std::size_t kWidth>
     }
   }
   return square;
+}
+
+// Loads 16 bytes from each of `rows` rows and returns them transposed. Any further rows count as zeros.
+template <std::size_t kWidth>
+[[gnu::always_inline]] inline Square<kWidth> load_columns(const std::uint8_t* first, std::size_t stride,
+                                                          std::size_t rows) {
+  constexpr std::size_t kSide = sizeof(Words) / kWidth;
+  Square<kWidth> square;
+#pragma GCC unroll 16
+  for (std::size_t row = 0; row < kSide; ++row)
+    square[row] = row < rows ? load_unaligned<Words>(first + row * stride) : Words{};
+  return transposed<kWidth>(square);
 }
 
 // Writes column i of `in`, [rows][places.size()], to out + places[i]. It may add zeros up to a whole vector.
