@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-COMPILER = [sys.executable, "-m", "ziglang", "c++", "-target", "aarch64-macos.14.0", "-mcpu=apple_m1"]
+COMPILER = [sys.executable, "-m", "ziglang", "c++", "-target", "aarch64-macos.14.0"]
 # Without optimization, debug information or Zig's default sanitizer, generating the code takes little time.
 QUICKLY = ["-O0", "-g0", "-fno-sanitize=undefined"]
 
@@ -24,6 +24,7 @@ QUICKLY = ["-O0", "-g0", "-fno-sanitize=undefined"]
 def complaints(entry: dict[str, str], headers: Path) -> str:
     """What the compiler says of one compile command, if it fails."""
     flags = [word for word in shlex.split(entry["command"]) if word.startswith(("-D", "-std", "-fopenmp"))]
+    flags.append("-mcpu=apple_m2" if "+i8mm" in entry["command"] else "-mcpu=apple_m1")
     includes = ["-I", str(ROOT / "src"), "-I", str(ROOT / "include"), "-isystem", str(headers)]
     source = entry["file"].replace("os_linux.cpp", "os_darwin.cpp")
     with tempfile.TemporaryDirectory() as scratch:

@@ -25,10 +25,9 @@ using Quad = std::uint32_t;
 
 Words repeat_word(const Quad* at) { return load<Quad>(at) - Words{}; }
 
-// This is exact for any bytes, since the even and the odd ones are multiplied apart if their sums could
-// overflow.
-Ints add_any_byte_products(Ints sums, Words unsigned_bytes, Words signed_bytes) {
-  if (!kSumsPairsInShorts) return add_byte_products(sums, unsigned_bytes, signed_bytes);
+// Unless the signed bytes are `bounded` by pairs, the even and the odd ones may have to be multiplied apart.
+Ints add_quad_products(Ints sums, Words unsigned_bytes, Words signed_bytes, bool bounded) {
+  if (bounded || !kSumsPairsInShorts) return add_byte_products(sums, unsigned_bytes, signed_bytes);
   return add_byte_products(add_byte_products(sums, unsigned_bytes & 0x00FF00FFU, signed_bytes),
                            unsigned_bytes & 0xFF00FF00U, signed_bytes);
 }
@@ -279,19 +278,20 @@ void add_scores(const Piece& keys, std::size_t rows, const PackedQueries& querie
   for (std::size_t row = 0; row < rows; row += kRows, scores += kRows * kQueryLanes) {
     const Quad* codes = keys.codes(row);
     Ints sums[kSums] = {};
-    const auto add_quad = [&](auto add, const Quad* digits, std::size_t quad) {
+    const auto add_quad = [&](const Quad* digits, std::size_t quad, auto bounded) {
       SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) {
-        sums[i] = add(sums[i], repeat_word(codes + quad * kLineRows + i / kVectors),
-                      load<Words>(digits + quad * kQueryLanes + i % kVectors * kLanes));
+        sums[i] =
+            add_quad_products(sums[i], repeat_word(codes + quad * kLineRows + i / kVectors),
+                              load<Words>(digits + quad * kQueryLanes + i % kVectors * kLanes), bounded);
       }
     };
     for (const Quad* quad = queries.high_quads(); *quad < keys.quads(); ++quad)
-      add_quad(add_any_byte_products, queries.high_digits(), *quad);
+      add_quad(queries.high_digits(), *quad, std::false_type());
     SLUICE_UNROLL for (std::size_t i = 0; i < kSums; ++i) sums[i] =
         Ints((Words(sums[i]) << kLowDigitBits) + load<Words>(queries.corrections() + i % kVectors * kLanes));
     for (std::size_t quad = 0; quad < keys.quads(); ++quad, ahead += 4 * kRows) {
       __builtin_prefetch(ahead);
-      add_quad(add_byte_products, queries.low_digits(), quad);
+      add_quad(queries.low_digits(), quad, std::true_type());
     }
 
     Floats totals[kSums];
