@@ -21,7 +21,7 @@ void Gqa::finish_heads(const Batch& batch, const Linear& projection, const Norm&
 void Gqa::finish_and_append(const Batch& batch, Tensor keys, Tensor values) const {
   finish_heads(batch, weights_.k_proj, weights_.k_norm, keys);
   weights_.v_proj.add_bias(batch.backend, values);
-  batch.backend.append_kv({weights_.k_norm.with_scales(cache_), keys, values}, batch.spans);
+  batch.backend.append_kv({with_key_scales(cache_, weights_.key_scales), keys, values}, batch.spans);
 }
 
 void Gqa::append_kv(const Batch& batch, Tensor in) const {
@@ -38,7 +38,7 @@ void Gqa::forward(const Batch& batch, Tensor in, Tensor out) const {
   finish_heads(batch, w.q_proj, w.q_norm, queries);
   finish_and_append(batch, keys, values);
   const float scale = 1 / std::sqrt(static_cast<float>(cache_.shape.key_dim));
-  batch.backend.attention({w.k_norm.with_scales(cache_), scale, queries, attended}, batch.spans);
+  batch.backend.attention({with_key_scales(cache_, w.key_scales), scale, queries, attended}, batch.spans);
   if (w.gate_proj != nullptr) batch.backend.gate(gate, attended);
   batch.matmul(MatmulArgs{attended, w.o_proj.weight, out});
   w.o_proj.add_bias(batch.backend, out);

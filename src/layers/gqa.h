@@ -18,7 +18,8 @@ class Gqa : public Sublayer {
     Linear q_proj, k_proj, v_proj, o_proj;
     Rope rope = {};
     Norm q_norm = {};
-    KeyNorm k_norm = {};
+    Norm k_norm = {};
+    const Tensor* key_scales = nullptr;
     const Matrix* gate_proj = nullptr;
   };
 

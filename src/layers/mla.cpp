@@ -24,7 +24,7 @@ void Mla::forward(const Batch& batch, Tensor in, Tensor out) const {
 
   backend.matmul_heads(w.k_b_proj, queries, latent_queries);
   backend.assign_head_suffixes(s.heads, s.qk_rope_head_dim, queries, latent_queries);
-  const KvCacheSlot cache = w.kv_a_norm.with_scales(cache_);
+  const KvCacheSlot cache = with_key_scales(cache_, w.key_scales);
   backend.append_kv({cache, keys, {}}, batch.spans);
   const float scale = 1 / std::sqrt(static_cast<float>(s.query_dim()));
   backend.attention({cache, scale, latent_queries, latent_values}, batch.spans);

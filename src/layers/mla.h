@@ -28,7 +28,8 @@ class Mla : public Sublayer {
     LowRankProjection q_proj;
     Norm q_a_norm;  // between a low-rank query's two matrices
     const Matrix* kv_a_proj = nullptr;
-    KeyNorm kv_a_norm;
+    Norm kv_a_norm;
+    const Tensor* key_scales = nullptr;
     std::vector<const Matrix*> k_b_proj;  // for each head, [kv_lora_rank, qk_nope_head_dim]
     std::vector<const Matrix*> v_b_proj;  // for each head, [v_head_dim, kv_lora_rank]
     const Matrix* gate_proj = nullptr;    // or null

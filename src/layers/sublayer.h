@@ -18,15 +18,11 @@ struct Norm {
   }
 };
 
-// The norm of keys, if they have one, and their KvCacheSlot::key_scales.
-struct KeyNorm : Norm {
-  const Tensor* key_scales = nullptr;
-
-  KvCacheSlot with_scales(KvCacheSlot slot) const {
-    if (key_scales != nullptr) slot.key_scales = *key_scales;
-    return slot;
-  }
-};
+// Returns the slot with these KvCacheSlot::key_scales, which are known only once the weights are loaded.
+inline KvCacheSlot with_key_scales(KvCacheSlot slot, const Tensor* scales) {
+  slot.key_scales = *scales;
+  return slot;
+}
 
 // A linear module. The bias is a step of its own, so that the matmul can run together with others.
 struct Linear {

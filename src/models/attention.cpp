@@ -31,8 +31,8 @@ std::size_t rotated_pairs(const Gqa::Rope& rope) {
 }
 
 // Keys that have no norm take their scales from the lengths of the projection's rows, each with its bias.
-FloatTensor key_scales_without_norm(const GqaConfig& config, const StoredMatrix& projection,
-                                    const std::optional<FloatTensor>& bias) {
+StoredMatrix key_scales_without_norm(const GqaConfig& config, const StoredMatrix& projection,
+                                     const std::optional<FloatTensor>& bias) {
   const std::size_t dim = config.shape.key_dim;
   const auto compute = [=, pairs = rotated_pairs(config.rope), are_interleaved = config.rope.is_interleaved] {
     std::vector<float> scales = bias ? bias->values.read_floats() : std::vector<float>(projection.rows);
@@ -48,14 +48,12 @@ FloatTensor key_scales_without_norm(const GqaConfig& config, const StoredMatrix&
     }
     return scales;
   };
-  return {computed_floats(config.shape.kv_heads, dim, compute), {}};
+  return computed_floats(config.shape.kv_heads, dim, compute);
 }
 
 }  // namespace
 
-KeyNorm read_key_norm(const WeightScope& scope, const std::string& name, std::size_t size,
-                      std::size_t key_dim, const Gqa::Rope& rope, std::optional<float> epsilon) {
-  const FloatTensor weight = scope.tensors().norm_weight({name, {size}});
+StoredMatrix key_scales_from_norm(const FloatTensor& weight, std::size_t key_dim, const Gqa::Rope& rope) {
   const auto compute = [values = weight.values, pairs = rotated_pairs(rope),
                         are_interleaved = rope.is_interleaved, key_dim] {
     std::vector<float> scales = values.read_floats();
@@ -63,7 +61,7 @@ KeyNorm read_key_norm(const WeightScope& scope, const std::string& name, std::si
     scales.resize(key_dim, 1);
     return scales;
   };
-  return {scope.norm(weight, epsilon), scope.add(FloatTensor{computed_floats(1, key_dim, compute), {}})};
+  return computed_floats(1, key_dim, compute);
 }
 
 AttentionShape read_attention_shape(const ModelConfig& config, std::size_t default_head_dim) {
@@ -90,26 +88,29 @@ std::unique_ptr<Gqa> read_gqa(const WeightScope& layer, const GqaConfig& config,
        {"v_proj", {shape.kv_heads * shape.value_dim, hidden}}});
   const StoredMatrix& queries = qkv[0].front();
   const StoredMatrix& keys = qkv[1].front();
-  std::optional<FloatTensor> key_bias;
-  const auto linear = [&](const std::string& name, const Matrix* weight) -> Linear {
-    if (!config.has_bias) return {weight, nullptr};
-    const FloatTensor bias = scope.tensors().bias({name, {weight->rows}});
-    if (name == "k_proj") key_bias = bias;
-    return {weight, scope.add(bias)};
+  const auto read_bias = [&](const std::string& name, std::size_t size) {
+    return config.has_bias ? std::optional(scope.tensors().bias({name, {size}})) : std::nullopt;
   };
-  Gqa::Weights weights{
-      .q_proj = linear(
-          "q_proj",
-          scope.add(has_gate_in_queries ? rows_of_each(queries, shape.heads, 0, shape.key_dim) : queries)),
-      .k_proj = linear("k_proj", scope.add(keys)),
-      .v_proj = linear("v_proj", scope.add(qkv[2].front())),
-      .o_proj = linear("o_proj", scope.matrix("o_proj", hidden, values)),
-      .rope = config.rope};
+  const auto linear = [&](const Matrix* weight, const std::optional<FloatTensor>& bias) {
+    return Linear{weight, bias ? scope.add(*bias) : nullptr};
+  };
+  Gqa::Weights weights;
+  weights.q_proj =
+      linear(scope.add(has_gate_in_queries ? rows_of_each(queries, shape.heads, 0, shape.key_dim) : queries),
+             read_bias("q_proj", shape.heads * shape.key_dim));
+  const std::optional<FloatTensor> key_bias = read_bias("k_proj", keys.rows);
+  weights.k_proj = linear(scope.add(keys), key_bias);
+  weights.v_proj = linear(scope.add(qkv[2].front()), read_bias("v_proj", qkv[2].front().rows));
+  const Matrix* output = scope.matrix("o_proj", hidden, values);
+  weights.o_proj = linear(output, read_bias("o_proj", hidden));
+  weights.rope = config.rope;
   if (config.has_qk_norm) {
     weights.q_norm = scope.norm("q_norm", shape.key_dim);
-    weights.k_norm = read_key_norm(scope, "k_norm", shape.key_dim, shape.key_dim, config.rope);
+    const FloatTensor key_norm = scope.tensors().norm_weight({"k_norm", {shape.key_dim}});
+    weights.k_norm = scope.norm(key_norm, std::nullopt);
+    weights.key_scales = scope.key_scales(key_scales_from_norm(key_norm, shape.key_dim, config.rope));
   } else {
-    weights.k_norm.key_scales = scope.add(key_scales_without_norm(config, keys, key_bias));
+    weights.key_scales = scope.key_scales(key_scales_without_norm(config, keys, key_bias));
   }
   if (has_gate_in_queries)
     weights.gate_proj = scope.add(rows_of_each(queries, shape.heads, shape.key_dim, shape.key_dim));

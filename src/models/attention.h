@@ -24,9 +24,9 @@ struct GqaConfig {
 // If `default_head_dim` is 0, the config must state `head_dim`.
 AttentionShape read_attention_shape(const ModelConfig& config, std::size_t default_head_dim);
 
-// Reads the norm of the first `size` of a key's `key_dim` channels, which `rope` then rotates.
-KeyNorm read_key_norm(const WeightScope& scope, const std::string& name, std::size_t size,
-                      std::size_t key_dim, const Gqa::Rope& rope, std::optional<float> epsilon = {});
+// Returns the key scales that suit a norm of the first of a key's `key_dim` channels, which `rope` then
+// rotates.
+StoredMatrix key_scales_from_norm(const FloatTensor& weight, std::size_t key_dim, const Gqa::Rope& rope);
 
 // Reads a layer's `self_attn`, and reserves its KV cache.
 std::unique_ptr<Gqa> read_gqa(const WeightScope& layer, const GqaConfig& config, StateLayout& state);

@@ -23,6 +23,7 @@ class WeightScope {
   const TensorScope& tensors() const { return tensors_; }
   const Matrix* add(const StoredMatrix& matrix) const { return store_->add_matrix(matrix); }
   const Tensor* add(const FloatTensor& tensor) const;
+  const Tensor* key_scales(const StoredMatrix& scales) const { return store_->add_key_scales(scales); }
 
   // The weight of a linear module, [rows, cols].
   const Matrix* matrix(const std::string& name, std::size_t rows, std::size_t cols) const;

@@ -222,7 +222,7 @@ struct KvCacheSlot {
   AttentionShape shape;
   std::size_t group = 0;  // the cache group, whose layers share pages
   std::size_t layer = 0;  // within that group
-  // [1 or kv_heads, key_dim], or empty. A cache that rounds may store keys divided by these, so that small
+  // [1 or kv_heads, key_dim], or empty. The int8 cache stores keys divided by these, so that small
   // channels keep their precision. They change no exact result.
   Tensor key_scales = {};
 

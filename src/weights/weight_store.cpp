@@ -32,6 +32,12 @@ const Tensor* WeightStore::add_floats(StoredMatrix stored) {
   return &floats_.back().tensor;
 }
 
+const Tensor* WeightStore::add_key_scales(StoredMatrix stored) {
+  const Tensor* tensor = add_floats(std::move(stored));
+  floats_.back().is_key_scales = true;
+  return tensor;
+}
+
 void WeightStore::count(const StoredMatrix& stored, double reads_per_token) {
   EncodingUse& use = encodings_[stored.encoding.name];
   use.weights += stored.rows * stored.cols;
@@ -95,6 +101,10 @@ void WeightStore::load(Backend& backend, const Progress& progress, const Placeme
   float_memory_ = backend.allocate(float_bytes());
   Address next = float_memory_.address();
   for (Floats& floats : floats_) {
+    if (floats.is_key_scales && backend.kv_cache_type() != KvCacheType::kInt8) {
+      floats.tensor = {};
+      continue;
+    }
     floats.tensor.data = std::exchange(next, next + aligned_bytes(floats.tensor));
     backend.upload(floats.stored.read_floats(), floats.tensor);
   }

@@ -24,6 +24,9 @@ class WeightStore {
   // Registers small weights, which are kept as f32. They are left out of the statistics below unless count()
   // is called.
   const Tensor* add_floats(StoredMatrix stored);
+  // Registers KvCacheSlot::key_scales. Computing them may read a whole projection, so they stay empty unless
+  // the KV cache uses them.
+  const Tensor* add_key_scales(StoredMatrix stored);
   // Adds to the statistics a stored matrix that is read, but is not registered in its stored form.
   void count(const StoredMatrix& stored, double reads_per_token = 1);
   // Adds a second use of a registered matrix to the per-token statistics.
@@ -63,6 +66,7 @@ class WeightStore {
   struct Floats {
     Tensor tensor;
     StoredMatrix stored;
+    bool is_key_scales = false;
   };
 
   WeightHandle* list(StoredMatrix stored);

@@ -71,8 +71,9 @@ std::unique_ptr<Sublayer> read_mla(const WeightScope& layer, const ModelConfig& 
     weights.q_a_norm = scope.norm("q_a_layernorm", rank, kLatentNormEpsilon);
   }
   weights.kv_a_proj = scope.matrix("kv_a_proj_with_mqa", shape.cached_dim(), hidden);
-  weights.kv_a_norm =
-      read_key_norm(scope, "kv_a_layernorm", shape.kv_lora_rank, shape.cached_dim(), {}, kLatentNormEpsilon);
+  const FloatTensor kv_a_norm = scope.tensors().norm_weight({"kv_a_layernorm", {shape.kv_lora_rank}});
+  weights.kv_a_norm = scope.norm(kv_a_norm, kLatentNormEpsilon);
+  weights.key_scales = scope.key_scales(key_scales_from_norm(kv_a_norm, shape.cached_dim(), {}));
   const std::vector<MatrixStack> kv_b =
       scope.tensors().matrices({{"k_b_proj", {shape.heads, shape.kv_lora_rank, shape.qk_nope_head_dim}},
                                 {"v_b_proj", {shape.heads, shape.v_head_dim, shape.kv_lora_rank}}});

@@ -199,21 +199,18 @@ class CpuBackend : public HostBackend {
   LoadedMatrices lay_out_by_node(std::span<const StoredMatrix> matrices) {
     const std::size_t nodes = pool().nodes();
     const std::size_t table_bytes = round_up(matrices.size() * nodes * sizeof(Address), 64);
-    const auto part_bytes = [&](const StoredMatrix& matrix, std::size_t node) {
-      const auto [first, end] = pool().part_of(node, ceil_div(matrix.rows, kTileRows));
-      return round_up((end - first) * tile_bytes(matrix.encoding.scheme, matrix.cols), 64);
-    };
     // Each part may be rounded up by a cache line.
     LoadedMatrices loaded{allocate(table_bytes + total_bytes(matrices) + matrices.size() * nodes * 64), {}};
     auto* table = loaded.memory.address().as<Address>();
+    for (std::size_t i = 0; i < matrices.size(); ++i)
+      loaded.matrices.push_back(
+          {matrices[i].rows, matrices[i].cols, matrices[i].encoding.scheme, {}, table + i * nodes});
     Address next = loaded.memory.address() + table_bytes;
     for (std::size_t node = 0; node < nodes; ++node) {
       for (std::size_t i = 0; i < matrices.size(); ++i)
-        table[i * nodes + node] = std::exchange(next, next + part_bytes(matrices[i], node));
+        table[i * nodes + node] =
+            std::exchange(next, next + round_up(workers_.part_bytes(loaded.matrices[i], node), 64));
     }
-    for (const StoredMatrix& matrix : matrices)
-      loaded.matrices.push_back(
-          {matrix.rows, matrix.cols, matrix.encoding.scheme, {}, std::exchange(table, table + nodes)});
     return loaded;
   }
 

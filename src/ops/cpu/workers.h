@@ -34,6 +34,12 @@ class Workers {
            (index - pool_.part_of(node, tile_count(matrix)).first) * stride;
   }
 
+  // The size of a NUMA node's tiles of the matrix.
+  std::size_t part_bytes(const Matrix& matrix, std::size_t node) const {
+    const auto [first, end] = pool_.part_of(node, tile_count(matrix));
+    return (end - first) * tile_bytes(matrix.scheme, matrix.cols);
+  }
+
   Tile tile_of(const Matrix& matrix, std::size_t index) const {
     return {matrix.scheme, matrix.cols, tile_address(matrix, index), 1,
             tile_bytes(matrix.scheme, matrix.cols)};

@@ -4,27 +4,13 @@
 //
 // Where a dot product first sums neighboring products in 16 bits, the queries and the weights are scaled so
 // that each pair of neighbors, and not only each code, fits in a byte. Those sums then cannot overflow.
-#include "ops/cpu/kernels/attention.h"
+#include "ops/cpu/kernels/byte_rows.h"
 
 namespace sluice::cpu::SLUICE_ISA {
 namespace {
 
-constexpr float kLargestByte = 127;
 constexpr float kLargestWeight = 255;
 constexpr int kLowDigitBits = kSumsPairsInShorts ? 7 : 8;
-constexpr std::uint32_t kSignBits = 0x80808080U;
-constexpr std::uint32_t kDimMask = kMaxInt8Dim - 1;
-
-// A line holds one quad, which is four dimensions, of kLineRows positions.
-constexpr std::size_t kLineRows = 16;
-constexpr std::size_t kLineBytes = 4 * kLineRows;
-constexpr std::size_t kPageLines = kPageTokens / kLineRows;
-constexpr std::size_t kPageQuads = kPageTokens / 4;
-
-using Quad = std::uint32_t;
-
-Words repeat_word(const Quad* at) { return load<Quad>(at) - Words{}; }
-
 // Unless the signed bytes are `bounded` by pairs, the even and the odd ones may have to be multiplied apart.
 Ints add_quad_products(Ints sums, Words unsigned_bytes, Words signed_bytes, bool bounded) {
   if (bounded || !kSumsPairsInShorts) return add_byte_products(sums, unsigned_bytes, signed_bytes);
@@ -32,130 +18,9 @@ Ints add_quad_products(Ints sums, Words unsigned_bytes, Words signed_bytes, bool
                            unsigned_bytes & 0xFF00FF00U, signed_bytes);
 }
 
-template <std::size_t... kLane>
-Floats swap_neighbors(Floats values, std::index_sequence<kLane...> /*lanes*/) {
-  return __builtin_shufflevector(values, values, (kLane ^ 1)...);
-}
-
-// Chooses the scale of a row's codes, and so which of its values are outliers. If kByPairs, the magnitude of
-// a value includes that of its neighbor.
-template <bool kByPairs>
-class RowQuantizer {
- public:
-  // The codes reach at least `min_share` of the largest magnitude.
-  RowQuantizer(const float* values, std::size_t dim, float min_share) : values_(values), dim_(dim) {
-    // Compared as integers, a NaN is larger than any number.
-    Ints largest{};
-    for (std::size_t i = 0; i < dim; i += kLanes) largest = larger(largest, Ints(magnitudes(i)));
-    const auto top = __builtin_bit_cast(float, largest_of(largest));
-    if (!(top < kInfinity && top > kNegligible)) {
-      scale_ = top * 0;  // NaN unless finite
-      dim_ = 0;
-      return;
-    }
-    // The limit falls until the values above half of it are too many to be outliers. So a row of normal
-    // values seldom has any.
-    constexpr float kStep = 0.875F;
-    limit_ = top;
-    while (limit_ * kStep >= top * min_share && count_above(limit_ / 2) <= outlier_slots(dim))
-      limit_ *= kStep;
-    has_outliers_ = limit_ < top;
-    scale_ = limit_ / kLargestByte;
-    inverse_ = kLargestByte / limit_;
-  }
-
-  float scale() const { return scale_; }
-  bool has_outliers() const { return has_outliers_; }
-  bool is_outlier(std::size_t i) const { return __builtin_fabsf(values_[i]) > limit_; }
-  // The codes of a vector of values from `first` on. Those of outliers exceed a byte.
-  Ints codes(std::size_t first) const { return nearest_ints(vector_at(first) * inverse_); }
-  Ints are_outliers(std::size_t first) const { return magnitudes(first) > limit_; }
-
- private:
-  Floats vector_at(std::size_t i) const { return i < dim_ ? load_first(values_ + i, dim_ - i) : Floats{}; }
-
-  Floats magnitudes(std::size_t i) const {
-    const auto own = Floats(Words(vector_at(i)) & 0x7FFFFFFFU);
-    return kByPairs ? own + swap_neighbors(own, std::make_index_sequence<kLanes>()) : own;
-  }
-
-  std::size_t count_above(float bound) const {
-    Ints counts{};
-    for (std::size_t i = 0; i < dim_; i += kLanes) counts -= magnitudes(i) > bound;
-    return sum_of(counts) / (kByPairs ? 2 : 1);
-  }
-
-  const float* values_;
-  std::size_t dim_;
-  float limit_ = 0;
-  float scale_ = 0;
-  float inverse_ = 0;
-  bool has_outliers_ = false;
-};
-
-// Stores a vector of byte codes as quads that lie `stride` apart, but no more than `most` of them.
-void scatter_quads(Ints codes, Quad flipped_bits, std::size_t most, Quad* quads, std::size_t stride) {
-  Quad packed[kLanes / 4];
-  store_int8(codes, packed);
-  for (std::size_t i = 0; i < smaller(most, kLanes / 4); ++i) quads[i * stride] = packed[i] ^ flipped_bits;
-}
-
-// One piece of all the rows in a page.
-struct Piece {
-  std::size_t dim;
-  std::uint8_t* bytes;
-
-  std::size_t quads() const { return dim / 4; }
-  float* scales() const { return reinterpret_cast<float*>(bytes); }
-  // A row's first quad. Its next lies a line further on.
-  Quad* codes(std::size_t row) const {
-    return reinterpret_cast<Quad*>(bytes) + kPageTokens + row / kLineRows * kLineRows * quads() +
-           row % kLineRows;
-  }
-  Quad* outliers(std::size_t slot) const { return codes(kPageTokens) + slot * kPageTokens; }
-
-  // Counts the slots that any row uses. An empty slot adds nothing, so other rows change no result.
-  std::size_t used_slots() const {
-    for (std::size_t slot = 0; slot < outlier_slots(dim); ++slot) {
-      Ints any{};
-      SLUICE_UNROLL for (std::size_t row = 0; row < kPageTokens; row += kLanes) any |=
-          load<Ints>(outliers(slot) + row);
-      if (largest_of(any & 0x7FFFFFFF) == 0) return slot;
-    }
-    return outlier_slots(dim);
-  }
-
-  void write(std::size_t row, const float* values) const {
-    if (dim == 0) return;
-    const RowQuantizer<false> rounding(values, dim, 0x1p-16F);
-    scales()[row] = rounding.scale();
-    for (std::size_t i = 0; i < dim; i += kLanes)
-      scatter_quads(rounding.codes(i) & ~rounding.are_outliers(i), kSignBits, (dim - i) / 4,
-                    codes(row) + i / 4 * kLineRows, kLineRows);
-    std::size_t slot = 0;
-    for (std::size_t i = 0; rounding.has_outliers() && i < dim; ++i) {
-      if (rounding.is_outlier(i))
-        outliers(slot++)[row] = (load<Quad>(values + i) & ~kDimMask) | static_cast<Quad>(i);
-    }
-    for (; slot < outlier_slots(dim); ++slot) outliers(slot)[row] = 0;
-  }
-
-  // Fetches the scales and the first outliers. The kernels fetch the codes a line at a time.
-  void prefetch_rest() const {
-    SLUICE_UNROLL for (std::size_t row = 0; row < kPageTokens; row += kLineRows) {
-      __builtin_prefetch(scales() + row);
-      __builtin_prefetch(outliers(0) + row);
-      __builtin_prefetch(outliers(1) + row);
-    }
-  }
-};
-
-Floats outlier_value(const Quad* outlier) { return Floats(repeat_word(outlier) & ~kDimMask); }
-std::size_t outlier_dim(const Quad* outlier) { return *outlier & kDimMask; }
-
 struct Pieces {
-  Piece key;  // excludes the value, if that is a prefix of the key
-  Piece value;
+  BytePiece key;  // excludes the value, if that is a prefix of the key
+  BytePiece value;
 };
 
 Pieces pieces_of(const KvCacheSlot& op, const SpanState& span, std::size_t kv_head, std::size_t position) {
@@ -267,7 +132,7 @@ void pack_queries(const QueryBlock& block, float* queries) {
 
 // Adds a page's share to the scores, or sets them if kIsFirst. Meanwhile fetches the codes of `next`.
 template <std::size_t kVectors, bool kIsFirst>
-void add_scores(const Piece& keys, std::size_t rows, const PackedQueries& queries, const Piece& next,
+void add_scores(const BytePiece& keys, std::size_t rows, const PackedQueries& queries, const BytePiece& next,
                 float* scores) {
   constexpr std::size_t kRows = kHeldShortSums / kVectors;
   constexpr std::size_t kSums = kRows * kVectors;
@@ -347,7 +212,7 @@ Words transpose_squares(Words codes, std::index_sequence<kByte...> /*bytes*/) {
 
 // Adds a page's weighted values to `out`. Meanwhile fetches the codes of `next`.
 template <std::size_t kVectors>
-void add_values(const Piece& values, const float* weights, const Piece& next, float* out) {
+void add_values(const BytePiece& values, const float* weights, const BytePiece& next, float* out) {
   constexpr std::size_t kDims = smaller(AttentionShape::kDimUnit, kHeldShortSums / kVectors);
   constexpr std::size_t kSums = kDims * kVectors;
   alignas(64) Quad codes[kPageQuads * kQueryLanes];
