@@ -8,12 +8,15 @@
 namespace sluice::cli {
 namespace {
 
+std::string baseline_isa(const SelfTestOptions& options) {
+  return options.device == Device::kCpu ? "portable" : options.cpu.isa;
+}
+
 // Returns the backend to compare against. The reference kernels would take far too long at real shapes, so
 // the full test uses the exact-precision CPU kernels, which the quick test checks against the reference.
 std::unique_ptr<Backend> make_baseline_backend(const SelfTestOptions& options) {
   if (options.quick) return std::make_unique<ReferenceBackend>();
-  return make_cpu_backend({options.cpu.threads, options.device == Device::kCpu ? "portable" : options.cpu.isa,
-                           Precision::kExact});
+  return make_cpu_backend({options.cpu.threads, baseline_isa(options), Precision::kExact});
 }
 
 std::string speed_of(const check::Case& test, double seconds, const PeakRates& ceilings) {
@@ -42,23 +45,29 @@ void self_test(const SelfTestOptions& options) {
         ceilings.bytes_per_s / 1e9, ceilings.multiply_adds_per_s / 1e9));
   }
 
-  std::vector<check::Case> cases =
-      check::list_cases(options.quick ? check::Scale::kQuick : check::Scale::kReal, options.cpu.precision,
-                        backend->kv_cache_type());
+  std::size_t checks = 0;
   std::size_t failed = 0;
-  for (check::Case& listed : cases) {
-    const check::Case test = std::move(listed);  // moved here to free its weights after each case
-    const check::Verdict verdict = check::compare(test, *backend, *baseline);
-    failed += verdict.passes() ? 0 : 1;
-    print(fmt::format("{:<48}{:<9} error {:7.1e} of {:7.1e}{}\n", test.name,
-                      !verdict.is_close            ? "WRONG"
-                      : verdict.is_batch_invariant ? "ok"
-                                                   : "UNSTEADY",
-                      verdict.error, test.tolerance,
-                      options.quick ? "" : speed_of(test, check::measure_seconds(test, *backend), ceilings)));
-  }
-  if (failed != 0) fail("{} of {} checks have failed", failed, cases.size());
-  print(fmt::format("all {} checks have passed\n", cases.size()));
+  const auto run = [&](std::vector<check::Case> cases, Backend& expected, bool is_timed) {
+    for (check::Case& listed : cases) {
+      const check::Case test = std::move(listed);  // moved here to free its weights after each case
+      const check::Verdict verdict = check::compare(test, *backend, expected);
+      ++checks;
+      failed += verdict.passes() ? 0 : 1;
+      print(fmt::format("{:<48}{:<9} error {:7.1e} of {:7.1e}{}\n", test.name,
+                        !verdict.is_close            ? "WRONG"
+                        : verdict.is_batch_invariant ? "ok"
+                                                     : "UNSTEADY",
+                        verdict.error, test.tolerance,
+                        is_timed ? speed_of(test, check::measure_seconds(test, *backend), ceilings) : ""));
+    }
+  };
+  run(check::list_cases(options.quick ? check::Scale::kQuick : check::Scale::kReal, options.cpu.precision,
+                        backend->kv_cache_type()),
+      *baseline, !options.quick);
+  if (options.cpu.precision == Precision::kFast)
+    run(check::list_equality_cases(), *make_cpu_backend({options.cpu.threads, baseline_isa(options)}), false);
+  if (failed != 0) fail("{} of {} checks have failed", failed, checks);
+  print(fmt::format("all {} checks have passed\n", checks));
 }
 
 }  // namespace sluice::cli

@@ -21,7 +21,8 @@ std::unique_ptr<Backend> make_backend(const DeviceOptions& options) {
 
 std::unique_ptr<Backend> make_checked_backend(const DeviceOptions& options) {
   std::unique_ptr<Backend> backend = make_backend(options);
-  if (options.device == Device::kCuda) check::require_self_test(*backend, options.cpu.precision);
+  if (options.device == Device::kCuda)
+    check::require_self_test(*backend, options.cpu.precision, *make_cpu_backend(options.cpu));
   return backend;
 }
 

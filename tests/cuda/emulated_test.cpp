@@ -70,7 +70,7 @@ TEST_F(Emulated, AShortSpansDeltaRuleIsOneLaunch) {
 }
 
 TEST_F(Emulated, TheQuickSelfTestReachesEveryKernel) {
-  check::require_self_test(*gpu(), Precision::kFast);
+  check::require_self_test(*gpu(), Precision::kFast, *make_cpu_backend({.threads = 1}));
   for (const char* kernel :
        {"add",   "copy",         "embed",         "finish", "fused",      "gate",  "merge",
         "mix",   "multiply_few", "multiply_many", "norm",   "one_strand", "plan",  "prepare",
@@ -80,8 +80,9 @@ TEST_F(Emulated, TheQuickSelfTestReachesEveryKernel) {
 
 TEST_F(Emulated, AFaultyCardIsRefused) {
   settings().multiplies_wrongly = true;
-  EXPECT_TRUE(
-      fails_with([] { check::require_self_test(*gpu(), Precision::kFast); }, {"self-test", "matrix"}));
+  EXPECT_TRUE(fails_with(
+      [] { check::require_self_test(*gpu(), Precision::kFast, *make_cpu_backend({.threads = 1})); },
+      {"self-test", "matrix"}));
 }
 
 TEST_F(Emulated, UnfitCardsAreNamed) {

@@ -3,7 +3,7 @@
 #include "checkpoint/gguf_types.h"
 #include "ops/check/loaded_experts.h"
 #include "ops/check/self_test.h"
-
+#include "ops/cpu/cpu_backend.h"
 #include "ops/cuda/cuda_backend.h"
 #include "ops/cuda/thresholds.h"
 #include "ops/rig.h"
@@ -86,7 +86,8 @@ TEST(CudaSelfTest, TheQuickFormPassesWithEverySetting) {
   for (const auto& [precision, cache] : {std::pair{Precision::kFast, KvCacheType::kQ16},
                                          {Precision::kFast, KvCacheType::kQ8},
                                          {Precision::kExact, KvCacheType::kF32}})
-    EXPECT_NO_THROW(require_self_test(*make_cuda_backend({precision, cache}), precision));
+    EXPECT_NO_THROW(
+        require_self_test(*make_cuda_backend({precision, cache}), precision, *make_cpu_backend({})));
   EXPECT_TRUE(fails_with(
       [] {
         make_cuda_backend({Precision::kFast, KvCacheType::kInt8});

@@ -5,6 +5,7 @@
 #include "base/numeric.h"
 #include "checkpoint/derived.h"
 #include "checkpoint/gguf_types.h"
+#include "ops/arithmetic.h"
 #include "ops/check/loaded_experts.h"
 #include "ops/check/self_test.h"
 
@@ -314,6 +315,42 @@ std::vector<Case> quick_cases(Precision precision, KvCacheType cache) {
   return cases;
 }
 
+// The inputs need rounding, and fill more than one slice.
+Case rounding_product_case(const Encoding& encoding) {
+  const LazyMatrix stored(encoding, 5, round_up(arithmetic::slice_cols(1) + 1, encoding.scheme.block));
+  return {
+      fmt::format("bits of matrix {}", encoding.name), 0, [=](Workbench& bench) {
+        const Matrix* matrix = bench.load({&*stored, 1}).data();
+        const Tensor in = bench.normal(2, matrix->cols);
+        const Tensor out = bench.zeros(in.rows, matrix->rows);
+        return Trial{
+            [=, &bench](std::size_t first, std::size_t count) {
+              bench->matmul(std::array{MatmulArgs{in.slice(first, count), matrix, out.slice(first, count)}});
+            },
+            out};
+      }};
+}
+
+Case mlp_case(std::size_t tokens, Activation activation) {
+  constexpr std::size_t kWidth = 544;
+  const Encoding& encoding = *gguf_encoding(kQ4);
+  const std::array matrices = {LazyMatrix(encoding, 32, kWidth, 1), LazyMatrix(encoding, 32, kWidth, 2),
+                               LazyMatrix(encoding, 20, 32, 3)};
+  return {
+      fmt::format("bits of an MLP with {}, {} tokens", activation.gate_cap != 0 ? "SiTU" : "SwiGLU", tokens),
+      0, [=](Workbench& bench) {
+        const std::span<const Matrix> loaded =
+            bench.load(std::array{*matrices[0], *matrices[1], *matrices[2]});
+        const Mlp mlp{loaded.data(), &loaded[1], &loaded[2], activation};
+        const Tensor in = bench.normal(tokens, kWidth);
+        const Tensor out = bench.zeros(tokens, mlp.down->rows);
+        return Trial{[=, &bench](std::size_t first, std::size_t count) {
+                       bench->mlp(mlp, in.slice(first, count), out.slice(first, count));
+                     },
+                     out};
+      }};
+}
+
 std::vector<Case> real_cases(Precision precision, KvCacheType cache) {
   constexpr ExpertsShape kExperts{256, 8, 2304, 1024};
   constexpr AttentionShape kLatent{32, 1, 576, 512, true};
@@ -342,6 +379,14 @@ std::vector<Case> real_cases(Precision precision, KvCacheType cache) {
 
 std::vector<Case> list_cases(Scale scale, Precision precision, KvCacheType cache) {
   return scale == Scale::kQuick ? quick_cases(precision, cache) : real_cases(precision, cache);
+}
+
+std::vector<Case> list_equality_cases() {
+  std::vector<Case> cases = {mlp_case(3, {}), mlp_case(17, {4, 25})};
+  for (const Encoding& encoding : all_encodings()) {
+    if (encoding.scheme.is_integral()) cases.push_back(rounding_product_case(encoding));
+  }
+  return cases;
 }
 
 }  // namespace sluice::check

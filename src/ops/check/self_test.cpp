@@ -51,16 +51,20 @@ double measure_seconds(const Case& test, Backend& backend) {
   return best;
 }
 
-void require_self_test(Backend& backend, Precision precision) {
+void require_self_test(Backend& backend, Precision precision, Backend& cpu) {
+  const auto require = [&](const std::vector<Case>& cases, Backend& baseline) {
+    for (const Case& test : cases) {
+      const Verdict verdict = compare(test, backend, baseline);
+      if (verdict.passes()) continue;
+      fail("{} has failed its self-test, so it is not used: \"{}\" {}; 'sluice self-test' tells more",
+           backend.description(), test.name,
+           verdict.is_close ? "depends on its batch"
+                            : fmt::format("is off by {:.2g} of its size", verdict.error));
+    }
+  };
   ReferenceBackend reference;
-  for (const Case& test : list_cases(Scale::kQuick, precision, backend.kv_cache_type())) {
-    const Verdict verdict = compare(test, backend, reference);
-    if (verdict.passes()) continue;
-    fail("{} has failed its self-test, so it is not used: \"{}\" {}; 'sluice self-test' tells more",
-         backend.description(), test.name,
-         verdict.is_close ? "depends on its batch"
-                          : fmt::format("is off by {:.2g} of its size", verdict.error));
-  }
+  require(list_cases(Scale::kQuick, precision, backend.kv_cache_type()), reference);
+  if (precision == Precision::kFast) require(list_equality_cases(), cpu);
 }
 
 }  // namespace sluice::check

@@ -32,6 +32,9 @@ enum class Scale { kQuick, kReal };
 // Returns the test cases for a backend with these settings.
 std::vector<Case> list_cases(Scale scale, Precision precision, KvCacheType cache);
 
+// Returns the cases in which all backends of fast precision must give the same bits.
+std::vector<Case> list_equality_cases();
+
 struct Verdict {
   double error = 0;
   bool is_close = false;
@@ -45,7 +48,8 @@ Verdict compare(const Case& test, Backend& backend, Backend& reference);
 // Returns the best time of one run of the case.
 double measure_seconds(const Case& test, Backend& backend);
 
-// Checks the quick cases against the reference backend. Throws at the first mismatch.
-void require_self_test(Backend& backend, Precision precision);
+// Checks the quick cases against the reference backend, and the equality cases against `cpu`. Throws at the
+// first mismatch.
+void require_self_test(Backend& backend, Precision precision, Backend& cpu);
 
 }  // namespace sluice::check

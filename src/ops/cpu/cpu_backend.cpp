@@ -43,7 +43,7 @@ class CpuBackend : public HostBackend {
   std::string numerics_id() const override {
     // This version is part of the key of saved state. Raise it whenever a kernel's results or the layout of
     // state change.
-    constexpr int kVersion = 1;
+    constexpr int kVersion = 2;
     return fmt::format("cpu {}, {}, precision {}, cache {}", kVersion, isa_, static_cast<int>(precision_),
                        static_cast<int>(attention_driver_.type()));
   }
@@ -126,7 +126,7 @@ class CpuBackend : public HostBackend {
   void add(Tensor term, Tensor sum) override {
     const Profile::Zone zone(profile(), "add");
     workers_.run_light(sum.rows, sum.cols, [&](std::size_t row, WorkArea& /*area*/) {
-      workers_.kernels().row.add_scaled(term.row(row), 1, sum.cols, sum.row(row));
+      workers_.kernels().row.add(term.row(row), sum.cols, sum.row(row));
     });
   }
 

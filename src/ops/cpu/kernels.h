@@ -20,6 +20,8 @@ struct Tile {
   std::size_t count = 1;
   std::size_t stride = 0;                                   // in bytes, between tiles
   std::size_t prefetch_bytes = kPrefetchBytes / kMaxTiles;  // for a single token, in each tile
+  // multiply_codes() takes only the columns from this one up to `cols`. Both may lie inside a block.
+  std::size_t first_col = 0;
 };
 
 // Attention sums over positions in segments of this many, aligned to absolute positions, and merges
@@ -95,6 +97,7 @@ struct MatrixKernels {
 
 struct RowKernels {
   void (*rms_norm)(const float* in, const float* weight, std::size_t count, float epsilon, float* out);
+  void (*add)(const float* term, std::size_t count, float* sum);
   // sum += factor * term.
   void (*add_scaled)(const float* term, float factor, std::size_t count, float* sum);
   // gate = act(gate, up), for whole tiles.

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "ops/arithmetic.h"
+
 namespace sluice::cpu {
 namespace {
 
@@ -30,14 +32,15 @@ MatmulDriver::MatmulOperand MatmulDriver::factor(const Matrix& matrix, std::size
   assert(matrix.cols == inputs_[input].cols);
   const bool rounds = precision_ == Precision::kFast && !exact && matrix.scheme.is_integral();
   (rounds ? inputs_[input].needs_codes : inputs_[input].needs_floats) = true;
-  return {&matrix, input, rounds, matrix.cols};
+  return {&matrix, input, rounds, rounds ? arithmetic::slice_cols(matrix.cols) : matrix.cols};
 }
 
-void MatmulDriver::slice_matmuls(std::size_t tiles) {
+void MatmulDriver::slice_float_matmuls(std::size_t tiles) {
   constexpr std::size_t kWantedTasks = 128;
   constexpr std::size_t kMinCols = 128;
   if (tiles >= kWantedTasks) return;
   for (MatmulJob& job : matmuls_) {
+    if (job.factor.rounds) continue;
     const Matrix& matrix = *job.factor.matrix;
     const std::size_t unit = std::lcm(matrix.scheme.block, kMinCols);
     job.factor.slice_cols = std::max(unit, matrix.cols / ceil_div(kWantedTasks, tiles) / unit * unit);
@@ -73,7 +76,7 @@ void MatmulDriver::matmul(std::span<const MatmulArgs> products) {
       }
     });
   }
-  slice_matmuls(tiles);
+  slice_float_matmuls(tiles);
   run();
 }
 
@@ -83,11 +86,11 @@ void MatmulDriver::mlp(const Mlp& weights, Tensor in, Tensor out) {
     for (std::size_t row = 0; row < tensor.rows; ++row) rows_.push_back(tensor.row(row));
   }
   list_mlps(std::array{MlpRows{weights, {rows_.data(), in.rows}, std::span(rows_).last(out.rows)}});
-  slice_matmuls(tile_count(*weights.down));
+  slice_float_matmuls(tile_count(*weights.down));
   run();
 }
 
-// These matmuls are never sliced, since the number of experts depends on the batch.
+// Float matmuls are not sliced here, since the number of experts depends on the batch.
 void MatmulDriver::mlps(std::span<const MlpRows> mlps) {
   list_mlps(mlps);
   run();
@@ -173,29 +176,46 @@ void MatmulDriver::fill_inputs() {
   });
 }
 
-void MatmulDriver::multiply(const MatmulOperand& factor, Tiles tiles, std::size_t slice, WorkArea& area,
-                            TileSums& sums) const {
-  const MatrixKernels& kernels = workers_.kernels().matrix;
-  const Input& input = inputs_[factor.input];
-  const std::size_t first_col = slice * factor.slice_cols;
-  const std::size_t first_block = first_col / kGroup * input.tokens;
+Tile MatmulDriver::weights_of(const MatmulOperand& factor, Tiles tiles) const {
   Tile weights = workers_.tile_of(*factor.matrix, tiles.first);
-  weights.bytes += tile_bytes(weights.scheme, first_col);
-  weights.cols = std::min(factor.slice_cols, weights.cols - first_col);
   weights.count = tiles.count;
   weights.prefetch_bytes = kPrefetchBytes / streams_;
-  if (factor.rounds)
-    return kernels.multiply_codes(weights, {input.codes.blocks + first_block, input.tokens}, sums);
+  return weights;
+}
+
+void MatmulDriver::multiply_slice(const MatmulOperand& factor, Tile weights, std::size_t first_col,
+                                  WorkArea& area, TileSums& sums) const {
+  const MatrixKernels& kernels = workers_.kernels().matrix;
+  const Input& input = inputs_[factor.input];
+  weights.cols = std::min(first_col + factor.slice_cols, weights.cols);
+  if (factor.rounds) {
+    weights.first_col = first_col;
+    return kernels.multiply_codes(weights, input.codes, sums);
+  }
+  weights.bytes += tile_bytes(weights.scheme, first_col);
+  weights.cols -= first_col;
   if (weights.scheme.is_integral()) {
     const std::size_t floats = weights.cols * kTileRows;
-    auto* widened = area.take<float>(tiles.count * floats);
-    for (std::size_t i = 0; i < tiles.count; ++i)
+    auto* widened = area.take<float>(weights.count * floats);
+    for (std::size_t i = 0; i < weights.count; ++i)
       kernels.dequantize({weights.scheme, weights.cols, weights.bytes + i * weights.stride}, 0, kTileRows,
                          widened + i * floats);
-    weights = {Scheme(), weights.cols, reinterpret_cast<const std::uint8_t*>(widened), tiles.count,
+    weights = {Scheme(), weights.cols, reinterpret_cast<const std::uint8_t*>(widened), weights.count,
                floats * sizeof(float)};
   }
-  kernels.multiply_floats(weights, {input.floats.blocks + first_block, input.tokens}, sums);
+  kernels.multiply_floats(weights, {input.floats.blocks + first_col / kGroup * input.tokens, input.tokens},
+                          sums);
+}
+
+void MatmulDriver::multiply(const MatmulOperand& factor, Tiles tiles, WorkArea& area, TileSums& sums) const {
+  const Tile weights = weights_of(factor, tiles);
+  const std::size_t floats = inputs_[factor.input].tokens * tiles.count * kTileRows;
+  multiply_slice(factor, weights, 0, area, sums);
+  for (std::size_t col = factor.slice_cols; col < weights.cols; col += factor.slice_cols) {
+    TileSums more;
+    multiply_slice(factor, weights, col, area, more);
+    workers_.kernels().row.add(more.values, floats, sums.values);
+  }
 }
 
 void MatmulDriver::write(const MatmulJob& job, Tiles tiles, const float* sums) const {
@@ -230,8 +250,8 @@ void MatmulDriver::run_gates() {
     const std::size_t rows = tiles.count * kTileRows;
     TileSums gate;
     TileSums up;
-    multiply(job.factor, tiles, 0, area, gate);
-    multiply(job.up, tiles, 0, area, up);
+    multiply(job.factor, tiles, area, gate);
+    multiply(job.up, tiles, area, up);
     workers_.kernels().row.activate(job.activation, gate.values, up.values, hidden.tokens * rows);
     for (std::size_t token = 0; token < hidden.tokens; ++token)
       fill(hidden, token, tiles.first, {gate.values + token * rows, rows});
@@ -240,14 +260,8 @@ void MatmulDriver::run_gates() {
 
 void MatmulDriver::run_matmuls() {
   run_tiles(matmuls_, [&](const MatmulJob& job, Tiles tiles, WorkArea& area) {
-    const std::size_t floats = inputs_[job.factor.input].tokens * tiles.count * kTileRows;
     TileSums sums;
-    TileSums more;
-    multiply(job.factor, tiles, 0, area, sums);
-    for (std::size_t slice = 1; slice < job.factor.slices(); ++slice) {
-      multiply(job.factor, tiles, slice, area, more);
-      workers_.kernels().row.add_scaled(more.values, 1, floats, sums.values);
-    }
+    multiply(job.factor, tiles, area, sums);
     write(job, tiles, sums.values);
   });
 }
@@ -274,11 +288,12 @@ void MatmulDriver::run_slices() {
         const Tiles tile{own.first + part / slices, 1};
         float* parts = job.slice_sums + tile.first * slices * floats(job);
         TileSums sums;
-        multiply(job.factor, tile, part % slices, area, sums);
+        multiply_slice(job.factor, weights_of(job.factor, tile), part % slices * job.factor.slice_cols, area,
+                       sums);
         std::copy_n(sums.values, floats(job), parts + part % slices * floats(job));
         if (--std::atomic_ref(job.slices_left[tile.first]) != 0) return;
         for (std::size_t slice = 1; slice < slices; ++slice)
-          workers_.kernels().row.add_scaled(parts + slice * floats(job), 1, floats(job), parts);
+          workers_.kernels().row.add(parts + slice * floats(job), floats(job), parts);
         write(job, tile, parts);
       });
 }

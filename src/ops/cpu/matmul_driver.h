@@ -16,9 +16,9 @@ struct MlpRows {
   std::span<float* const> out;
 };
 
-// Runs many matmuls as a few parallel phases, with one task for each tile and panel. If the matrices of a
-// phase have few tiles, their columns are also cut into slices, whose sums are added in order. For batch
-// invariance, the cuts depend only on the matrices, not on the tokens or the threads.
+// Runs many matmuls as a few parallel phases, with one task for each tile and panel. Columns are cut into
+// slices, whose sums are added in order, and which are tasks of their own in a phase with few tiles. For
+// batch invariance, the cuts depend only on the matrices, not on the tokens or the threads.
 class MatmulDriver {
  public:
   MatmulDriver(Workers& workers, Precision precision) : workers_(workers), precision_(precision) {}
@@ -74,8 +74,8 @@ class MatmulDriver {
 
   void list_mlps(std::span<const MlpRows> mlps);
   MatmulOperand factor(const Matrix& matrix, std::size_t input, bool exact);
-  // Cuts the matmuls into column slices if `tiles`, the number of tiles in the phase's matrices, is small.
-  void slice_matmuls(std::size_t tiles);
+  // Cuts the float matmuls into slices if `tiles`, the number of tiles in the phase's matrices, is small.
+  void slice_float_matmuls(std::size_t tiles);
   void run();
   void place_inputs();
   void fill_inputs();
@@ -84,8 +84,10 @@ class MatmulDriver {
   void run_gates();
   void run_matmuls();
   void run_slices();
-  void multiply(const MatmulOperand& factor, Tiles tiles, std::size_t slice, WorkArea& area,
-                TileSums& sums) const;
+  Tile weights_of(const MatmulOperand& factor, Tiles tiles) const;
+  void multiply_slice(const MatmulOperand& factor, Tile weights, std::size_t first_col, WorkArea& area,
+                      TileSums& sums) const;
+  void multiply(const MatmulOperand& factor, Tiles tiles, WorkArea& area, TileSums& sums) const;
   void write(const MatmulJob& job, Tiles tiles, const float* sums) const;
   // Calls body(job, tiles, area) for all tiles of the jobs, in one parallel phase.
   template <class Job, class Body>

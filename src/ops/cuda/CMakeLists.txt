@@ -20,7 +20,8 @@ endif()
 # The runtime is linked statically, and looks for the driver only when it is first called.
 target_sources(sluice_cuda PRIVATE ${host_sources} ${kernel_sources})
 target_link_libraries(sluice_cuda PUBLIC CUDA::cudart_static)
-set(nvcc_flags --expt-relaxed-constexpr --fmad=false -Xcompiler=-Wall,-Wextra
+# ops/arithmetic.h needs --fmad and --ftz as they are here.
+set(nvcc_flags --expt-relaxed-constexpr --fmad=false --ftz=true -Xcompiler=-Wall,-Wextra
   -Xptxas=--warn-on-spills)
 if(SLUICE_WERROR)
   list(APPEND nvcc_flags -Werror=all-warnings)

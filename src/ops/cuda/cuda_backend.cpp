@@ -39,7 +39,7 @@ class CudaBackend : public Backend {
   std::string numerics_id() const override {
     // This version is part of the key of saved state. Raise it whenever a kernel's results or the layout of
     // state change.
-    constexpr int kVersion = 1;
+    constexpr int kVersion = 2;
     return fmt::format("cuda {}, toolkit {}, sm_{}, precision {}, cache {}, experts on {}", kVersion,
                        CUDART_VERSION, queue_.device().architecture(), static_cast<int>(options_.precision),
                        static_cast<int>(attention_driver_.type()),

@@ -2,6 +2,7 @@
 // behind a pointer, so that the launches themselves repeat.
 #pragma once
 
+#include "ops/arithmetic.h"
 #include "ops/cuda/launch.h"
 #include "ops/cuda/layout.h"
 
@@ -97,10 +98,23 @@ struct Task {
 };
 
 // The number of tokens that one thread block takes, which selects one of two kernels with bit-identical
-// results. The kFew kernel divides a tile's columns among its warps, and is bound by reading the weights. In
-// the kMany kernel, each warp has a tile and all warps share the input.
+// results. In the kFew kernel each warp has one slice of a strip, and is bound by reading the weights. In the
+// kMany kernel each warp has a whole strip, and all warps share the input.
 enum class Panel { kFew = 8, kMany = 32 };
-Launch multiply(Panel panel, const Task* tasks, std::size_t count, int max_strips, std::size_t max_tokens);
+inline constexpr int kMatrixWarps = arithmetic::kMaxSlices;
+
+constexpr int strips_per_block(Panel panel, const Weights& matrix, const Weights& up) {
+  const int slices = panel == Panel::kMany ? 1 : matrix.slices > up.slices ? matrix.slices : up.slices;
+  return slices > 4 ? 1 : slices > 2 ? 2 : slices > 1 ? 4 : kMatrixWarps;
+}
+
+// Returns how many thread blocks a task needs for one panel of tokens.
+constexpr std::size_t blocks_for(Panel panel, const Weights& matrix, const Weights& up = {}) {
+  return ceil_div(matrix.strips(), strips_per_block(panel, matrix, up));
+}
+
+Launch multiply(Panel panel, const Task* tasks, std::size_t count, std::size_t max_blocks,
+                std::size_t max_tokens);
 
 struct EmbedCall {
   Weights table;

@@ -46,6 +46,8 @@ struct Weights {
   int cols = 0;
   int groups = 0;
   int group_bytes = 0;
+  int slice_groups = 0;
+  int slices = 0;
   int block_bytes = 0;
   int tile_bytes = 0;
   std::uint32_t block_reciprocal = 0;  // 2^31 / (groups in a block), rounded up

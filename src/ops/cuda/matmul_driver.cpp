@@ -31,14 +31,12 @@ std::array<Tensor, kCount> lay_out(const std::pair<std::size_t, std::size_t> (&s
 }  // namespace
 
 void MatmulDriver::run(std::span<const Task> tasks) {
-  int strips = 0;
   std::size_t tokens = 0;
-  for (const Task& task : tasks) {
-    strips = std::max(strips, task.matrix.strips());
-    tokens = std::max<std::size_t>(tokens, task.tokens);
-  }
-  queue_.add(multiply(tokens <= kMaxFewTokens ? Panel::kFew : Panel::kMany, queue_.stage(tasks), tasks.size(),
-                      strips, tokens));
+  for (const Task& task : tasks) tokens = std::max<std::size_t>(tokens, task.tokens);
+  const Panel panel = tokens <= kMaxFewTokens ? Panel::kFew : Panel::kMany;
+  std::size_t blocks = 0;
+  for (const Task& task : tasks) blocks = std::max(blocks, blocks_for(panel, task.matrix, task.up));
+  queue_.add(multiply(panel, queue_.stage(tasks), tasks.size(), blocks, tokens));
 }
 
 void MatmulDriver::matmul(std::span<const MatmulArgs> products) {
@@ -91,8 +89,7 @@ void MatmulDriver::run_experts(const PlanCall& call, std::size_t intermediate_si
     constexpr int kMaxInGrid = 65535;
     for (int first = 0; first < call.tasks; first += kMaxInGrid) {
       queue_.add(multiply(static_cast<Panel>(call.panel), tasks + first,
-                          std::min(kMaxInGrid, call.tasks - first),
-                          static_cast<int>(ceil_div(rows, kStripRows)), 1));
+                          std::min(kMaxInGrid, call.tasks - first), ceil_div(rows, kStripRows), 1));
     }
   };
   queue_.add(plan_experts(call));

@@ -1,6 +1,7 @@
 #include "ops/cuda/weights.h"
 
 #include "base/error.h"
+#include "ops/arithmetic.h"
 
 namespace sluice::cuda {
 namespace {
@@ -26,6 +27,12 @@ std::size_t zero_of(const Scheme& scheme) {
   return scheme.levels == Levels::kBinary || scheme.levels == Levels::kTernary ? 1 : 0;
 }
 
+// Float weights need not match the CPU, and flat ones such as routers need all the slices that they can have.
+std::size_t slice_cols(const Matrix& matrix) {
+  if (matrix.scheme.is_integral()) return arithmetic::slice_cols(matrix.cols);
+  return round_up(ceil_div(matrix.cols, arithmetic::kMaxSlices), arithmetic::kSliceUnit);
+}
+
 }  // namespace
 
 Weights describe(const Matrix& matrix) {
@@ -43,6 +50,8 @@ Weights describe(const Matrix& matrix) {
           .cols = static_cast<int>(matrix.cols),
           .groups = static_cast<int>(ceil_div(matrix.cols, kGroup)),
           .group_bytes = static_cast<int>(group_bytes),
+          .slice_groups = static_cast<int>(slice_cols(matrix) / kGroup),
+          .slices = static_cast<int>(ceil_div(matrix.cols, slice_cols(matrix))),
           .block_bytes = static_cast<int>(header_bytes + block_groups * group_bytes),
           .tile_bytes = static_cast<int>(packed::tile_bytes(scheme, matrix.cols)),
           .block_reciprocal = static_cast<std::uint32_t>(ceil_div(1U << 31, block_groups)),

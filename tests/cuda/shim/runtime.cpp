@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/denormals.h"
 #include "cuda/shim/emulator.h"
 #include "cuda/shim/fibers.h"
 #include "cuda/shim/gpu_memory.h"
@@ -211,6 +212,7 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
     const auto* first = static_cast<const char*>(*arguments);
     auto work = [=, frozen = std::vector(first, first + known->argument_bytes)] {
       ++counters().runs[name_of(*known)];
+      const sluice::FlushDenormals as_compiled;
       run_grid(*known, frozen.data(), grid, block.x, shared_bytes);
     };
     if (stream->captured) {

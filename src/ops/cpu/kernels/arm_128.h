@@ -11,6 +11,7 @@ namespace sluice::cpu::SLUICE_ISA {
 inline constexpr std::size_t kRegisters = 32;
 
 inline Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+inline Floats exact_fma(Floats a, Floats b, Floats c) { return fma(a, b, c); }
 
 template <class Vector>
 void pin(Vector& vector) {

@@ -46,11 +46,14 @@ struct Format {
     const std::size_t count = tile.count;
     const Scalar scalar = tile.scheme.scalar;
     const bool has_zero_point = tile.scheme.has_zero_point;
-    const std::uint8_t* at = tile.bytes;
-    for (std::size_t col = 0, cols = tile.cols; col < cols;) {
+    const std::size_t skipped = tile.first_col / block_cols;
+    const std::uint8_t* headers = tile.bytes + skipped * (header_bytes + block_cols / kGroup * kGroupBytes);
+    const std::uint8_t* at = tile.bytes + skipped * header_bytes + tile.first_col / kGroup * kGroupBytes;
+    for (std::size_t col = tile.first_col, end = skipped * block_cols, cols = tile.cols; col < cols;
+         headers = at) {
       BlockScales blocks[kMaxTiles];
       SLUICE_KEEP_LOOP for (std::size_t i = 0; i < count; ++i) {
-        const std::uint8_t* header = at + i * stride;
+        const std::uint8_t* header = headers + i * stride;
         load_tile_scalars(scalar, header, blocks[i].scales);
         if (kHasOffset && !has_zero_point)
           load_tile_scalars(scalar, header + header_bytes / 2, blocks[i].offsets);
@@ -63,7 +66,7 @@ struct Format {
         }
       }
       at += header_bytes;
-      for (const std::size_t end = col + block_cols; col < end; col += kGroup, at += kGroupBytes) {
+      for (end = smaller(end + block_cols, cols); col < end; col += kGroup, at += kGroupBytes) {
         SLUICE_KEEP_LOOP for (std::size_t i = 0; i < count; ++i) visit(blocks[i], at + i * stride, col, i);
       }
     }

@@ -7,8 +7,24 @@ namespace sluice::cpu::SLUICE_ISA {
 
 inline constexpr std::size_t kRegisters = 16;
 
-// Rounds twice: without the instruction, a true fused operation would be a library call.
+// Rounds twice, which is far quicker without the instruction.
 inline Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
+
+inline Floats exact_fma(Floats a, Floats b, Floats c) {
+#ifdef __x86_64__
+  // The product is exact in doubles. Rounding their sum again can go wrong only if it lies halfway between
+  // two floats, so only then is the library called.
+  using Doubles = double __attribute__((vector_size(2 * sizeof(Floats))));
+  using Halves = std::uint32_t __attribute__((vector_size(sizeof(Doubles))));
+  const Doubles sum = __builtin_convertvector(a, Doubles) * __builtin_convertvector(b, Doubles) +
+                      __builtin_convertvector(c, Doubles);
+  const Words low = __builtin_shufflevector(Halves(sum), Halves(sum), 0, 2, 4, 6);
+  if (__builtin_ia32_movmskps(Floats((low << 3) == 0x80000000U)) == 0)
+    return __builtin_convertvector(sum, Floats);
+#endif
+  for (std::size_t i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+  return c;
+}
 
 template <class Vector>
 void pin(Vector& /*vector*/) {}

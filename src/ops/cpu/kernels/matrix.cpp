@@ -1,5 +1,5 @@
-// Matmuls with integer codes. A group of weights is unpacked once and the tokens stream past it, four at a
-// time. Each output sees the same float operations whatever the number of tokens (batch invariance).
+// Matmuls with integer codes, in the order of ops/arithmetic.h. A group of weights is unpacked once and the
+// tokens stream past it, four at a time.
 #include "ops/cpu/kernels/formats.h"
 #include "ops/cpu/kernels/parts.h"
 
@@ -15,19 +15,19 @@ void quantize(const float* values, std::size_t groups, Int8Block* blocks, std::s
     SLUICE_UNROLL for (std::size_t v = 0; v < kVectors; ++v) {
       magnitudes = larger(magnitudes, load<Ints>(values + v * kLanes) & 0x7FFFFFFF);
     }
-    const auto top = __builtin_bit_cast(float, largest_of(magnitudes));
-    if (!(top < kInfinity && top > 0x1p-100F)) {
+    const auto [scale, factor] = Arithmetic::rounding_for(__builtin_bit_cast(float, largest_of(magnitudes)));
+    if (factor == 0) {
       block = {};
-      block.scale = block.scaled_sum = top * 0;  // NaN unless finite
+      block.scale = block.scaled_sum = scale;
       continue;
     }
     Ints halves[2] = {};
     SLUICE_UNROLL for (std::size_t v = 0; v < kVectors; ++v) {
-      const Ints codes = nearest_ints(load(values + v * kLanes) * (127 / top));
+      const Ints codes = nearest_ints(load(values + v * kLanes) * factor);
       store_int8(codes, block.codes + v * kLanes);
       halves[2 * v / kVectors] += codes;
     }
-    block.scale = top / 127;
+    block.scale = scale;
     block.negated_half_sums[0] = -sum_of(halves[0]);
     block.negated_half_sums[1] = -sum_of(halves[1]);
     block.negated_sum = block.negated_half_sums[0] + block.negated_half_sums[1];
@@ -108,14 +108,14 @@ template <class F, std::size_t kVectors, std::size_t kTokens, class Codes, class
       if constexpr (F::kDotZero != 0 && !kStartsCorrected) whole[i] += negated_sum(i) * F::kDotZero;
       if constexpr (F::kParts == 1) {
         const Floats sum =
-            F::kHasOffset ? fma(weight.offsets[0], repeat(block.scaled_sum), load(at)) : load(at);
-        store(fma(to_floats(whole[i]), weight.scales[0] * block.scale, sum), at);
+            F::kHasOffset ? exact_fma(weight.offsets[0], repeat(block.scaled_sum), load(at)) : load(at);
+        store(exact_fma(to_floats(whole[i]), weight.scales[0] * block.scale, sum), at);
       } else {
         unscaled[i] = part == 0 ? to_floats(whole[i]) * weight.scales[0]
-                                : fma(to_floats(whole[i]), weight.scales[1], unscaled[i]);
+                                : exact_fma(to_floats(whole[i]), weight.scales[1], unscaled[i]);
         if constexpr (F::kHasOffset)
-          unscaled[i] = fma(weight.offsets[part], to_floats(-negated_sum(i)), unscaled[i]);
-        if (part == 1) store(fma(unscaled[i], repeat(block.scale), load(at)), at);
+          unscaled[i] = exact_fma(weight.offsets[part], to_floats(-negated_sum(i)), unscaled[i]);
+        if (part == 1) store(exact_fma(unscaled[i], repeat(block.scale), load(at)), at);
       }
     }
   }
@@ -126,7 +126,7 @@ template <class F>
   // Gathering entries leaves no registers for several vectors.
   constexpr std::size_t kVectors = F::kHasCodebook && kLanes < 16 ? 1 : kTileVectors;
   // Prefetch the start of each tile, which prefetch_near() skips.
-  for (std::size_t i = 0; i < tile.count; ++i)
+  for (std::size_t i = 0; tile.first_col == 0 && i < tile.count; ++i)
     prefetch<kPrefetchBytes / kMaxTiles, 0, 2>(tile.bytes + i * tile.stride);
   const std::size_t distance = tile.prefetch_bytes;
   std::memset(out, 0, tile.count * kTileRows * sizeof(float));
@@ -150,6 +150,7 @@ template <class F>
                                     TileSums& __restrict sums) {
   constexpr std::size_t kPair = 2;  // vectors of rows that share each broadcast of an activation
   std::memset(sums.values, 0, tokens * kTileRows * sizeof(float));
+  x += tile.first_col / kGroup * tokens;
   F::walk(tile, [&](const BlockScales& block, const std::uint8_t* group, auto... /*place*/) {
     prefetch_far<F::kGroupBytes + 64>(group);
     const typename F::Codes packed(group);

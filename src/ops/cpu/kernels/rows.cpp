@@ -12,21 +12,23 @@ void rms_norm(const float* in, const float* weight, std::size_t count, float eps
   }
 }
 
+void add(const float* term, std::size_t count, float* sum) {
+  std::size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(load(sum + i) + load(term + i), sum + i);
+  for (; i < count; ++i) sum[i] += term[i];
+}
+
 void add_scaled(const float* term, float factor, std::size_t count, float* sum) {
   for (std::size_t i = 0; i < count; i += kLanes) {
     const std::size_t left = count - i;
-    store_first(fma(load_first(term + i, left), repeat(factor), load_first(sum + i, left)), sum + i, left);
+    store_first(exact_fma(load_first(term + i, left), repeat(factor), load_first(sum + i, left)), sum + i,
+                left);
   }
 }
 
-Floats capped(Floats x, float cap) { return cap == 0 ? x : tanh(x * (1 / cap)) * cap; }
-
 void activate(Activation activation, float* gate, const float* up, std::size_t count) {
-  for (std::size_t i = 0; i < count; i += kLanes) {
-    const Floats x = load(gate + i);
-    store(capped(x, activation.gate_cap) / (1.0F + exp(-x)) * capped(load(up + i), activation.up_cap),
-          gate + i);
-  }
+  for (std::size_t i = 0; i < count; i += kLanes)
+    store(Arithmetic::activate(activation, load(gate + i), load(up + i)), gate + i);
 }
 
 void gate(const float* logits, std::size_t count, float* values) {
@@ -72,7 +74,9 @@ void attention_residual(const AttentionResidualArgs& op, std::size_t row, float*
   rms_norm(out, op.weight.row(0), width, op.epsilon, out);
 }
 
-RowKernels row_kernels() { return {rms_norm, add_scaled, activate, gate, score_experts, attention_residual}; }
+RowKernels row_kernels() {
+  return {rms_norm, add, add_scaled, activate, gate, score_experts, attention_residual};
+}
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 // The thin vector layer under the kernels. Each instruction set's header supplies:
 //
 //   kRegisters, fma
+//   exact_fma                                          rounds once, which fma may not on every processor
 //   pin(vector)                                        keeps the compiler from reordering its sums
 //   load_int8, load_uint16, load_f16, store_int8       one narrow value for each lane
 //   widen_bytes                                        two for each lane, as Shorts
@@ -20,6 +21,7 @@
 // with its wider instructions, for the whole program. A test checks the object files for this.
 #pragma once
 
+#include "ops/arithmetic.h"
 #include SLUICE_ISA_HEADER
 
 namespace sluice::cpu::SLUICE_ISA {
@@ -77,36 +79,20 @@ inline std::int32_t largest_of(Ints vector) {
       vector, [](Ints a, Ints b) { return larger(a, b); }, std::make_index_sequence<kLanes>())[0];
 }
 
-// Adding this to a small float leaves the nearest integer in its lowest bits.
-inline constexpr float kRounder = 0x1.8p23F;
+using arithmetic::kRounder;
 
 inline Ints nearest_ints(Floats values) { return Ints(Words(values + kRounder) - Words(repeat(kRounder))); }
 
-// Computes exp(x) to within 2 ULP. It is exactly 1 at 0, exactly 0 below -87 and NaN for NaN, and stops
-// growing at 88.
-inline Floats exp(Floats x) {
-  const Floats bounded = x > 88.0F ? repeat(88.0F) : x;
-  const Floats shifted = fma(bounded, repeat(1.44269504F), repeat(kRounder));
-  const Floats twos = shifted - kRounder;
-  // ln 2 in two parts, the first short enough for an exact product.
-  const Floats rest = fma(twos, repeat(2.12194440e-4F), fma(twos, repeat(-0.693359375F), bounded));
-  constexpr float kTaylor[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
-  Floats series = repeat(1.0F / 5040);
-  SLUICE_UNROLL for (const float term : kTaylor) series = fma(series, rest, repeat(term));
-  return x < -87.0F ? Floats{} : series * Floats((Words(shifted) + 127U) << 23);
-}
+struct Vectors {
+  using Floats = SLUICE_ISA::Floats;
+  using Words = SLUICE_ISA::Words;
+  static Floats fma(Floats a, Floats b, Floats c) { return exact_fma(a, b, c); }
+};
+using Arithmetic = arithmetic::Functions<Vectors>;
 
-inline Floats sigmoid(Floats x) { return 1.0F / (1.0F + exp(-x)); }
+inline Floats exp(Floats x) { return Arithmetic::exp(x); }
+inline Floats sigmoid(Floats x) { return Arithmetic::sigmoid(x); }
 inline Floats silu(Floats x) { return x / (1.0F + exp(-x)); }
-
-// Near zero, where the quotient would cancel, tanh is computed from its series.
-inline Floats tanh(Floats x) {
-  const Floats square = x * x;
-  constexpr float kOddTerms[] = {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1};
-  Floats series = repeat(62.0F / 2835);
-  SLUICE_UNROLL for (const float term : kOddTerms) series = fma(series, square, repeat(term));
-  return square < 0.0625F ? x * series : 1.0F - 2.0F / (1.0F + exp(x + x));
-}
 
 // max(x, 0) + ln(1 + e) for e = exp(-|x|), by the series of 2 atanh(e / (2 + e)).
 inline Floats softplus(Floats x) {

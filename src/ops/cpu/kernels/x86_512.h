@@ -9,6 +9,7 @@ namespace sluice::cpu::SLUICE_ISA {
 inline constexpr std::size_t kRegisters = 32;
 
 inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+inline Floats exact_fma(Floats a, Floats b, Floats c) { return fma(a, b, c); }
 
 inline Ints load_int8(const void* at) {
   return Ints(_mm512_cvtepi8_epi32(_mm_loadu_si128(static_cast<const __m128i*>(at))));

@@ -1,6 +1,7 @@
 // Small pieces that several kernels use. Nothing is contracted: each fused multiply-add is written out.
 #pragma once
 
+#include "ops/arithmetic.h"
 #include "ops/cuda/kernels.h"
 #include "ops/cuda/kernels/hardware.cuh"
 
@@ -23,7 +24,15 @@ SLUICE_DEVICE float minus_infinity() { return __uint_as_float(0xFF800000); }
 // Returns an integer that sorts as the magnitude does, with infinity and then NaN above all other values.
 SLUICE_DEVICE Word magnitude_bits(float value) { return __float_as_uint(value) & 0x7FFFFFFF; }
 SLUICE_DEVICE bool is_finite(float value) { return magnitude_bits(value) < 0x7F800000; }
-SLUICE_DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+struct Scalars {
+  using Floats = float;
+  using Words = Word;
+  static SLUICE_DEVICE float fma(float a, float b, float c) { return fmaf(a, b, c); }
+};
+using Arithmetic = arithmetic::Functions<Scalars>;
+
+SLUICE_DEVICE float sigmoid(float x) { return Arithmetic::sigmoid(x); }
 
 // Combines the lanes whose numbers differ only in the bits from kFirst to below kEnd. All get the same bits.
 template <int kFirst, int kEnd, class T, class Combine>

@@ -28,9 +28,7 @@ struct ScalarPair {
     if (scalar == Scalar::kF16) return {widen_f16(first), widen_f16(first >> 16)};
     if (scalar == Scalar::kBF16) return {__uint_as_float(first << 16), __uint_as_float(first & 0xFFFF0000)};
     if (scalar == Scalar::kF32) return {__uint_as_float(first), __uint_as_float(second)};
-    const auto power = [](int code) {
-      return code == 255 ? not_a_number() : __int_as_float(code == 0 ? 1 << 22 : code << 23);
-    };
+    const auto power = [](int code) { return code == 255 ? not_a_number() : __int_as_float(code << 23); };
     return {power(byte_of(first, 0)), power(byte_of(first, 1))};
   }
 
@@ -38,9 +36,8 @@ struct ScalarPair {
   Word second = 0;
 };
 
-SLUICE_DEVICE float e4m3_level(Word code) {
-  return __uint_as_float((code & 0x80) << 24 | (code & 0x7F) << 20) * 0x1p120F;
-}
+// Moved into the fields of an f16, an E4M3 is 256 times too small, subnormals included.
+SLUICE_DEVICE float e4m3_level(Word code) { return widen_f16((code & 0x80) << 8 | (code & 0x7F) << 7) * 256; }
 
 // Codes with scales. The rest of the scheme is left to run time.
 template <class Codes, int kHalfCount = 1>
@@ -54,6 +51,7 @@ class Coded {
     Vec<Word, 4> codes;
     Vec<float, 2> scales[kHalves];  // by half and row
     Vec<float, 2> offsets[kHalves];
+    bool has_offsets;
   };
 
   SLUICE_DEVICE void fetch(const Weights& w, Strip strip, int group) {
@@ -78,6 +76,7 @@ class Coded {
   SLUICE_DEVICE Unpacked unpack(const Weights& w) const {
     Unpacked result;
     result.codes = codes_.unpack(w);
+    result.has_offsets = has_offset(w);
     const Vec<float, 2> scales = scales_.values(w.scalar);
     Vec<float, 2> offsets = {};
     if (has_offset(w)) {

@@ -1,13 +1,12 @@
-// The matmul kernels. An output is the sum, in order, of kSlices slices of columns, and each of those is the
-// sum of its groups in order. The slices depend only on the matrix, so both kernels give the same bits.
+// The matmul kernels. An output is the sum, in order, of its slices of columns, and each of those is the sum
+// of its groups in order. The slices depend only on the matrix, so both kernels give the same bits.
 #include "ops/cuda/kernels/products.cuh"
 
 namespace sluice::cuda {
 namespace {
 
-constexpr int kSlices = 8;
-constexpr int kMatrixThreads = kSlices * kLanes;
-constexpr int kSliceUnit = 4;       // groups; a multiple of every product's batch
+constexpr int kMatrixThreads = kMatrixWarps * kLanes;
+constexpr float kEmptySum = -0.0F;  // adding to it changes no bit, not even of a zero
 constexpr int kStagedBytes = 2048;  // per batch of groups, for one tile of tokens
 
 // A team is the set of threads that stage an input together. This team is a single warp.
@@ -21,7 +20,7 @@ struct OneWarp {
 
 struct WholeBlock {
   static constexpr int kTokenTiles = static_cast<int>(Panel::kMany) / kTileTokens;
-  static constexpr int kWarps = kSlices;
+  static constexpr int kWarps = kMatrixWarps;
   static constexpr int kGroupsAhead = 2;  // the sums take the other registers
   static SLUICE_DEVICE int rank() { return warp(); }
   static SLUICE_DEVICE void meet() { __syncthreads(); }
@@ -62,7 +61,8 @@ SLUICE_DEVICE void sweep(const Task& task, Tokens tokens, const Weights& w, Stri
                          void* staging, Sums<Team>& sums) {
   constexpr int kBatch = Product::kBatch;
   constexpr int kAhead = kBatch < Team::kGroupsAhead ? kBatch : Team::kGroupsAhead;
-  static_assert(sizeof(typename Product::Staged) * kBatch <= kStagedBytes && kSliceUnit % kBatch == 0);
+  static_assert(sizeof(typename Product::Staged) * kBatch <= kStagedBytes &&
+                arithmetic::kSliceUnit / kGroup % kBatch == 0);
   auto* staged = static_cast<typename Product::Staged*>(staging);
   SLUICE_KEEP_LOOP for (int group = first; group < end; group += kBatch) {
     typename Product::Format formats[kAhead];
@@ -95,9 +95,8 @@ SLUICE_DEVICE void sweep(const Task& task, Tokens tokens, const Weights& w, Stri
 template <class Team>
 SLUICE_DEVICE Sums<Team> sum_slice(const Task& task, Tokens tokens, const Weights& w, int strip_index,
                                    int slice, void* staging) {
-  const int length = (w.groups + kSlices * kSliceUnit - 1) / (kSlices * kSliceUnit) * kSliceUnit;
-  const int first = slice * length;
-  const int end = min(first + length, w.groups);
+  const int first = slice * w.slice_groups;
+  const int end = min(first + w.slice_groups, w.groups);
   Sums<Team> sums = {};
   if (first >= end) return sums;
   const Strip strip(w, strip_index);
@@ -110,43 +109,48 @@ SLUICE_DEVICE Sums<Team> sum_slice(const Task& task, Tokens tokens, const Weight
   return sums;
 }
 
-SLUICE_DEVICE float activate(Activation activation, float gate, float up) {
-  const auto capped = [](float x, float cap) { return cap == 0 ? x : cap * tanhf(x / cap); };
-  return capped(gate, activation.gate_cap) * sigmoid(gate) * capped(up, activation.up_cap);
-}
-
 struct MultiplyCall {
   const Task* tasks;
 };
 
 struct FewMemory {
-  Vec<std::uint8_t, kStagedBytes> staging[kSlices];
-  Vec<float, 4> sums[2][kSlices][kLanes];
+  Vec<std::uint8_t, kStagedBytes> staging[kMatrixWarps];
+  Vec<float, 4> sums[2][kMatrixWarps][kLanes];
 };
 
 __global__ void __launch_bounds__(kMatrixThreads, 2) multiply_few(MultiplyCall call) {
   const Task& task = call.tasks[block_y()];
   const Tokens tokens(task, Panel::kFew);
-  if (tokens.count <= 0 || block_x() >= task.matrix.strips()) return;
+  const auto strips = [&] { return strips_per_block(Panel::kFew, task.matrix, task.up); };
+  if (tokens.count <= 0 || block_x() * strips() >= task.matrix.strips()) return;
   FewMemory& memory = *shared_memory<FewMemory>();
   const int matrices = task.up.rows != 0 ? 2 : 1;
   SLUICE_KEEP_LOOP for (int m = 0; m < matrices; ++m) {
     const Weights& w = m == 0 ? task.matrix : task.up;
+    const int own = unhoisted(warp());
+    const int strip = min(block_x() * strips() + own % strips(), w.strips() - 1);
     memory.sums[m][warp()][lane()] =
-        sum_slice<OneWarp>(task, tokens, w, block_x(), warp(), &memory.staging[warp()])[0];
+        sum_slice<OneWarp>(task, tokens, w, strip, own / strips(), &memory.staging[warp()])[0];
   }
   __syncthreads();
 
-  const int token = thread_index() / kStripRows;
-  const int row = thread_index() % kStripRows;
-  if (token >= tokens.count || block_x() * kStripRows + row >= task.matrix.rows) return;
-  const auto total = [&](int m) {
-    float sum = 0;
-    for (const auto& slice : memory.sums[m]) sum += slice[row / 2 * 4 + token / 2][row % 2 * 2 + token % 2];
-    return sum;
-  };
-  tokens.row(task.out, task.out_rows, token)[block_x() * kStripRows + row] =
-      matrices == 2 ? activate(task.activation, total(0), total(1)) : total(0);
+  const int rows = strips() * kStripRows;
+  SLUICE_KEEP_LOOP for (int i = thread_index(); i < tokens.count * rows; i += kMatrixThreads) {
+    const int token = i / rows;
+    const int row = i % rows;
+    if (block_x() * rows + row >= task.matrix.rows) continue;
+    const auto total = [&](int m, const Weights& w) {
+      float sum = kEmptySum;
+      for (int slice = 0; slice < w.slices; ++slice) {
+        sum += memory.sums[m][slice * strips() + row / kStripRows][row % kStripRows / 2 * 4 + token / 2]
+                          [row % 2 * 2 + token % 2];
+      }
+      return sum;
+    };
+    const float first = total(0, task.matrix);
+    tokens.row(task.out, task.out_rows, token)[block_x() * rows + row] =
+        matrices == 2 ? Arithmetic::activate(task.activation, first, total(1, task.up)) : first;
+  }
 }
 
 struct ManyMemory {
@@ -157,13 +161,13 @@ struct ManyMemory {
 __global__ void __launch_bounds__(kMatrixThreads, 2) multiply_many(MultiplyCall call) {
   const Task& task = call.tasks[block_y()];
   const Tokens tokens(task, Panel::kMany);
-  if (tokens.count <= 0 || block_x() * kSlices >= task.matrix.strips()) return;
+  if (tokens.count <= 0 || block_x() * kMatrixWarps >= task.matrix.strips()) return;
   ManyMemory& memory = *shared_memory<ManyMemory>();
-  const auto strip = [] { return block_x() * kSlices + unhoisted(thread_index()) / kLanes; };
+  const auto strip = [] { return block_x() * kMatrixWarps + unhoisted(thread_index()) / kLanes; };
   const int matrices = task.up.rows != 0 ? 2 : 1;
   SLUICE_KEEP_LOOP for (int m = 0; m < matrices; ++m) {
-    for (auto& totals : memory.sums[m]) totals[thread_index()] = {};
-    SLUICE_KEEP_LOOP for (int slice = 0; slice < kSlices; ++slice) {
+    for (auto& totals : memory.sums[m]) totals[thread_index()] = {kEmptySum, kEmptySum, kEmptySum, kEmptySum};
+    SLUICE_KEEP_LOOP for (int slice = 0; slice < (m == 0 ? task.matrix : task.up).slices; ++slice) {
       const Weights& w = m == 0 ? task.matrix : task.up;
       // A warp past the last strip still helps with the input.
       const Sums<WholeBlock> sums =
@@ -180,7 +184,7 @@ __global__ void __launch_bounds__(kMatrixThreads, 2) multiply_many(MultiplyCall 
     if (token >= tokens.count || row >= task.matrix.rows) continue;
     const auto total = [&](int m) { return memory.sums[m][i / 4][thread_index()][i % 4]; };
     tokens.row(task.out, task.out_rows, token)[row] =
-        matrices == 2 ? activate(task.activation, total(0), total(1)) : total(0);
+        matrices == 2 ? Arithmetic::activate(task.activation, total(0), total(1)) : total(0);
   }
 }
 
@@ -188,7 +192,7 @@ __global__ void __launch_bounds__(kMatrixThreads, 2) multiply_many(MultiplyCall 
 __global__ void __launch_bounds__(kMatrixThreads) embed(EmbedCall call) {
   const Weights& w = call.table;
   const int token = call.tokens[block_x()];
-  const int group = block_y() * kSlices + warp();
+  const int group = block_y() * kMatrixWarps + warp();
   if (group >= w.groups || lane() / 4 != token % kStripRows / 2) return;
   AnyFormat format;
   format.fetch(w, Strip(w, token / kStripRows), group);
@@ -202,21 +206,16 @@ __global__ void __launch_bounds__(kMatrixThreads) embed(EmbedCall call) {
 
 }  // namespace
 
-Launch multiply(Panel panel, const Task* tasks, std::size_t count, int max_strips, std::size_t max_tokens) {
-  const std::size_t panels = ceil_div(max_tokens, static_cast<std::size_t>(panel));
-  const auto strips = static_cast<std::size_t>(max_strips);
+Launch multiply(Panel panel, const Task* tasks, std::size_t count, std::size_t max_blocks,
+                std::size_t max_tokens) {
+  const Grid grid{max_blocks, count, ceil_div(max_tokens, static_cast<std::size_t>(panel))};
   const MultiplyCall call{tasks};
-  if (panel == Panel::kFew)
-    return {entry<multiply_few>(), {strips, count, panels}, kMatrixThreads, sizeof(FewMemory), call};
-  return {entry<multiply_many>(),
-          {ceil_div(strips, kSlices), count, panels},
-          kMatrixThreads,
-          sizeof(ManyMemory),
-          call};
+  if (panel == Panel::kFew) return {entry<multiply_few>(), grid, kMatrixThreads, sizeof(FewMemory), call};
+  return {entry<multiply_many>(), grid, kMatrixThreads, sizeof(ManyMemory), call};
 }
 
 Launch embed_tokens(const EmbedCall& call, std::size_t rows) {
-  return {entry<embed>(), {rows, ceil_div(call.table.groups, kSlices)}, kMatrixThreads, 0, call};
+  return {entry<embed>(), {rows, ceil_div(call.table.groups, kMatrixWarps)}, kMatrixThreads, 0, call};
 }
 
 }  // namespace sluice::cuda

@@ -11,7 +11,7 @@ inline constexpr int kTileTokens = 8;
 // A lane's part of one token's group: columns 4t to 4t + 3 of each half.
 using Inputs = Vec<Vec<float, 4>, 2>;
 
-// Quantizes each group of the input to 8 bits, with a scale, and sums exactly within the group.
+// Multiplies in integers, as ops/arithmetic.h says.
 template <class Coding>
 struct IntegerProduct {
   using Format = Coding;
@@ -23,17 +23,15 @@ struct IntegerProduct {
     Vec<Word, 2> codes[kLanes];
     // These arrays are indexed by pairs of tokens.
     Vec<float, 2> scales[kTileTokens / 2];
-    Vec<float, 2> scaled_sums[kHalves][kTileTokens / 2];  // what the weights' offsets multiply
-    Vec<int, 2> starts[kHalves][kTileTokens / 2];         // initial integer sums, which undo the zero point
+    Vec<float, 2> code_sums[kHalves][kTileTokens / 2];  // what the weights' offsets multiply
+    Vec<int, 2> starts[kHalves][kTileTokens / 2];       // initial integer sums, which undo the zero point
   };
 
   // All lanes must call stage(). A non-finite value makes the scale NaN.
   static SLUICE_DEVICE void stage(const Weights& w, const Inputs& in, int token, bool is_live, Staged& to) {
     Word top = 0;
     SLUICE_UNROLL for (int i = 0; i < 8; ++i) top = max(top, magnitude_bits(in[i / 4][i % 4]));
-    const float largest = __uint_as_float(max_lanes<1, 4>(top));
-    const float scale = is_finite(largest) ? largest * (1.0F / 127) : not_a_number();
-    const float factor = byte_factor(largest);
+    const auto [scale, factor] = Arithmetic::rounding_for(__uint_as_float(max_lanes<1, 4>(top)));
     Vec<Word, 2> codes = {};
     int sums[kHalves] = {};
     SLUICE_UNROLL for (int i = 0; i < 8; ++i) {
@@ -47,7 +45,8 @@ struct IntegerProduct {
     if (lane() % 4 != 0) return;
     to.scales[token / 2][token % 2] = scale;
     SLUICE_UNROLL for (int half = 0; half < kHalves; ++half) {
-      to.scaled_sums[half][token / 2][token % 2] = scale * unbiased(kFloatBias + sums[half]);
+      const float sum = unbiased(kFloatBias + sums[half]);
+      to.code_sums[half][token / 2][token % 2] = kHalves == 1 ? scale * sum : sum;
       to.starts[half][token / 2][token % 2] = kFloatBias - w.zero * sums[half];
     }
   }
@@ -57,9 +56,10 @@ struct IntegerProduct {
   static SLUICE_DEVICE void add(const Operand& weights, const Staged& in, Vec<float, 4>& sums) {
     const Vec<Word, 2> codes = in.codes[lane()];
     const Vec<float, 2> scales = in.scales[lane() % 4];
+    Vec<float, 4> unscaled = {};
     SLUICE_UNROLL for (int half = 0; half < kHalves; ++half) {
       const Vec<int, 2> starts = in.starts[half][lane() % 4];
-      const Vec<float, 2> scaled_sums = in.scaled_sums[half][lane() % 4];
+      const Vec<float, 2> code_sums = in.code_sums[half][lane() % 4];
       Vec<int, 4> dots = {starts[0], starts[1], starts[0], starts[1]};
       if constexpr (kHalves == 1) {
         mma_bytes(weights.codes, codes, dots);
@@ -67,8 +67,17 @@ struct IntegerProduct {
         mma_bytes({weights.codes[2 * half], weights.codes[2 * half + 1]}, codes[half], dots);
       }
       SLUICE_UNROLL for (int r = 0; r < 4; ++r) {
-        sums[r] = fmaf(unbiased(dots[r]), weights.scales[half][r / 2] * scales[r % 2], sums[r]);
-        sums[r] = fmaf(weights.offsets[half][r / 2], scaled_sums[r % 2], sums[r]);
+        const float dot = unbiased(dots[r]);
+        const float scale = weights.scales[half][r / 2];
+        const auto with_offset = [&](float sum) {
+          return weights.has_offsets ? fmaf(weights.offsets[half][r / 2], code_sums[r % 2], sum) : sum;
+        };
+        if constexpr (kHalves == 1) {
+          sums[r] = fmaf(dot, scale * scales[r % 2], with_offset(sums[r]));
+        } else {
+          unscaled[r] = with_offset(half == 0 ? dot * scale : fmaf(dot, scale, unscaled[r]));
+          if (half == 1) sums[r] = fmaf(unscaled[r], scales[r % 2], sums[r]);
+        }
       }
     }
   }
