@@ -204,7 +204,7 @@ def main() -> None:
     )
     parser.add_argument("model")
     parser.add_argument("peer", nargs="?", help="llama-server")
-    parser.add_argument("--peer-flags", default="-fa on -c 65536 -np 4 --kv-unified")
+    parser.add_argument("--peer-flags", default="-fa on -c 32768 -np 1 -sps 0 --checkpoint-min-step 0")
     parser.add_argument("--sluice", default=str(SLUICE))
     parser.add_argument("--flags", default="", help="more flags for Sluice")
     parser.add_argument("-t", "--threads", default="2")
