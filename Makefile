@@ -51,7 +51,7 @@ fuzz:
 gpu-check:
 	@$(MAKE) --no-print-directory configure CMAKE_FLAGS="-DSLUICE_ALL_CARDS=ON $(CMAKE_FLAGS)"
 	@grep -q card_tests $(BUILD)/build.ninja || { echo "This needs the nvcc of CUDA 13." >&2; exit 1; }
-	cmake --build --preset $(PRESET) --parallel $(JOBS) --target sluice card_tests
+	cmake --build --preset $(PRESET) --parallel $(JOBS) --target sluice card_tests offload_bench
 	scripts/bundle-gpu-check.sh $(BUILD)
 
 check-newest:

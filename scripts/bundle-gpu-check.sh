@@ -11,9 +11,10 @@ bundle=$work/sluice-gpu-check
 mkdir -p "$bundle"/{bin,lib,bench/models,data}
 
 # The C library and its loader come too, so the other machine may be older.
-for name in sluice card_tests; do
-  strip -o "$bundle/lib/$name" "$build/$name"
-  ldd "$build/$name" | grep -o '/[^ ]*' | xargs cp --dereference --target-directory "$bundle/lib"
+for program in sluice card_tests bench/offload_bench; do
+  name=$(basename "$program")
+  strip -o "$bundle/lib/$name" "$build/$program"
+  ldd "$build/$program" | grep -o '/[^ ]*' | xargs cp --dereference --target-directory "$bundle/lib"
   cat >"$bundle/bin/$name" <<'END'
 #!/bin/sh
 lib=$(dirname "$0")/../lib

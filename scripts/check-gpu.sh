@@ -41,6 +41,22 @@ step() {
   return "$code"
 }
 
+# same_logits SLUICE FOLDER MODEL_AND_FLAGS...
+# The passes of 3 tokens fill the expert cache, and those of 150 copy experts.
+# shellcheck disable=SC2317
+same_logits() {
+  local sluice=$1 work=$2 chunk
+  shift 2
+  echo "[$(seq --separator , 1000 1299)]" >"$work/tokens.json"
+  set -- "$@" --tokens "$work/tokens.json"
+  "$sluice" logits "$@" --output "$work/gpu.npy" || return
+  for chunk in 3 150; do
+    "$sluice" logits "$@" --output "$work/$chunk.npy" --chunk $chunk --experts cpu --expert-cache 1500M || return
+    cmp "$work/gpu.npy" "$work/$chunk.npy" || return
+  done
+}
+export -f same_logits
+
 has() { command -v "$1" >/dev/null; }
 
 if has nvidia-smi; then timeout 10 nvidia-smi &>"$results/card.txt"; fi
@@ -49,14 +65,19 @@ if ! grep --quiet '^cuda, ' "$results/quick-self-test.txt"; then exit 1; fi # th
 step tests 120 "$here/bin/card_tests"
 step self-test 150 "$sluice" self-test --device cuda
 
+step replayed-routes 60 "$here/bin/offload_bench" 6
+
 if ! has python3; then
   report bench "skipped: there is no python3 to write its model"
 elif step make-model 90 python3 "$here/bench/make_model.py" kimi-linear q4_k_m "$work/model.gguf"; then
-  bench=("$sluice" bench "$work/model.gguf" --device cuda)
-  step bench 60 "${bench[@]}" -p 2048 -n 128
-  step bench-profile 60 "${bench[@]}" -p 512 -n 32 --profile
-  step bench-batch 60 "${bench[@]}" -p 0 -n 32 --batch 32 --depth 8192 --copy-depth
-  step bench-cpu-experts 60 "${bench[@]}" -p 256 -n 32 --experts cpu
+  model=("$work/model.gguf" --device cuda)
+  step bench 60 "$sluice" bench "${model[@]}" -p 8192 -n 128 -r 2
+  step bench-profile 60 "$sluice" bench "${model[@]}" -p 512 -n 32 --profile
+  step bench-batch 60 "$sluice" bench "${model[@]}" -p 0 -n 32 --batch 32 --depth 8192 --copy-depth
+  # The model has a quarter of the experts, so this cache holds the share that a card of 12 GB would.
+  offloaded=("${model[@]}" -t 6 --experts cpu --expert-cache 1500M --device-memory 12G)
+  step bench-offloaded 60 "$sluice" bench "${offloaded[@]}" -p 8192 -n 128 -r 2
+  step same-logits 60 bash -c 'same_logits "$@"' - "$sluice" "$work" "${model[@]}"
 fi
 
 if (($# == 0)) || ! has python3; then
@@ -71,6 +92,8 @@ if has compute-sanitizer; then
     step "$tool" 60 compute-sanitizer --tool "$tool" --target-processes all --error-exitcode 1 \
       "$sluice" self-test --device cuda --quick
   done
+  step memcheck-offloading 60 compute-sanitizer --target-processes all --error-exitcode 1 \
+    "$here/bin/card_tests" --gtest_filter='OffloadedLayers.*:CudaSampling.*'
 else
   report compute-sanitizer "skipped: it is not installed"
 fi

@@ -13,4 +13,17 @@ inline std::size_t common_prefix(std::span<const Token> a, std::span<const Token
   return std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
 }
 
+struct Logit {
+  float value;
+  Token token;
+};
+
+// The largest of one position's logits, in no order. All others are at most `bound`. There are none if any
+// logit is not finite.
+struct TopLogits {
+  std::span<const Logit> largest;
+  float bound = 0;
+  std::size_t vocabulary = 0;
+};
+
 }  // namespace sluice

@@ -40,6 +40,24 @@ IoCounters io_counters_of(const OpenModel& open) {
   return sum;
 }
 
+GpuCounters gpu_counters_of(const Backend& backend) {
+  return backend.gpu() != nullptr ? backend.gpu()->counters() : GpuCounters();
+}
+
+OrderedJson gpu_counts_per_token(const GpuCounters& before, const GpuCounters& after, double tokens) {
+  OrderedJson counts;
+  for (const auto& [name, count] : {std::pair{"kernels", &GpuCounters::kernels},
+                                    {"launches", &GpuCounters::launches},
+                                    {"waits", &GpuCounters::waits},
+                                    {"bytes_to_gpu", &GpuCounters::bytes_to_gpu},
+                                    {"bytes_to_host", &GpuCounters::bytes_to_host},
+                                    {"cached_routes", &GpuCounters::cached_routes},
+                                    {"copied_routes", &GpuCounters::copied_routes},
+                                    {"cpu_routes", &GpuCounters::cpu_routes}})
+    counts[name] = static_cast<double>(after.*count - before.*count) / tokens;
+  return counts;
+}
+
 // Adds one phase to the report: the median of `repeats` rates, what was read and sent, and the milliseconds
 // per token spent in each operation.
 void measure(const std::string& phase, std::size_t tokens, const BenchOptions& options, const OpenModel& open,
@@ -49,6 +67,7 @@ void measure(const std::string& phase, std::size_t tokens, const BenchOptions& o
   Backend& backend = *open.backend;
   backend.profile().take();
   const IoCounters before = io_counters_of(open);
+  const GpuCounters gpu_before = gpu_counters_of(backend);
   const Stopwatch stopwatch;
   std::vector<double> rates(options.repeats);
   for (double& sample : rates) sample = rate(tokens);
@@ -60,6 +79,8 @@ void measure(const std::string& phase, std::size_t tokens, const BenchOptions& o
   const auto disk_bytes = static_cast<double>(after.disk_bytes - before.disk_bytes);
   report[phase + "_disk_bytes_per_token"] = std::llround(disk_bytes / all_tokens);
   report[phase + "_disk_bytes_per_s"] = std::llround(disk_bytes / seconds);
+  if (backend.gpu() != nullptr)
+    report[phase + "_gpu_per_token"] = gpu_counts_per_token(gpu_before, gpu_counters_of(backend), all_tokens);
   if (open.ranks) {
     report[phase + "_messages_per_token"] =
         static_cast<double>(after.sent.messages - before.sent.messages) / all_tokens;
@@ -141,6 +162,21 @@ OrderedJson measure_model(const BenchOptions& options) {
   return report;
 }
 
+std::string gpu_counts_as_text(const OrderedJson& counts) {
+  const auto count = [&](const char* name) { return counts[name].get<double>(); };
+  std::string text = fmt::format(
+      "  a token has {:.4g} kernels in {:.4g} launches, {:.4g} waits, {} to the GPU and {} back\n",
+      count("kernels"), count("launches"), count("waits"), format_bytes(std::llround(count("bytes_to_gpu"))),
+      format_bytes(std::llround(count("bytes_to_host"))));
+  const double routes = count("cached_routes") + count("copied_routes") + count("cpu_routes");
+  if (routes == 0) return text;
+  return text + fmt::format(
+                    "  of the routes to offloaded weights, {:.0f}% were cached, {:.0f}% copied and {:.0f}% "
+                    "on the CPU\n",
+                    100 * count("cached_routes") / routes, 100 * count("copied_routes") / routes,
+                    100 * count("cpu_routes") / routes);
+}
+
 std::string speeds_as_text(const OrderedJson& report) {
   const auto bytes_per_token = report["bytes_per_token"].get<std::uint64_t>();
   const auto read_rate = report["read_gb_per_s"].get<double>();
@@ -185,6 +221,8 @@ std::string speeds_as_text(const OrderedJson& report) {
                           report[phase + "_messages_per_token"].get<double>());
     }
     text += '\n';
+    if (report.contains(phase + "_gpu_per_token"))
+      text += gpu_counts_as_text(report[phase + "_gpu_per_token"]);
     const OrderedJson zones = report.value(phase + "_ms_per_token", OrderedJson::object());
     for (const auto& zone : zones.items()) {
       text += fmt::format("  {:<12}{:8.3f} ms a token", zone.key(), zone.value().get<double>());
@@ -209,7 +247,9 @@ void bench(const BenchOptions& options) {
   OrderedJson report = measure_model(options);
   // The ceilings are measured after the model has been freed, so that they add nothing to peak memory.
   const PeakRates ceilings =
-      measure_ceilings(options.model, options.model.memory.value_or(usable_memory_bytes()));
+      report["placement"]["device_bytes"] != 0
+          ? measure_gpu_ceilings(options.model)
+          : measure_cpu_ceilings(options.model, options.model.memory.value_or(usable_memory_bytes()));
   report["read_gb_per_s"] = ceilings.bytes_per_s / 1e9;
   report["multiply_adds_per_s"] = ceilings.multiply_adds_per_s;
   print(options.json ? report.dump(2) + "\n" : speeds_as_text(report));

@@ -117,10 +117,11 @@ void add_model(CLI::App& app, std::string& model, std::optional<std::string>& ch
 
 void add_device(CLI::App& app, DeviceOptions& options) {
   options.launch = cluster::Launch::read();
-  add_choice<Device, Device>(
+  add_choice<std::optional<Device>, Device>(
       app, "--device", options.device,
-      "Where it runs; by default cpu. cuda has been compiled and emulated, but not run on a GPU",
-      {{"cpu", Device::kCpu}, {"cuda", Device::kCuda}});
+      "Where it runs; by default cpu. auto takes a GPU that passes its self-test. cuda has been compiled and "
+      "emulated, but not run on a GPU",
+      {{"auto", Device::kAuto}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}});
   add_threads(app, options.cpu.threads);
   app.add_option("--isa", options.cpu.isa, "The instruction set of the CPU's kernels")
       ->check(CLI::IsMember({"auto", "portable", "avx2", "avxvnni", "avx512bw", "avx512", "neon", "i8mm"}));
@@ -136,7 +137,7 @@ void add_model(CLI::App& app, ModelOptions& options) {
   add_device(app, options);
   add_count(
       app, "--chunk", options.chunk,
-      "The most tokens in one forward pass; by default from 512 to 4096, as the model and the memory suggest",
+      "The most tokens in one forward pass; by default from 512 to 8192, as the model and the memory suggest",
       1, 65536);
   add_recipe(app, "--quantize", options.quantize, "Quantize the weights while loading, to one of:");
   add_size(app, "--memory", options.memory,
@@ -147,8 +148,11 @@ void add_model(CLI::App& app, ModelOptions& options) {
            "A limit for the GPU's memory; by default most of what is free");
   add_choice<ExpertPlace, ExpertPlace>(
       app, "--experts", options.experts,
-      "With --device cuda, where routed experts are; by default on the GPU if they fit",
+      "With a GPU, where routed experts are kept; by default on the GPU if they fit",
       {{"auto", ExpertPlace::kAuto}, {"gpu", ExpertPlace::kGpu}, {"cpu", ExpertPlace::kCpu}});
+  add_size(app, "--expert-cache", options.expert_cache,
+           "The most GPU memory for copies of experts and MLPs that are in main memory; by default all that "
+           "is spare");
   add_choice<cluster::Split, cluster::Split>(
       app, "--split", options.split, "How ranks under mpirun divide the model; by default by layers",
       {{"layers", cluster::Split::kLayers}, {"experts", cluster::Split::kExperts}});

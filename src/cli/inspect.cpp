@@ -24,7 +24,8 @@ OrderedJson account(const Checkpoint& checkpoint) {
   return tensors;
 }
 
-OrderedJson describe(const OpenModel& open, std::optional<std::size_t> context) {
+OrderedJson describe(const OpenModel& open, const MemoryAllocation& allocation,
+                     std::optional<std::size_t> context) {
   const Model& model = *open.model;
   OrderedJson sublayers = OrderedJson::object();
   for (const SublayerBlock& block : model.blocks) {
@@ -37,7 +38,6 @@ OrderedJson describe(const OpenModel& open, std::optional<std::size_t> context) 
     formats[name] = {{"parameters", use.weights}, {"bytes", use.bytes}};
     parameters += use.weights;
   }
-  const MemoryAllocation allocation = open.plan().estimate(open.options.chunk);
   const MemoryNeeds needs = open.needs(context, allocation.chunk);
   return {{"architecture", model.family},
           {"path", open.checkpoint.location().path.string()},
@@ -65,16 +65,23 @@ OrderedJson describe(const OpenModel& open, std::optional<std::size_t> context) 
           {"shortfall", allocation.shortfall},
           {"usable_memory_bytes",
            std::min(usable_memory_bytes(), open.options.memory.value_or(MemoryBudget::kUnlimited))},
-          {"free_device_bytes", open.backend->device_capacity().value_or(0)}};
+          {"free_device_bytes", open.backend->gpu() != nullptr ? open.backend->gpu()->capacity() : 0},
+          {"device_expert_cache_bytes", allocation.expert_cache_bytes},
+          {"swap_bytes", allocation.swap_bytes}};
 }
 
-// Adds the facts that matter for a model that has not been downloaded, such as its size and predicted speed.
+void predict_speeds(const OpenModel& open, const MemoryAllocation& allocation, OrderedJson& facts) {
+  facts["predicted_decode_tokens_per_s"] = nullptr;
+  if (!allocation.shortfall.empty() || !allocation.weights.is_resident()) return;
+  DecodePredictor predictor;
+  facts["predicted_decode_tokens_per_s"] = predictor.tokens_per_second(open, allocation);
+  if (const std::optional<double> limit = predictor.gpu_prefill_limit(open, allocation))
+    facts["predicted_prefill_limit_tokens_per_s"] = *limit;
+}
+
+// Adds the facts that matter for a model that has not been downloaded, such as its size.
 void describe_download(const OpenModel& open, OrderedJson& facts) {
   facts["download"] = describe_space(open.located.download->space());
-  const bool is_resident =
-      facts["shortfall"].get<std::string>().empty() && facts["placement"]["streams"] == false;
-  facts["predicted_decode_tokens_per_s"] =
-      is_resident ? OrderedJson(DecodePredictor().tokens_per_second(open)) : OrderedJson();
   try {
     if (!read_text_model(open.checkpoint, open.options.chat_template).has_chat_template())
       facts["remarks"].push_back("there is no chat template, so 'run' needs --chat-template or --raw");
@@ -132,6 +139,12 @@ std::string facts_as_text(const OrderedJson& facts) {
     for (const std::string& line : placement_lines(facts["placement"])) row(std::exchange(label, ""), line);
     row("", fmt::format("{} left for state, with chunks of {}", bytes(facts["state_limit_bytes"]),
                         facts["chunk"].dump()));
+    if (facts["device_expert_cache_bytes"] != 0) {
+      row("", fmt::format("up to {} of that caches offloaded weights, while state does not need it",
+                          bytes(facts["device_expert_cache_bytes"])));
+    }
+    if (facts["swap_bytes"] != 0)
+      row("", fmt::format("{} of main memory for idle state", bytes(facts["swap_bytes"])));
   }
   if (facts.contains("download")) {
     const OrderedJson& download = facts["download"];
@@ -140,9 +153,11 @@ std::string facts_as_text(const OrderedJson& facts) {
                     download["fits_disk"] == true
                         ? ""
                         : ", but the disk has only " + bytes(download["free_disk_bytes"]) + " free"));
-    if (const OrderedJson& speed = facts["predicted_decode_tokens_per_s"]; !speed.is_null())
-      row("Predicted speed", fmt::format("{:.1f} tokens/s in decode", speed.get<double>()));
   }
+  if (const OrderedJson speed = facts.value("predicted_decode_tokens_per_s", OrderedJson()); !speed.is_null())
+    row("Predicted speed", fmt::format("{:.1f} tokens/s in decode", speed.get<double>()));
+  if (const double limit = facts.value("predicted_prefill_limit_tokens_per_s", 0.0); limit != 0)
+    row("", fmt::format("at most {:.0f} tokens/s in prefill", limit));
   for (const OrderedJson& remark : facts["remarks"]) row("Note", printable(remark.get<std::string>()));
   return text;
 }
@@ -152,8 +167,10 @@ void print_json(const OrderedJson& report) {
 }
 
 void print_facts(const OpenModel& open, const InspectOptions& options) {
-  OrderedJson facts = describe(open, options.context);
+  const MemoryAllocation allocation = open.plan().estimate(open.options.chunk);
+  OrderedJson facts = describe(open, allocation, options.context);
   if (open.located.download) describe_download(open, facts);
+  if (open.located.download || open.backend->gpu() != nullptr) predict_speeds(open, allocation, facts);
   if (options.json) return print_json(facts);
   print(facts_as_text(facts));
 }

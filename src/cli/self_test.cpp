@@ -8,15 +8,15 @@
 namespace sluice::cli {
 namespace {
 
-std::string baseline_isa(const SelfTestOptions& options) {
-  return options.device == Device::kCpu ? "portable" : options.cpu.isa;
+std::string baseline_isa(const SelfTestOptions& options, const Backend& tested) {
+  return tested.gpu() == nullptr ? "portable" : options.cpu.isa;
 }
 
 // Returns the backend to compare against. The reference kernels would take far too long at real shapes, so
 // the full test uses the exact-precision CPU kernels, which the quick test checks against the reference.
-std::unique_ptr<Backend> make_baseline_backend(const SelfTestOptions& options) {
+std::unique_ptr<Backend> make_baseline_backend(const SelfTestOptions& options, const Backend& tested) {
   if (options.quick) return std::make_unique<ReferenceBackend>();
-  return make_cpu_backend({options.cpu.threads, baseline_isa(options), Precision::kExact});
+  return make_cpu_backend({options.cpu.threads, baseline_isa(options, tested), Precision::kExact});
 }
 
 std::string speed_of(const check::Case& test, double seconds, const PeakRates& ceilings) {
@@ -35,11 +35,11 @@ std::string speed_of(const check::Case& test, double seconds, const PeakRates& c
 
 void self_test(const SelfTestOptions& options) {
   const std::unique_ptr<Backend> backend = make_backend(options);
-  const std::unique_ptr<Backend> baseline = make_baseline_backend(options);
+  const std::unique_ptr<Backend> baseline = make_baseline_backend(options, *backend);
   print(fmt::format("{}, against {}\n", backend->description(), baseline->description()));
   PeakRates ceilings;
   if (!options.quick) {
-    ceilings = measure_ceilings(options);
+    ceilings = backend->gpu() != nullptr ? measure_gpu_ceilings(options) : measure_cpu_ceilings(options);
     print(fmt::format(
         "ceilings: {:.1f} GB/s from memory, {:.0f} billion 8-bit multiply-adds a second (GMAC/s)\n",
         ceilings.bytes_per_s / 1e9, ceilings.multiply_adds_per_s / 1e9));
@@ -65,7 +65,8 @@ void self_test(const SelfTestOptions& options) {
                         backend->kv_cache_type()),
       *baseline, !options.quick);
   if (options.cpu.precision == Precision::kFast)
-    run(check::list_equality_cases(), *make_cpu_backend({options.cpu.threads, baseline_isa(options)}), false);
+    run(check::list_equality_cases(),
+        *make_cpu_backend({options.cpu.threads, baseline_isa(options, *backend)}), false);
   if (failed != 0) fail("{} of {} checks have failed", failed, checks);
   print(fmt::format("all {} checks have passed\n", checks));
 }

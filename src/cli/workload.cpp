@@ -65,7 +65,8 @@ void Workload::advance(std::span<Sequence> sequences, std::size_t count, bool sa
                        .tokens = std::span(tokens).subspan(i * count, count),
                        .logit_rows = samples ? 1U : 0U,
                        .sink = sample,
-                       .is_concurrent = true});
+                       .is_concurrent = true,
+                       .top_sink = [](const TopLogits& top) { return argmax(top) >= 0; }});
     runner_.start(batch);
   }
 }

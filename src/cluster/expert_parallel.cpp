@@ -90,6 +90,7 @@ void ExpertHost::compute(Reader& arguments) {
                       {},
                       in,
                       out});
+    backend_.wait();
   });
   send_rows(link_, 0, backend_, {out}, failure);
 }

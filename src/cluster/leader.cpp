@@ -38,8 +38,7 @@ Leader::~Leader() {
 
 void Leader::divide(const RunConfig& run_config) {
   link_.broadcast(Writer(run_config));
-  if (partition_->split() == Split::kExperts)
-    experts_.emplace(link_, model_, backend_.expert_backend(), *partition_);
+  if (partition_->split() == Split::kExperts) experts_.emplace(link_, model_, backend_, *partition_);
   partition_->keep_shard(model_, 0, experts_ ? &*experts_ : nullptr);
 }
 

@@ -12,7 +12,7 @@ class ShardedState::Lease : public Buffer::Owner {
   ~Lease() override {
     state_.link_.broadcast(Writer(Command::kFree, buffer_));
     state_.own_.free(buffer_);
-    state_.free_numbers_.push_back(Handle::of(buffer_).buffer);
+    state_.free_numbers_.push_back(StateHandle::of(buffer_).buffer);
   }
 
  private:
@@ -23,30 +23,30 @@ class ShardedState::Lease : public Buffer::Owner {
 ShardedState::ShardedState(Link& link, Backend& backend, const Partition& partition)
     : link_(link), backend_(backend), own_(backend, partition.state(0)) {
   for (std::size_t rank = 0; rank < link.ranks(); ++rank) runs_.push_back(partition.state(rank));
-  if (runs_[0].size() > Handle::kMaxParts)
-    fail("ranks cannot divide a model with more than {} cache groups", Handle::kMaxParts - 1);
+  if (runs_[0].size() > StateHandle::kMaxParts)
+    fail("ranks cannot divide a model with more than {} cache groups", StateHandle::kMaxParts - 1);
 }
 
 Buffer ShardedState::allocate_state(StatePart part, std::size_t bytes) {
   if (free_numbers_.empty()) {
-    if (last_number_ + 1 == Handle::kMaxBuffers)
+    if (last_number_ + 1 == StateHandle::kMaxBuffers)
       fail("ranks cannot hold more than {} pages of state", last_number_);
     free_numbers_.push_back(++last_number_);
   }
-  const Address buffer = Handle(free_numbers_.back(), part).address();
+  const Address buffer = StateHandle(free_numbers_.back(), part).address();
   auto lease = std::make_unique<Lease>(*this, buffer);
   free_numbers_.pop_back();
   return {buffer, bytes, std::move(lease)};
 }
 
 void ShardedState::copy(Address from, Address to, [[maybe_unused]] std::size_t bytes) {
-  assert(bytes == runs_[0][Handle::of(from).part].end);
+  assert(bytes == runs_[0][StateHandle::of(from).part].end);
   link_.broadcast(Writer(Command::kCopy, from, to));
   own_.copy(from, to);
 }
 
 StateByteRange ShardedState::overlap(std::size_t rank, Address start, std::size_t size) const {
-  const Handle handle = Handle::of(start);
+  const StateHandle handle = StateHandle::of(start);
   const auto within = [&](std::size_t offset) {
     return std::min<std::uint64_t>(size, saturating_sub(offset, handle.offset));
   };

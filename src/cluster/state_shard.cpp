@@ -4,13 +4,13 @@ namespace sluice::cluster {
 
 Address StateShard::local(Address place) const {
   if (place == Address()) return place;
-  const Handle handle = Handle::of(place);
+  const StateHandle handle = StateHandle::of(place);
   return std::bit_cast<Address>(std::bit_cast<std::uint64_t>(buffers_[handle.buffer].address()) +
                                 handle.offset - runs_[handle.part].first);
 }
 
 void StateShard::allocate(Address buffer) {
-  const Handle handle = Handle::of(buffer);
+  const StateHandle handle = StateHandle::of(buffer);
   Buffer memory = backend_.allocate(runs_[handle.part].size());
   const std::lock_guard lock(mutex_);
   if (handle.buffer >= buffers_.size()) buffers_.resize(std::size_t{handle.buffer} + 1);
@@ -19,12 +19,12 @@ void StateShard::allocate(Address buffer) {
 
 void StateShard::free(Address buffer) {
   const std::lock_guard lock(mutex_);
-  buffers_[Handle::of(buffer).buffer] = {};
+  buffers_[StateHandle::of(buffer).buffer] = {};
 }
 
 void StateShard::copy(Address from, Address to) {
-  const Buffer& source = buffers_[Handle::of(from).buffer];
-  backend_.copy(source.address(), buffers_[Handle::of(to).buffer].address(), source.bytes());
+  const Buffer& source = buffers_[StateHandle::of(from).buffer];
+  backend_.copy(source.address(), buffers_[StateHandle::of(to).buffer].address(), source.bytes());
 }
 
 Address StateShard::local_from_any_thread(Address place) const {
@@ -41,30 +41,7 @@ void StateShard::restore(std::span<const std::byte> from, Address to) {
 }
 
 Spans StateShard::here(Spans spans) {
-  spans_.assign(spans.begin(), spans.end());
-  // The spans will point into `page_tables_` and `pages_`, so both get their full size first.
-  std::size_t tables = 0;
-  std::size_t pages = 0;
-  for (const SpanState& span : spans) {
-    tables += span.page_tables.size();
-    for (const PageAddresses table : span.page_tables) pages += table.size();
-  }
-  page_tables_.resize(tables);
-  pages_.resize(pages);
-
-  auto next_table = page_tables_.begin();
-  auto next_page = pages_.begin();
-  for (SpanState& span : spans_) {
-    span.recurrent = local(span.recurrent);
-    const auto first_table = next_table;
-    for (const PageAddresses table : span.page_tables) {
-      const auto first_page = next_page;
-      for (const Address page : table) *next_page++ = local(page);
-      *next_table++ = {first_page, next_page};
-    }
-    span.page_tables = {first_table, next_table};
-  }
-  return spans_;
+  return translator_.translate(spans, [this](Address place) { return local(place); });
 }
 
 }  // namespace sluice::cluster

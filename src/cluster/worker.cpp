@@ -31,7 +31,7 @@ void Worker::serve(std::uint64_t state_limit) {
   if (partition_.split() == Split::kLayers) {
     stage.emplace(link_, model_, backend_, partition_, run_config_);
   } else {
-    experts.emplace(link_, model_, backend_.expert_backend(), run_config_);
+    experts.emplace(link_, model_, backend_, run_config_);
   }
   link_.send(0, Channel::kControl, Writer(Ready{state_limit, !model_.weights.placement().is_resident()}));
   while (true) {

@@ -2,19 +2,19 @@
 
 namespace sluice {
 
-Job::Job(RequestId id, Request request, Limit limit, std::size_t snapshot_interval, double now)
+Job::Job(RequestId id, Request request, Limit limit, const EngineOptions& options, double now)
     : id_(id),
       request_(std::move(request)),
       limit_(limit),
       tokens_(std::move(request_.prompt)),
       prompt_size_(tokens_.size()),
       sampler_(request_.sampling, tokens_),
-      plan_(snapshot_interval),
+      plan_(options.snapshot_interval),
       since_(now) {
   if (!uses_cache()) return;
   std::erase_if(request_.message_ends,
                 [&](std::size_t end) { return std::ranges::count(request_.history_ends, end) != 0; });
-  plan_.add_message_ends(request_.message_ends);
+  plan_.add_message_ends(request_.message_ends, options.message_gap);
   for (const std::size_t position : request_.history_ends) {
     if (position >= kMinTokensSaved) plan_.add(position, ReusePriority::kLikely);
   }
@@ -87,6 +87,9 @@ Span Job::begin_pass(std::size_t count) {
   const bool needs_logits = samples || request_.state != nullptr;
   const std::size_t logit_rows = reports_prompt ? fed_.size() : needs_logits ? 1 + drafts_ : 0;
   next_row_ = position() + fed_.size() - logit_rows;
+  // The first token has all its logits, since it also ends the reports of the prefill.
+  const bool takes_top = !request_.needs_all_logits && request_.state == nullptr && !reports_prompt &&
+                         !reply_.tokens.empty() && sampler_.takes_top_logits();
   return {.sequence = &state().main,
           .tokens = fed_,
           .logit_rows = logit_rows,
@@ -99,7 +102,8 @@ Span Job::begin_pass(std::size_t count) {
                 return !has_ended_ && last_snapshot_in_reply_ != reply_.tokens.size() &&
                        tokens_.back() == fed_[reply_.tokens.size() - replied_before_];
               },
-          .is_concurrent = request_.is_concurrent};
+          .is_concurrent = request_.is_concurrent,
+          .top_sink = takes_top ? [this](const TopLogits& top) { return take_top(top); } : TopLogitSink()};
 }
 
 void Job::take(std::span<const float> logits) {
@@ -115,6 +119,19 @@ void Job::take(std::span<const float> logits) {
   });
 }
 
+bool Job::take_top(const TopLogits& top) {
+  if (has_ended_) return true;
+  std::optional<Token> token;
+  call_back([&] {
+    token = sampler_.next(top, request_.process_logits);
+    return true;
+  });
+  if (!token) return has_ended_;
+  ++next_row_;
+  add_token(*token, {});
+  return true;
+}
+
 void Job::sample(std::span<const float> logits) {
   if (reply_.tokens.empty() && request_.on_prefill) {
     const std::size_t total = prompt_size_ - reply_.reuse.tokens;
@@ -126,7 +143,10 @@ void Job::sample(std::span<const float> logits) {
     token = sampler_.next(logits, request_.process_logits);
     return true;
   });
-  if (has_ended_) return;
+  if (!has_ended_) add_token(token, logits);
+}
+
+void Job::add_token(Token token, std::span<const float> logits) {
   if (std::ranges::count(request_.stop_tokens, token) != 0) {
     call_back([&] {
       if (request_.on_stop_token) request_.on_stop_token(token, logits);

@@ -16,7 +16,7 @@ class Job {
     Reply::End end = Reply::End::kContextFull;
   };
 
-  Job(RequestId id, Request request, Limit limit, std::size_t snapshot_interval, double now);
+  Job(RequestId id, Request request, Limit limit, const EngineOptions& options, double now);
 
   RequestId id() const { return id_; }
   bool is_idle_prefill() const { return request_.when_idle; }
@@ -93,7 +93,9 @@ class Job {
 
  private:
   void take(std::span<const float> logits);
+  bool take_top(const TopLogits& top);
   void sample(std::span<const float> logits);
+  void add_token(Token token, std::span<const float> logits);
   void report_progress();
   template <class Call>
   void call_back(const Call& call);

@@ -11,6 +11,8 @@ namespace {
 // few requests reuse those buffers' room later.
 constexpr std::uint64_t kMargin = std::uint64_t{48} << 20;
 constexpr std::uint64_t kDeviceMargin = std::uint64_t{256} << 20;
+// The GPU's memory for staged inputs, tables and graphs.
+constexpr std::uint64_t kDeviceInputBytes = std::uint64_t{32} << 20;
 // While weights are streamed, sequence state gets 1/kStateShareDivisor of the memory. Weights are streamed if
 // keeping them resident would leave the state less than half of that.
 constexpr std::uint64_t kStateShareDivisor = 16;
@@ -25,7 +27,8 @@ std::uint64_t scaled(std::uint64_t bytes, double factor) {
 
 // The backend's working memory for the cache group that needs the most.
 std::uint64_t work_bytes(const Model& model, const Backend& backend, std::size_t chunk, std::size_t context) {
-  const std::size_t floats = chunk * model.work_width();
+  const std::size_t floats =
+      chunk * (backend.gpu() != nullptr ? model.intermediate_width() : model.work_width());
   std::uint64_t bytes = model.state.groups().empty() ? backend.work_bytes(floats, {}, context) : 0;
   for (const CacheGroup& group : model.state.groups())
     bytes = std::max<std::uint64_t>(bytes, backend.work_bytes(floats, group.shape, context));
@@ -56,7 +59,8 @@ void MemoryPlan::add(const Model& model, const Backend& backend, std::size_t dra
 
 std::uint64_t MemoryPlan::scratch_bytes(const Model& model, const Backend& backend, std::size_t chunk,
                                         std::size_t draft_rows, std::size_t context) {
-  return Runner::scratch_bytes(model, chunk, draft_rows) + work_bytes(model, backend, chunk, context);
+  return Runner::scratch_bytes(model, chunk, draft_rows) + work_bytes(model, backend, chunk, context) +
+         (backend.gpu() != nullptr ? kDeviceInputBytes : 0);
 }
 
 std::uint64_t MemoryPlan::default_total() const {
@@ -65,7 +69,10 @@ std::uint64_t MemoryPlan::default_total() const {
 
 // By default, some GPU memory is left for the driver and for fragmentation.
 std::uint64_t MemoryPlan::device_total() const {
-  const std::uint64_t room = first_backend().device_capacity().value_or(0);
+  if (gpu()->has_unified_memory())
+    return std::min(saturating_sub(default_total(), process_),
+                    limits_.device.value_or(MemoryBudget::kUnlimited));
+  const std::uint64_t room = gpu()->capacity();
   return std::min(room, limits_.device.value_or(saturating_sub(room / 100 * 97, kDeviceMargin)));
 }
 
@@ -95,8 +102,8 @@ std::uint64_t MemoryPlan::device_needs(std::size_t chunk, std::uint64_t state) c
 std::uint64_t MemoryPlan::host_needs(std::size_t chunk) const {
   std::uint64_t bytes = process_ + other_weights_ + part_.bytes + chunk * part_.bytes_per_row;
   for (const Entry& entry : entries_) {
-    if (!entry.backend->offloads_experts()) continue;
-    bytes += work_bytes(*entry.model, entry.backend->expert_backend(), chunk, 0);
+    if (entry.model->weights.is_offloaded())
+      bytes += work_bytes(*entry.model, entry.backend->gpu()->host(), chunk, 0);
   }
   return bytes;
 }
@@ -110,7 +117,7 @@ std::uint64_t MemoryPlan::state_within(std::uint64_t rest, std::size_t chunk) co
 }
 
 std::size_t MemoryPlan::large_chunk() const {
-  const std::uint64_t total = first_backend().device_capacity() ? device_total() : default_total();
+  const std::uint64_t total = gpu() != nullptr ? device_total() : default_total();
   std::size_t chunk = 8 * Runner::kDefaultChunk;
   while (chunk > Runner::kDefaultChunk && scratch_for(chunk, min_state()) > total / 8) chunk /= 2;
   return chunk;
@@ -133,56 +140,97 @@ std::size_t MemoryPlan::chunk_for_experts(std::uint64_t room) const {
 
 std::uint64_t MemoryPlan::capacity_for_weights() const {
   constexpr std::size_t kChunk = Runner::kDefaultChunk;
-  if (!first_backend().device_capacity())
+  if (gpu() == nullptr || gpu()->has_unified_memory())
     return saturating_sub(default_total(), needs(kChunk, default_total() / kStateShareDivisor));
   return saturating_sub(device_total(), device_needs(kChunk, device_total() / kStateShareDivisor)) +
-         (first_backend().offloads_experts() ? saturating_sub(default_total(), host_needs(kChunk)) : 0);
+         (weights().is_offloaded() ? saturating_sub(default_total(), host_needs(kChunk)) : 0);
 }
 
-bool MemoryPlan::has_room_for_experts(std::optional<std::size_t> chunk, std::size_t ranks) const {
-  const std::uint64_t experts = weights().expert_bytes(first_backend());
-  const std::uint64_t share = weights().loaded_bytes(first_backend()) - experts + ceil_div(experts, ranks);
-  const std::uint64_t state =
-      min_state() + std::min(kTargetStateBytes, device_total() / kStateShareDivisor / 2);
-  return share + device_needs(chunk.value_or(Runner::kDefaultChunk), state) <= device_total();
+std::size_t MemoryPlan::copy_buffer_bytes(const Placement& placement) const {
+  return std::min(placement.movable_layer_bytes,
+                  std::max(placement.movable_expert_bytes, device_total() / 32));
+}
+
+bool MemoryPlan::has_room_on_gpu(std::optional<std::size_t> chunk, std::size_t ranks,
+                                 std::size_t context) const {
+  const Model& model = *entries_.front().model;
+  const Placement whole = weights().place(first_backend());
+  const std::uint64_t experts =
+      whole.offloaded_expert_layers == 0 ? weights().expert_bytes(first_backend()) : 0;
+  const std::uint64_t divided = experts != 0 ? experts : whole.device_bytes;
+  const std::uint64_t share = whole.device_bytes - divided + ceil_div(divided, ranks);
+  const std::size_t rows = chunk.value_or(Runner::kDefaultChunk);
+  std::uint64_t state = min_state() + std::min(kTargetStateBytes, device_total() / kStateShareDivisor / 2);
+  if (!gpu()->has_unified_memory() &&
+      weights().loaded_bytes(first_backend()) / ranks + process_ <= default_total()) {
+    const std::size_t pages = ceil_div(std::min(context, model.context_length), kPageTokens);
+    state = std::max(state, min_state() + pages * model.state.full_attention_page_bytes(first_backend()));
+  }
+  return share + 2 * copy_buffer_bytes(whole) + device_needs(rows, state) <= device_total();
+}
+
+std::size_t MemoryPlan::chunk_for_offloading(std::uint64_t room) const {
+  std::size_t chunk = 16 * Runner::kDefaultChunk;
+  while (chunk > Runner::kDefaultChunk &&
+         (scratch_for(chunk, min_state()) > room / 4 ||
+          host_needs(chunk) - host_needs(0) > default_total() / kStateShareDivisor))
+    chunk /= 2;
+  return chunk;
 }
 
 MemoryAllocation MemoryPlan::estimate_with_device(std::optional<std::size_t> chunk) const {
-  MemoryAllocation result{default_total(), chunk.value_or(Runner::kDefaultChunk), {}};
-  const auto place = [&] {
-    result.weights = weights().place(first_backend(), {saturating_sub(result.total, host_needs(result.chunk)),
-                                                       limits_.kept_weights.value_or(WeightLimits::kNone)});
+  const bool is_unified = gpu()->has_unified_memory();
+  MemoryAllocation result{default_total(), chunk.value_or(Runner::kDefaultChunk),
+                          weights().place(first_backend())};
+  const std::size_t copy_buffer = copy_buffer_bytes(result.weights);
+  const std::uint64_t fixed = other_device_weights_ + result.weights.device_bytes + 2 * copy_buffer;
+  const auto place = [&](std::uint64_t state) {
+    const std::uint64_t gpus_share =
+        is_unified ? fixed + scratch_for(result.chunk, min_state()) + min_state() : 0;
+    result.weights = weights().place(
+        first_backend(), {saturating_sub(result.total, host_needs(result.chunk) + gpus_share + state),
+                          limits_.kept_weights.value_or(WeightLimits::kNone)});
   };
-  place();
-  if (!result.weights.is_resident()) {
-    result.chunk = chunk.value_or(large_chunk());
-    place();
+  place(0);
+  if (!chunk && (copy_buffer != 0 || !result.weights.is_resident())) {
+    result.chunk = chunk_for_offloading(saturating_sub(device_total(), fixed));
+    place(0);
   }
+  if (!result.weights.is_resident()) place(result.total / kStateShareDivisor);
+
   const std::uint64_t on_host = host_needs(result.chunk) + result.weights.memory_bytes();
-  const std::uint64_t fixed = other_device_weights_ + result.weights.device_bytes;
+  const std::uint64_t spare = saturating_sub(result.total, on_host);
+  const std::uint64_t on_gpu = is_unified ? std::min(device_total(), spare) : device_total();
   const std::uint64_t scratch = scratch_for(result.chunk, min_state());
-  if (fixed + scratch + min_state() > device_total()) {
-    const bool has_experts =
-        !first_backend().offloads_experts() && weights().expert_bytes(first_backend()) != 0;
+  const std::uint64_t least = fixed + scratch + min_state();
+  if (least > on_gpu) {
     result.shortfall = fmt::format(
         "on the GPU the weights need {}, scratch {} and a short sequence {}: {} in all, but it has room for "
         "{}; "
         "choose {}a smaller file or --chunk, or --quantize",
-        format_bytes(fixed), format_bytes(scratch), format_bytes(min_state()),
-        format_bytes(fixed + scratch + min_state()), format_bytes(device_total()),
-        has_experts ? "--experts cpu, " : "");
-  } else if (const std::uint64_t most = limits_.total ? result.total : usable_; on_host > most) {
+        format_bytes(fixed - 2 * copy_buffer), format_bytes(scratch + 2 * copy_buffer),
+        format_bytes(min_state()), format_bytes(least), format_bytes(on_gpu),
+        weights().is_offloaded() ? "" : "--experts cpu, ");
+    return result;
+  }
+  if (const std::uint64_t most = limits_.total ? result.total : usable_; on_host > most) {
     result.shortfall =
         fmt::format("beside the GPU, {} of main memory is needed, but only {} may be used; see --memory",
                     format_bytes(on_host), format_bytes(most));
-  } else {
-    result.state_bytes = state_within(device_total() - fixed, result.chunk);
+    return result;
   }
+  result.state_bytes = state_within(on_gpu - fixed, result.chunk);
+  result.gpu = {on_gpu, limits_.expert_cache.value_or(is_unified ? 0 : on_gpu), copy_buffer};
+  for (const Entry& entry : entries_)
+    result.gpu.work = std::max(result.gpu.work, work_bytes(*entry.model, *entry.backend, result.chunk, 0));
+  result.expert_cache_bytes =
+      std::min({result.gpu.expert_cache, result.weights.movable_bytes, on_gpu - least});
+  result.swap_bytes = is_unified ? 0 : spare;
   return result;
 }
 
 MemoryAllocation MemoryPlan::estimate(std::optional<std::size_t> chunk) const {
-  if (first_backend().device_capacity()) return estimate_with_device(chunk);
+  if (gpu() != nullptr) return estimate_with_device(chunk);
   const std::uint64_t kept = limits_.kept_weights.value_or(WeightLimits::kNone);
   MemoryAllocation result{default_total(), chunk.value_or(Runner::kDefaultChunk),
                           weights().place(first_backend(), {.kept = kept})};

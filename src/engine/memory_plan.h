@@ -14,6 +14,8 @@ struct MemoryLimits {
   std::size_t processes = 1;
   // The limit on GPU memory. The default is most of what is free.
   std::optional<std::uint64_t> device = {};
+  // The limit on the GPU's expert cache. The default is all that the state leaves.
+  std::optional<std::uint64_t> expert_cache = {};
 };
 
 // How a process's memory is divided, as a MemoryPlan has decided.
@@ -25,11 +27,17 @@ struct MemoryAllocation {
   std::uint64_t state_bytes = 0;
   // An error message with the sizes, if not even a short sequence fits.
   std::string shortfall = {};
+
+  // With a GPU, `state_bytes` are in its memory, and the members below apply.
+  GpuLimits gpu = {};
+  std::uint64_t expert_cache_bytes = 0;  // what the expert cache holds beside a short sequence
+  std::uint64_t swap_bytes = 0;          // the main memory for state that no pass is using
 };
 
 // Divides one memory limit among weights, scratch and sequence state, before anything is loaded. The weights
 // are resident if that leaves room for some state, and are streamed from disk otherwise. A GPU holds the
-// scratch, the state and the weights; only offloaded experts are in main memory, or streamed.
+// scratch, the state and the weights; only offloaded weights and idle state are in main memory. With unified
+// memory, the GPU's share counts against the one limit too.
 class MemoryPlan {
  public:
   // How being one of several ranks changes a process's needs.
@@ -50,8 +58,8 @@ class MemoryPlan {
   void set_aside_for_requests(std::uint64_t bytes) { process_ += saturating_sub(bytes, kMinForRequests); }
   void set_part(const Part& part) { part_ = part; }
 
-  // Computes the allocation. `chunk` defaults to large_chunk() if weights are streamed. Otherwise it is
-  // Runner::kDefaultChunk, or on the CPU more for a model with many experts.
+  // Computes the allocation. `chunk` defaults to a large one if weights are streamed or copied to a GPU.
+  // Otherwise it is Runner::kDefaultChunk, or on the CPU more for a model with many experts.
   MemoryAllocation estimate(std::optional<std::size_t> chunk) const;
   // Like estimate(), but throws if there is a shortfall.
   MemoryAllocation allocate(std::optional<std::size_t> chunk) const;
@@ -61,8 +69,10 @@ class MemoryPlan {
   std::size_t large_chunk() const;
   // Roughly how many bytes of the first model's weights could be resident.
   std::uint64_t capacity_for_weights() const;
-  // Whether the GPU also has room for its share of the routed experts, if the model is split over `ranks`.
-  bool has_room_for_experts(std::optional<std::size_t> chunk, std::size_t ranks) const;
+  // Whether the GPU has room for its share of the weights that are not offloaded, if the model is split over
+  // `ranks`, and for some state. That must hold `context` tokens, unless offloading more would mean reading
+  // from disk.
+  bool has_room_on_gpu(std::optional<std::size_t> chunk, std::size_t ranks, std::size_t context) const;
 
   // The scratch memory of a runner and its backend, for sequences of up to `context` tokens.
   static std::uint64_t scratch_bytes(const Model& model, const Backend& backend, std::size_t chunk,
@@ -76,6 +86,7 @@ class MemoryPlan {
   };
 
   const Backend& first_backend() const { return *entries_.front().backend; }
+  const Gpu* gpu() const { return first_backend().gpu(); }
   const WeightStore& weights() const { return entries_.front().model->weights; }
   std::uint64_t default_total() const;
   std::uint64_t device_total() const;
@@ -92,6 +103,11 @@ class MemoryPlan {
   std::uint64_t state_within(std::uint64_t rest, std::size_t chunk) const;
   // The chunk size that gives each routed expert enough rows, as far as `room` allows beside the state.
   std::size_t chunk_for_experts(std::uint64_t room) const;
+  // The size of each of the two buffers through which prefill copies offloaded weights.
+  std::size_t copy_buffer_bytes(const Placement& placement) const;
+  // The chunk size for which copying or reading all weights once is a small part of a pass, as far as `room`
+  // on the GPU allows.
+  std::size_t chunk_for_offloading(std::uint64_t room) const;
   MemoryAllocation estimate_with_device(std::optional<std::size_t> chunk) const;
 
   MemoryLimits limits_;

@@ -35,6 +35,8 @@ struct EngineOptions {
   std::optional<DiskOptions> disk = {};
   DraftOptions drafts = {};
   std::function<double()> clock = {};  // returns seconds; the default is the machine's clock
+  // Snapshots at the ends of messages lie at least this far apart, except for a prompt's last few.
+  std::size_t message_gap = 256;
 };
 
 }  // namespace sluice

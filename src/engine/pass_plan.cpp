@@ -11,13 +11,12 @@ void SnapshotPlan::add(std::size_t position, ReusePriority priority) {
   planned = std::max(planned, priority);
 }
 
-void SnapshotPlan::add_message_ends(std::vector<std::size_t> ends) {
+void SnapshotPlan::add_message_ends(std::vector<std::size_t> ends, std::size_t min_gap) {
   constexpr std::size_t kAlwaysTaken = 3;
-  constexpr std::size_t kMinGap = 256;
   std::ranges::sort(ends);
   for (std::size_t i = 0, last = 0; i < ends.size(); ++i) {
     const std::size_t position = whole_pages(ends[i]);
-    if (position < last + (i + kAlwaysTaken < ends.size() ? kMinGap : kPageTokens)) continue;
+    if (position < last + (i + kAlwaysTaken < ends.size() ? min_gap : kPageTokens)) continue;
     add(last = position, ReusePriority::kMessageEnd);
   }
 }

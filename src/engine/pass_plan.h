@@ -14,8 +14,8 @@ class SnapshotPlan {
 
   void add(std::size_t position, ReusePriority priority);
   // Plans snapshots at the ends of chat messages, each rounded down to a page boundary. Every snapshot cuts a
-  // forward pass short, so all but the last few ends are taken only where they lie far apart.
-  void add_message_ends(std::vector<std::size_t> ends);
+  // forward pass short, so all but the last few ends are taken only `min_gap` apart.
+  void add_message_ends(std::vector<std::size_t> ends, std::size_t min_gap);
 
   // The first snapshot position after `position`.
   std::size_t next(std::size_t position) const;

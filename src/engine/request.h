@@ -75,6 +75,9 @@ struct Request {
   // Lets the callbacks that a forward pass causes run on any thread, at the same time as other requests'. One
   // request's callbacks never overlap.
   bool is_concurrent = false;
+  // If false, the callbacks for generated tokens may get no logits, and `process_logits` must be as
+  // Sampler::next() needs it for the largest logits. A GPU then seldom has to send the others.
+  bool needs_all_logits = true;
 
   // All callbacks block the engine, and run on its thread unless `is_concurrent`.
   //

@@ -48,6 +48,7 @@ void RequestQueues::admit(double now) {
   for (const auto& job : running_) {
     if (job->is_idle_prefill() && !is_idle && !job->is_in_pass()) suspend(*job);
   }
+  preempt_to_fit_the_gpu();
   sweep(now);
 
   bool is_full = false;
@@ -101,23 +102,40 @@ bool RequestQueues::awaits_prefix(Job& job) {
   return true;
 }
 
-// Each job needs a page to spare, or a job would be admitted only to be preempted.
-bool RequestQueues::fits(const Job& job) const {
-  if (running_.empty()) return true;
+std::uint64_t RequestQueues::running_cost(std::size_t spare_tokens, const Job* newcomer) const {
   const Sequence blank = runner_.new_sequence();
   const auto cost = [&](const Job& each, const Sequence* start, std::size_t older) {
     std::size_t shared = 0;
     for (std::size_t i = 0; start != nullptr && i < older; ++i) {
       if (running_[i]->has_state()) shared = std::max(shared, start->shared_cost(running_[i]->state().main));
     }
-    return blank.cost_at(each.tokens().size() + kPageTokens, runner_.chunk()) - shared;
+    return blank.cost_at(each.tokens().size() + spare_tokens, runner_.chunk()) - shared;
   };
-  std::uint64_t total = cost(
-      job, job.uses_cache() ? cache_.peek(job.salted_tokens(), job.reusable()) : nullptr, running_.size());
+  std::uint64_t total = 0;
+  if (newcomer != nullptr) {
+    const Job& job = *newcomer;
+    total = cost(job, job.uses_cache() ? cache_.peek(job.salted_tokens(), job.reusable()) : nullptr,
+                 running_.size());
+  }
   for (std::size_t i = 0; i < running_.size(); ++i) {
     if (running_[i]->has_state()) total += cost(*running_[i], &running_[i]->state().main, i);
   }
-  return total <= runner_.budget().limit();
+  return total;
+}
+
+// Each job needs a page to spare, or a job would be admitted only to be preempted.
+bool RequestQueues::fits(const Job& job) const {
+  return running_.empty() || running_cost(kPageTokens, &job) <= runner_.budget().running_limit();
+}
+
+void RequestQueues::preempt_to_fit_the_gpu() {
+  const MemoryBudget& budget = runner_.budget();
+  if (budget.swap_space() == nullptr) return;
+  for (std::size_t count = running_.size(); count > 1 && running_cost(kMaxDrafts) > budget.running_limit();
+       --count) {
+    suspend(*running_[count - 1]);
+    ++counters_.preemptions;
+  }
 }
 
 void RequestQueues::resume(Job& job, double now) {
@@ -149,6 +167,8 @@ void RequestQueues::advance(Job& job, std::chrono::milliseconds timeout) {
 }
 
 void RequestQueues::start(Job& job) {
+  if (SwapSpace* swap_space = runner_.budget().swap_space())
+    swap_space->swap_in(job.state().main.parts().all());
   Reuse& reuse = job.resumed().reuse;
   for (const auto& other : running_) {
     if (other.get() != &job) reuse.matched = std::max(reuse.matched, job.shared_with(*other));

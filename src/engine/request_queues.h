@@ -35,7 +35,11 @@ class RequestQueues {
   // Whether `job` should wait because a running job is about to prefill a prefix of its tokens. The running
   // job is told to leave a snapshot there.
   bool awaits_prefix(Job& job);
+  // The state that the running jobs and any newcomer take once each has so many tokens more.
+  std::uint64_t running_cost(std::size_t spare_tokens, const Job* newcomer = nullptr) const;
   bool fits(const Job& job) const;
+  // With a swap space the budget has room for more than can run at once, so reserve() would preempt too late.
+  void preempt_to_fit_the_gpu();
   void resume(Job& job, double now);
   void advance(Job& job, std::chrono::milliseconds timeout);
   void start(Job& job);

@@ -38,7 +38,7 @@ Runner::Runner(const Model& model, Backend& backend, std::size_t chunk, std::siz
                MemoryBudget budget, Stages* stages)
     : model_(model),
       backend_(backend),
-      local_stages_(std::make_unique<LocalStages>(model, backend)),
+      local_stages_(std::make_unique<LocalStages>(model, backend, budget.swap_space())),
       stages_(stages != nullptr ? stages : local_stages_.get()),
       budget_(std::move(budget)),
       memory_(backend.allocate(scratch_bytes(model, chunk, draft_rows))),
@@ -166,10 +166,15 @@ void Runner::project(Tensor hidden, const Matrix* head, const Take& take) {
   }
 }
 
+std::span<const TopLogits> Runner::wait_for_logits(Tensor logits, bool wants_top) {
+  if (wants_top && backend_.gpu() != nullptr) return backend_.gpu()->top_logits(logits);
+  backend_.wait();
+  return {};
+}
+
 // Without this check, a chunk that asks for no logits could leave a NaN in the state unnoticed. A draft token
 // is checked by its logits instead, and only if it is accepted.
 void Runner::note_non_finite(const InFlightBatch& flight) {
-  backend_.wait();
   for (std::size_t i = 0; i < flight.states.size(); ++i) {
     const SpanState& state = flight.states[i];
     const auto row = std::ranges::lower_bound(non_finite_rows_, state.first_row);
@@ -179,17 +184,23 @@ void Runner::note_non_finite(const InFlightBatch& flight) {
 }
 
 void Runner::deliver(const InFlightBatch& flight, Tensor hidden) {
-  if (hidden.rows == 0) return note_non_finite(flight);
+  if (hidden.rows == 0) {
+    backend_.wait();
+    return note_non_finite(flight);
+  }
   const bool is_concurrent = std::ranges::all_of(
       flight.batch, [](const Span& span) { return span.is_concurrent || span.logit_rows == 0; });
   project(hidden, model_.lm_head, [&](std::size_t first, Tensor logits) {
-    // This waits for the backend, so it comes only after a GPU has run through to the logits.
-    if (first == 0) note_non_finite(flight);
     const std::span<const LogitRow> owners = std::span(owners_).subspan(first, logits.rows);
+    const std::span<const TopLogits> tops = wait_for_logits(
+        logits, std::ranges::any_of(
+                    owners, [&](LogitRow row) { return flight.batch[row.span].top_sink != nullptr; }));
+    if (first == 0) note_non_finite(flight);
     // A span's rows depend on each other, so they are one task.
     const auto serve = [&](std::size_t task) {
       for (std::size_t i = 0; i < owners.size(); ++i) {
-        if (owners[i].span == owners.front().span + task) deliver_row(flight, owners[i], logits.slice(i, 1));
+        if (owners[i].span == owners.front().span + task)
+          deliver_row(flight, owners[i], logits.slice(i, 1), tops.empty() ? TopLogits() : tops[i]);
       }
     };
     const std::size_t tasks = owners.back().span + 1 - owners.front().span;
@@ -198,16 +209,18 @@ void Runner::deliver(const InFlightBatch& flight, Tensor hidden) {
   });
 }
 
-void Runner::deliver_row(const InFlightBatch& flight, LogitRow owner, Tensor logits) {
+void Runner::deliver_row(const InFlightBatch& flight, LogitRow owner, Tensor logits, const TopLogits& top) {
   Outcome& outcome = outcomes_[owner.span];
   if (owner.token >= outcome.bad_token.value_or(outcome.kept)) return;
-  const std::span<const float> row = backend_.host_row(logits, staged_logits_);
-  if (!all_finite(row)) {
-    outcome.bad_token = owner.token;
-    return;
-  }
   const Span& span = flight.batch[owner.span];
-  span.sink(row);
+  if (top.largest.empty() || !span.top_sink || !span.top_sink(top)) {
+    const std::span<const float> row = backend_.host_row(logits, staged_logits_);
+    if (!all_finite(row)) {
+      outcome.bad_token = owner.token;
+      return;
+    }
+    span.sink(row);
+  }
   const SpanState& state = flight.states[owner.span];
   const bool draft_follows = owner.token + 1 >= state.committed_rows() && owner.token + 1 < state.rows;
   if (draft_follows && !span.accept()) outcome.kept = owner.token + 1;
@@ -278,13 +291,18 @@ void Runner::propose(std::span<const MtpProposal> batch) {
                                   std::span(tokens).first(states.size()), mtp_batch_.positions},
                                  step == 0);
     project(hidden, model_.mtp_head->lm_head(), [&](std::size_t first, Tensor logits) {
+      const std::span<const TopLogits> tops = wait_for_logits(logits, true);
       for (std::size_t i = first; i < first + logits.rows; ++i) {
         if (batch[i].draft_tokens->size() != step) continue;
-        const std::span<const float> row = backend_.host_row(logits.slice(i - first, 1), staged_logits_);
-        if (!all_finite(row)) continue;
-        tokens[i] = argmax(row);
+        if (!tops.empty() && !tops[i - first].largest.empty() && !batch[i].sink) {
+          tokens[i] = argmax(tops[i - first]);
+        } else {
+          const std::span<const float> row = backend_.host_row(logits.slice(i - first, 1), staged_logits_);
+          if (!all_finite(row)) continue;
+          tokens[i] = argmax(row);
+          if (batch[i].sink) batch[i].sink(row);
+        }
         batch[i].draft_tokens->push_back(tokens[i]);
-        if (batch[i].sink) batch[i].sink(row);
       }
     });
   }

@@ -14,6 +14,9 @@ namespace sluice {
 // Receives one position's logits, all finite. They are valid until it returns.
 using LogitSink = std::function<void(std::span<const float>)>;
 
+// Receives only the largest of those logits, and returns whether they were enough.
+using TopLogitSink = std::function<bool(const TopLogits&)>;
+
 // Tokens that continue one sequence.
 struct Span {
   Sequence* sequence = nullptr;
@@ -27,6 +30,8 @@ struct Span {
   std::function<bool()> accept = {};
   // Whether `sink` and `accept` may run on any thread, at the same time as other spans'.
   bool is_concurrent = false;
+  // On a GPU this is tried first, and `sink` gets the position only if it returns false.
+  TopLogitSink top_sink = {};
 };
 
 // Asks the model's MTP head to draft the `count` tokens after `next`, the token that the sequence is about to
@@ -123,10 +128,13 @@ class Runner {
   // Applies the LM head to a few rows of `hidden` at a time, and calls take(first row, those rows' logits).
   template <class Take>
   void project(Tensor hidden, const Matrix* head, const Take& take);
+  // Waits for the backend. Returns the largest logits of each row if they are wanted and it is a GPU's.
+  std::span<const TopLogits> wait_for_logits(Tensor logits, bool wants_top);
+  // Requires that the backend has been waited for.
   void note_non_finite(const InFlightBatch& flight);
   // Sends logits to the spans' sinks, and verifies draft tokens. `hidden` has a row for each of `owners_`.
   void deliver(const InFlightBatch& flight, Tensor hidden);
-  void deliver_row(const InFlightBatch& flight, LogitRow owner, Tensor logits);
+  void deliver_row(const InFlightBatch& flight, LogitRow owner, Tensor logits, const TopLogits& top);
   void commit(const InFlightBatch& flight);
 
   const Model& model_;

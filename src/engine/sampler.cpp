@@ -96,6 +96,12 @@ std::size_t index_at_share(std::span<const float> weights, double share) {
 
 Token argmax(std::span<const float> logits) { return static_cast<Token>(index_of_largest(logits)); }
 
+Token argmax(const TopLogits& top) {
+  return std::ranges::max(top.largest, {},
+                          [](const Logit& logit) { return std::pair(logit.value, -logit.token); })
+      .token;
+}
+
 Sampler::Sampler(const Sampling& settings, std::span<const Token> prompt)
     : settings_(settings), position_(prompt.size()) {
   settings_.check();
@@ -103,17 +109,49 @@ Sampler::Sampler(const Sampling& settings, std::span<const Token> prompt)
 }
 
 Token Sampler::next(std::span<const float> logits, const LogitsProcessor& process_logits) {
-  if (counts_.size() != logits.size()) {
-    counts_.resize(logits.size());
-    seen_.reserve(logits.size());
-    candidates_.reserve(logits.size());
-    border_.reserve(logits.size());
+  scores_.assign(logits.begin(), logits.end());
+  adjust(process_logits);
+  if (settings_.temperature == 0) return accept(argmax(scores_));
+  if (settings_.top_k != 0 && settings_.top_k < scores_.size()) apply_top_k(settings_.top_k);
+  return accept(draw());
+}
+
+bool Sampler::takes_top_logits() const {
+  constexpr std::size_t kMaxTopK = 128;
+  return settings_.temperature == 0 || (settings_.top_k != 0 && settings_.top_k <= kMaxTopK);
+}
+
+// Each unknown logit is taken to be as large as it can be. If none of them is among the best even so, their
+// true values change nothing.
+std::optional<Token> Sampler::next(const TopLogits& top, const LogitsProcessor& process_logits) {
+  const std::size_t count = settings_.temperature == 0 ? 1 : settings_.top_k;
+  if (!takes_top_logits() || count >= top.vocabulary || count > top.largest.size()) return std::nullopt;
+  scores_.assign(top.vocabulary, top.bound);
+  for (const auto& [value, token] : top.largest) scores_[token] = value;
+  adjust(process_logits);
+  apply_top_k(count);
+  for (const auto& [score, token] : candidates_) {
+    const bool is_masked = score == -std::numeric_limits<float>::infinity();
+    if (!is_masked && std::ranges::find(top.largest, token, &Logit::token) == top.largest.end())
+      return std::nullopt;
+  }
+  return accept(settings_.temperature == 0 ? candidates_.front().token : draw());
+}
+
+void Sampler::adjust(const LogitsProcessor& process_logits) {
+  if (counts_.size() != scores_.size()) {
+    counts_.resize(scores_.size());
+    seen_.reserve(scores_.size());
+    candidates_.reserve(scores_.size());
+    border_.reserve(scores_.size());
     for (const Token token : std::exchange(prompt_, {})) remember(token, 0);
   }
-  scores_.assign(logits.begin(), logits.end());
+  candidates_.clear();
   penalize();
   if (process_logits) process_logits(scores_);
-  const Token token = settings_.temperature == 0 ? argmax(scores_) : draw();
+}
+
+Token Sampler::accept(Token token) {
   remember(token, 1);
   ++position_;
   return token;
@@ -193,8 +231,6 @@ void Sampler::apply_top_p() {
 }
 
 Token Sampler::draw() {
-  candidates_.clear();
-  if (settings_.top_k != 0 && settings_.top_k < scores_.size()) apply_top_k(settings_.top_k);
   const float top = largest(scores_);
   const float factor =
       std::min(std::numbers::log2e_v<float> / settings_.temperature, std::numeric_limits<float>::max());

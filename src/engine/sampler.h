@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -16,6 +17,8 @@ using LogitsProcessor = std::function<void(std::span<float> logits)>;
 
 // The token with the highest logit; ties go to the lowest id. The logits must be finite.
 Token argmax(std::span<const float> logits);
+// The same, given at least one of the largest logits.
+Token argmax(const TopLogits& top);
 
 // Chooses the tokens of one reply. A choice depends on the logits, the tokens so far and the seed
 // alone, so it is the same however those logits were computed. Ties go to the lower id.
@@ -28,6 +31,12 @@ class Sampler {
 
   // Chooses the next token from finite logits, and counts it as part of the reply.
   Token next(std::span<const float> logits, const LogitsProcessor& process_logits = {});
+  // Chooses the same token from the largest logits alone. If the others might change the choice, it returns
+  // nothing and changes nothing. The processor must keep the order of any one token's possible values, and
+  // may be called again for the same position.
+  std::optional<Token> next(const TopLogits& top, const LogitsProcessor& process_logits = {});
+  // Whether the settings leave few enough tokens for that to be worth trying.
+  bool takes_top_logits() const;
 
  private:
   struct Candidate {
@@ -36,8 +45,12 @@ class Sampler {
   };
 
   void remember(Token token, std::uint32_t count);
+  // Applies the penalties and the processor to the logits in `scores_`.
+  void adjust(const LogitsProcessor& process_logits);
   void penalize();
+  // Draws from what top-k has left.
   Token draw();
+  Token accept(Token token);
   void apply_top_k(std::size_t count);
   void apply_top_p();
 

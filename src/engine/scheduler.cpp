@@ -25,7 +25,7 @@ EngineOptions completed(EngineOptions options) {
 [[noreturn]] void refuse(const Runner& runner, std::size_t tokens, std::size_t most) {
   fail("{} tokens need {} of state, but the memory limit leaves {}, which holds {}; see --memory", tokens,
        format_bytes(runner.new_sequence().cost_at(tokens, runner.chunk())),
-       format_bytes(runner.budget().limit()), most);
+       format_bytes(runner.budget().running_limit()), most);
 }
 
 Job::Limit longest_sequence(const Runner& runner) {
@@ -33,7 +33,8 @@ Job::Limit longest_sequence(const Runner& runner) {
   const std::size_t context = runner.model().context_length;
   std::size_t tokens = 0;
   for (std::size_t step = std::bit_floor(context); step > 0; step /= 2) {
-    if (tokens + step <= context && blank.cost_at(tokens + step, runner.chunk()) <= runner.budget().limit())
+    if (tokens + step <= context &&
+        blank.cost_at(tokens + step, runner.chunk()) <= runner.budget().running_limit())
       tokens += step;
   }
   if (tokens == 0) refuse(runner, kPageTokens, 0);
@@ -90,8 +91,7 @@ void Scheduler::check(const Request& request) const {
 
 void Scheduler::submit(RequestId id, Request request) {
   check(request);
-  queues_.add(
-      std::make_unique<Job>(id, std::move(request), limit_, options_.snapshot_interval, options_.clock()));
+  queues_.add(std::make_unique<Job>(id, std::move(request), limit_, options_, options_.clock()));
 }
 
 void Scheduler::cancel(RequestId id) {
@@ -174,8 +174,12 @@ void Scheduler::add_drafts(std::span<const Slot> slots) {
   for (const DecodingSequence& stream : streams_) {
     Sequence& sequence = stream.state->main;
     std::size_t& drafts = stream.draft_state->drafts;
-    if (!cache_.make_room(sequence, 1 + drafts)) drafts = 0;
-    sequence.reserve(1 + drafts);
+    try {
+      if (!cache_.make_room(sequence, 1 + drafts)) drafts = 0;
+      sequence.reserve(1 + drafts);
+    } catch (const Error&) {
+      drafts = 0;  // the system has no memory for them, and the token itself is reserved already
+    }
   }
 }
 

@@ -32,6 +32,10 @@ class DeltaAttention : public Sublayer {
   std::string_view kind() const override { return "delta attention"; }
   void check_supported(const Backend& backend) const override { backend.check_delta_rule(shape_); }
   std::size_t scratch_width() const override { return widths().total(); }
+  // Each head has its query, key, decay and value, and a vector for its beta.
+  std::size_t intermediate_width() const override {
+    return shape_.heads * (3 * shape_.key_dim + shape_.value_dim + 4);
+  }
   void forward(const Batch& batch, Tensor in, Tensor out) const override;
   void replay(const Batch& batch) const override;
 

@@ -9,12 +9,19 @@ Widths<7> MixtureOfExperts::widths() const {
            w.latent ? w.latent->up->rows : 0}};
 }
 
-// Each route has its input, its middle and its output.
+// Each route, and the shared expert, has a copy of the input.
 std::size_t MixtureOfExperts::work_width() const {
+  const std::size_t hidden = weights_.router->cols;
+  return intermediate_width() + routing_.top_k * (weights_.latent ? weights_.latent->down->rows : hidden) +
+         hidden;
+}
+
+// Each route, and the shared expert, has its middle and its output.
+std::size_t MixtureOfExperts::intermediate_width() const {
   const Weights& w = weights_;
   const std::size_t hidden = w.router->cols;
-  return routing_.top_k * (2 * (w.latent ? w.latent->down->rows : hidden) + w.experts->intermediate_size()) +
-         2 * hidden + (w.shared ? w.shared->gate->rows : 0);
+  return routing_.top_k * ((w.latent ? w.latent->down->rows : hidden) + w.experts->intermediate_size()) +
+         hidden + (w.shared ? w.shared->gate->rows : 0);
 }
 
 void MixtureOfExperts::forward(const Batch& batch, Tensor in, Tensor out) const {

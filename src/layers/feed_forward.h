@@ -13,7 +13,8 @@ class DenseMlp : public Sublayer {
   std::string_view kind() const override { return "dense MLP"; }
   bool has_state() const override { return false; }
   std::size_t scratch_width() const override { return 0; }
-  std::size_t work_width() const override { return weights_.gate->cols + weights_.gate->rows; }
+  std::size_t work_width() const override { return weights_.gate->cols + intermediate_width(); }
+  std::size_t intermediate_width() const override { return weights_.gate->rows; }
   void forward(const Batch& batch, Tensor in, Tensor out) const override {
     batch.backend.mlp(weights_, in, out);
   }
@@ -47,6 +48,7 @@ class MixtureOfExperts : public Sublayer {
   std::size_t scratch_width() const override { return widths().total(); }
   void check_supported(const Backend& backend) const override { backend.check_router(weights_.router->rows); }
   std::size_t work_width() const override;
+  std::size_t intermediate_width() const override;
   void forward(const Batch& batch, Tensor in, Tensor out) const override;
 
  private:

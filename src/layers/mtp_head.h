@@ -31,6 +31,7 @@ class MtpHead {
   std::size_t work_width() const {
     return std::max(weights_.attention->work_width(), weights_.mlp->work_width());
   }
+  std::size_t intermediate_width() const { return weights_.mlp->intermediate_width(); }
 
   // Extends the head's KV cache by a batch that the model has run, given the model's final `hidden_states`.
   // Each sequence keeps the last of them for its next token.

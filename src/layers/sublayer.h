@@ -18,9 +18,9 @@ struct Norm {
   }
 };
 
-// Returns the slot with these KvCacheSlot::key_scales, which are known only once the weights are loaded.
+// Returns the slot with any KvCacheSlot::key_scales, which are known only once the weights are loaded.
 inline KvCacheSlot with_key_scales(KvCacheSlot slot, const Tensor* scales) {
-  slot.key_scales = *scales;
+  if (scales != nullptr) slot.key_scales = *scales;
   return slot;
 }
 
@@ -68,6 +68,8 @@ class Sublayer {
   virtual std::size_t scratch_width() const = 0;
   // The most values for one token that an operation may hold in the backend's own memory.
   virtual std::size_t work_width() const { return scratch_width(); }
+  // The same without copies of an operation's inputs, which a GPU does not make.
+  virtual std::size_t intermediate_width() const { return 0; }
   virtual void forward(const Batch& batch, Tensor in, Tensor out) const = 0;
   // Advances the recurrent state by accepted draft tokens. Each span's rows are the first of its record.
   virtual void replay(const Batch& /*batch*/) const {}

@@ -4,6 +4,7 @@
 #include "checkpoint/derived.h"
 #include "loading/devices.h"
 #include "ops/check/random_weights.h"
+#include "ops/check/routes.h"
 
 namespace sluice {
 namespace {
@@ -37,13 +38,20 @@ double measure_matmul_rate(Backend& backend, const Encoding& encoding) {
   return best;
 }
 
+double cached_share(const MemoryAllocation& allocation) {
+  return static_cast<double>(allocation.expert_cache_bytes) /
+         static_cast<double>(std::max<std::uint64_t>(allocation.weights.movable_bytes, 1));
+}
+
 }  // namespace
 
+const PeakRates& DecodePredictor::gpu_rates(const ModelOptions& options) {
+  if (!gpu_rates_) gpu_rates_ = measure_gpu_ceilings(options);
+  return *gpu_rates_;
+}
+
 double DecodePredictor::read_rate(const Backend& backend, const ModelOptions& options) {
-  if (backend.device_capacity()) {
-    if (device_read_rate_ == 0) device_read_rate_ = measure_ceilings(options).bytes_per_s;
-    return device_read_rate_;
-  }
+  if (backend.gpu() != nullptr) return gpu_rates(options).bytes_per_s;
   constexpr std::uint64_t kEnoughMemory = std::uint64_t{4} << 30;
   if (host_read_rate_ == 0) {
     host_read_rate_ = measure_read_rate(options.cpu.threads,
@@ -53,7 +61,7 @@ double DecodePredictor::read_rate(const Backend& backend, const ModelOptions& op
 }
 
 double DecodePredictor::matmul_rate(Backend& backend, const Encoding& encoding) {
-  const bool on_device = backend.device_capacity().has_value();
+  const bool on_device = backend.gpu() != nullptr;
   for (const MatmulRate& known : matmul_rates_) {
     if (known.on_device == on_device && known.scheme == encoding.scheme) return known.weights_per_second;
   }
@@ -61,9 +69,11 @@ double DecodePredictor::matmul_rate(Backend& backend, const Encoding& encoding) 
   return matmul_rates_.back().weights_per_second;
 }
 
-double DecodePredictor::tokens_per_second(const OpenModel& open) {
+double DecodePredictor::tokens_per_second(const OpenModel& open, const MemoryAllocation& allocation) {
+  // This is a guess at what the host and the GPU lose in handing a layer to each other.
+  constexpr double kHandOverSeconds = 20e-6;
   const Model& model = *open.model;
-  const auto seconds_for = [&](const WeightList& matrices, Backend& backend) {
+  const auto seconds_for = [&](std::span<WeightHandle* const> matrices, Backend& backend) {
     double seconds = 0;
     for (const WeightHandle* handle : matrices) {
       // A token reads only one row of the embedding, unless that is tied to the LM head.
@@ -80,14 +90,39 @@ double DecodePredictor::tokens_per_second(const OpenModel& open) {
   double seconds =
       2 * static_cast<double>(model.state.recurrent_bytes()) / read_rate(*open.backend, open.options);
   for (const WeightGroup& group : model.weights.groups()) {
-    seconds += seconds_for(group.matrices, *open.backend);
-    for (const WeightList& expert : group.held_experts()) {
-      const double chosen =
-          static_cast<double>(group.experts->top_k()) / static_cast<double>(group.experts->count());
-      seconds += chosen * seconds_for(expert, open.backend->expert_backend());
+    seconds += seconds_for(group.held_matrices(), *open.backend);
+    const auto experts_on = [&](Backend& backend) {
+      double sum = 0;
+      for (const WeightList& expert : group.held_experts())
+        sum += group.expert_layer()->chosen_share() * seconds_for(expert, backend);
+      return sum;
+    };
+    if (!group.is_offloaded) {
+      seconds += experts_on(*open.backend);
+      continue;
     }
+    const Gpu& gpu = *open.backend->gpu();
+    const double share = group.is_movable(gpu) ? cached_share(allocation) : 0;
+    const double hits = group.experts ? check::expected_hit_rate(share) : share;
+    const double on_gpu = hits * experts_on(*open.backend);
+    const double on_cpu = (1 - hits) * experts_on(gpu.host());
+    // The two work on a layer of experts together, but a dense MLP is either cached or not.
+    seconds += kHandOverSeconds + (group.experts ? std::max(on_gpu, on_cpu) : on_gpu + on_cpu);
   }
   return 1 / seconds;
+}
+
+std::optional<double> DecodePredictor::gpu_prefill_limit(const OpenModel& open,
+                                                         const MemoryAllocation& allocation) {
+  const Model& model = *open.model;
+  if (open.backend->gpu() == nullptr || allocation.weights.resident_bytes != allocation.weights.movable_bytes)
+    return std::nullopt;
+  const PeakRates& rates = gpu_rates(open.options);
+  const double multiply_adds =
+      model.weights.weights_per_token() - static_cast<double>(model.lm_head->rows * model.lm_head->cols);
+  const auto copied = static_cast<double>(allocation.weights.movable_bytes - allocation.expert_cache_bytes);
+  return 1 / std::max(multiply_adds / rates.multiply_adds_per_s,
+                      copied / static_cast<double>(allocation.chunk) / rates.bus_bytes_per_s);
 }
 
 }  // namespace sluice

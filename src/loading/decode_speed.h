@@ -11,7 +11,11 @@ namespace sluice {
 // the backend's matmul rate. Both rates are measured on first use, and reused for further models.
 class DecodePredictor {
  public:
-  double tokens_per_second(const OpenModel& open);
+  // An expert cache is taken to serve as many routes as check::expected_hit_rate() says.
+  double tokens_per_second(const OpenModel& open, const MemoryAllocation& allocation);
+  // Returns an upper bound on a GPU's prefill in whole chunks: the rate at which either its multiplies or the
+  // bus would be busy all the time. It returns nothing if the CPU must compute some layers.
+  std::optional<double> gpu_prefill_limit(const OpenModel& open, const MemoryAllocation& allocation);
 
  private:
   struct MatmulRate {
@@ -20,11 +24,12 @@ class DecodePredictor {
     double weights_per_second;
   };
 
+  const PeakRates& gpu_rates(const ModelOptions& options);
   double read_rate(const Backend& backend, const ModelOptions& options);
   double matmul_rate(Backend& backend, const Encoding& encoding);
 
   double host_read_rate_ = 0;
-  double device_read_rate_ = 0;
+  std::optional<PeakRates> gpu_rates_;
   std::vector<MatmulRate> matmul_rates_;
 };
 

@@ -18,15 +18,45 @@ ModelOptions with_own_cores(ModelOptions options) {
   return options;
 }
 
-void place_experts(const OpenModel& open, const LoadRequirements& requirements) {
+// Chooses the weights that stay in main memory beside a GPU: first the routed experts, and then dense MLPs.
+// Those that the GPU may cache cost little there, so they make room for a long context. Others would always
+// take the CPU's time, and are offloaded only if they must be.
+void choose_offloading(const OpenModel& open, const LoadRequirements& requirements) {
+  constexpr std::size_t kWantedContext = 32768;
   const ModelOptions& options = open.options;
-  Backend& backend = *open.backend;
-  if (options.device == Device::kCpu || backend.offloads_experts() || options.experts == ExpertPlace::kGpu ||
-      open.model->weights.expert_bytes(backend) == 0)
-    return;
-  if (options.experts == ExpertPlace::kCpu ||
-      !open.plan(requirements).has_room_for_experts(options.chunk, options.launch.ranks))
-    backend.offload_experts(make_cpu_backend(options.cpu));
+  const Gpu* gpu = open.backend->gpu();
+  if (gpu == nullptr || options.experts == ExpertPlace::kGpu) return;
+  WeightStore& weights = open.model->weights;
+  const auto fits = [&](std::unique_ptr<RoutedExperts> WeightGroup::*kind, std::size_t context) {
+    const bool is_movable = std::ranges::all_of(
+        weights.groups(), [&](const WeightGroup& group) { return !(group.*kind) || group.is_movable(*gpu); });
+    return open.plan(requirements)
+        .has_room_on_gpu(options.chunk, options.launch.ranks, is_movable ? context : 0);
+  };
+  if (options.experts == ExpertPlace::kCpu || !fits(&WeightGroup::experts, kWantedContext))
+    weights.offload_experts();
+  if (fits(&WeightGroup::mlp, kWantedContext)) return;
+  while (weights.offload_mlp() && !fits(&WeightGroup::mlp, open.model->context_length)) {
+  }
+}
+
+void warn_of_placement(const OpenModel& open, const MemoryAllocation& allocation) {
+  const Placement& weights = allocation.weights;
+  const bool has_unasked_experts =
+      weights.offloaded_expert_layers != 0 && open.options.experts == ExpertPlace::kAuto;
+  if (has_unasked_experts || weights.offloaded_mlps != 0) {
+    warn(fmt::format(
+        "the {} do not fit on the GPU, so {}", has_unasked_experts ? "routed experts" : "MLPs",
+        weights.movable_bytes == 0
+            ? "the CPU computes those that are in main memory"
+            : fmt::format("it caches up to {} of their {}, and the CPU helps",
+                          format_bytes(allocation.expert_cache_bytes), format_bytes(weights.movable_bytes))));
+  }
+  if (!weights.is_resident() && !open.options.resident) {
+    warn(fmt::format("the weights do not fit in {} of memory, so about {} a token is read from disk",
+                     format_bytes(allocation.total),
+                     format_bytes(std::llround(weights.disk_bytes_per_token))));
+  }
 }
 
 void download_weights(const OpenModel& open, const LoadRequirements& requirements) {
@@ -67,7 +97,7 @@ OpenModel::OpenModel(ModelOptions chosen, LocatedModel found, bool mtp_head, std
                                     .mtp_head = mtp_head,
                                     .mtp_file = mtp_file ? &*mtp_file : nullptr})) {
   model->check_supported(*backend);
-  place_experts(*this, {});
+  choose_offloading(*this, {});
 }
 
 std::vector<std::string> warnings_for(const Checkpoint& checkpoint) {
@@ -84,12 +114,13 @@ std::vector<std::string> warnings_for(const Checkpoint& checkpoint) {
 OpenModel::~OpenModel() = default;
 
 std::string OpenModel::numerics_id() const {
-  return fmt::format("{}, recipe {}, draft head {}", backend->numerics_id(),
+  return fmt::format("{}, recipe {}, draft head {}", model->weights.numerics_id(*backend),
                      recipe ? std::to_string(recipe->file_type()) : "none", model->mtp_head != nullptr);
 }
 
 MemoryPlan OpenModel::plan(const LoadRequirements& requirements) const {
-  MemoryPlan plan({options.memory, options.resident, options.launch.ranks_here, options.device_memory});
+  MemoryPlan plan({options.memory, options.resident, options.launch.ranks_here, options.device_memory,
+                   options.expert_cache});
   plan.add(*model, *backend, requirements.draft_rows, requirements.sequences);
   plan.set_aside_for_requests(requirements.request_bytes);
   if (requirements.draft_model != nullptr)
@@ -117,25 +148,22 @@ Runner OpenModel::load(const LoadRequirements& requirements) {
   const bool has_ranks = options.launch.ranks > 1;
   if (!has_ranks)
     // This is for a single process only: ranks must agree, and only rank 0 knows the requirements.
-    place_experts(*this, requirements);
+    choose_offloading(*this, requirements);
   download_weights(*this, requirements);
   if (has_ranks) ranks = std::make_unique<Ranks>(*this, requirements);
-  if (backend->offloads_experts() && options.experts == ExpertPlace::kAuto)
-    warn("the routed experts do not fit on the GPU, so the CPU computes them");
   MemoryAllocation allocation = ranks ? ranks->allocation() : plan(requirements).allocate(options.chunk);
-  if (!allocation.weights.is_resident() && !options.resident) {
-    warn(fmt::format("the weights do not fit in {} of memory, so about {} a token is read from disk",
-                     format_bytes(allocation.total),
-                     format_bytes(std::llround(allocation.weights.disk_bytes_per_token))));
-  }
+  warn_of_placement(*this, allocation);
+  if (Gpu* gpu = backend->gpu()) gpu->set_limits(allocation.gpu);
   read_weights(*this, allocation.weights);
   if (ranks) allocation.state_bytes = std::min(allocation.state_bytes, ranks->leader().await_workers());
-  return {*model,
-          *backend,
-          allocation.chunk,
-          requirements.draft_rows,
-          MemoryBudget(allocation.state_bytes),
-          ranks ? ranks->leader().stages() : nullptr};
+  Stages* stages = ranks ? ranks->leader().stages() : nullptr;
+  // A pipeline's state lies on several GPUs, and is not swapped.
+  const SwapSpace::Limits swapping{allocation.state_bytes, allocation.swap_bytes,
+                                   allocation.expert_cache_bytes != 0};
+  const MemoryBudget budget = swapping.host != 0 && stages == nullptr
+                                  ? MemoryBudget(std::make_shared<SwapSpace>(*backend, swapping))
+                                  : MemoryBudget(allocation.state_bytes);
+  return {*model, *backend, allocation.chunk, requirements.draft_rows, budget, stages};
 }
 
 Runner OpenModel::load_beside(const Runner& first) const {

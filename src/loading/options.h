@@ -17,12 +17,12 @@ using ProgressDisplay = std::function<Progress(const std::string& label)>;
 
 inline constexpr std::size_t kMaxThreads = 1024;
 
-enum class Device { kCpu, kCuda };
+enum class Device { kAuto, kCpu, kCuda };
 enum class ExpertPlace { kAuto, kGpu, kCpu };
 
 struct DeviceOptions {
-  Device device = Device::kCpu;
-  CpuOptions cpu;  // its precision and KV cache type apply on any device
+  std::optional<Device> device;  // if the user has not chosen, the CPU
+  CpuOptions cpu;                // its precision and KV cache type apply on any device
   bool profile = false;
   cluster::Launch launch;  // the default is a single process without mpirun
 };
@@ -31,6 +31,7 @@ struct ModelOptions : DeviceOptions {
   std::string model;  // a folder, a GGUF file or a hub name
   ExpertPlace experts = ExpertPlace::kAuto;
   std::optional<std::uint64_t> device_memory;
+  std::optional<std::uint64_t> expert_cache;
   std::optional<std::size_t> chunk;
   std::optional<std::string> quantize;  // the name of a Recipe
   std::optional<std::string> chat_template;

@@ -31,6 +31,7 @@ void work(const ModelOptions& options, bool mtp_head) {
                  kLinkBytes + cluster::Stage::record_bytes(*open.model, link.ranks(), draft_rows),
                  worker.partition().bytes_per_row()});
   const MemoryAllocation allocation = plan.allocate(chunk);
+  if (Gpu* gpu = open.backend->gpu()) gpu->set_limits(allocation.gpu);
   open.model->weights.load(*open.backend, {}, allocation.weights);
   // Rank 0 gets these signals too, and needs its workers to finish its replies and save its cache.
   for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, SIG_IGN);

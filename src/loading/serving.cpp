@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/scheduler.h"
+#include "loading/devices.h"
 #include "loading/mtp_file.h"
 #include "loading/ranks.h"
 
@@ -88,6 +89,7 @@ void Serving::check_draft_model(const Tokenizer& tokenizer) const {
 }
 
 Engine& Serving::start(std::size_t sequences, std::uint64_t request_bytes) {
+  mention_unused_gpu(options_.model);
   const Source source = source_of(options_.speculate);
   const std::size_t draft_rows =
       source == Source::kNone ? 0 : std::min(Scheduler::kDraftRows, sequences * kMaxDrafts);
@@ -95,6 +97,9 @@ Engine& Serving::start(std::size_t sequences, std::uint64_t request_bytes) {
   EngineOptions options{.sequences = sequences, .disk = disk_options(options_, open_, draft_)};
   // Every snapshot ends a forward pass, so a shorter interval would shrink the chunks.
   options.snapshot_interval = std::max(options.snapshot_interval, runner_->chunk());
+  // With offloaded weights, each pass of a long prefill copies nearly all of them to the GPU.
+  if (open_.model->weights.placement().movable_bytes != 0)
+    options.message_gap = std::max(options.message_gap, runner_->chunk() / 2);
   options.drafts = {source, draft_ ? &draft_runner_.emplace(draft_->load_beside(*runner_)) : nullptr,
                     options_.draft_tokens};
   return engine_.emplace(*runner_, options);

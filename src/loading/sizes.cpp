@@ -34,7 +34,7 @@ void assess(const OpenModel& open, std::optional<std::size_t> context, DecodePre
     size.disk_bytes_per_token = std::llround(allocation.weights.disk_bytes_per_token);
     return;
   }
-  size.tokens_per_second = predictor.tokens_per_second(open);
+  size.tokens_per_second = predictor.tokens_per_second(open, allocation);
   size.fit = needs.state <= allocation.state_bytes ? Fit::kMemory : Fit::kShorterContext;
 }
 

@@ -85,6 +85,12 @@ std::size_t Model::work_width() const {
   return widest + 2 * hidden_size();
 }
 
+std::size_t Model::intermediate_width() const {
+  std::size_t widest = mtp_head ? mtp_head->intermediate_width() : 0;
+  for (const SublayerBlock& block : blocks) widest = std::max(widest, block.sublayer->intermediate_width());
+  return widest;
+}
+
 // An MTP head's state comes after all blocks.
 std::size_t Model::stateful_end() const {
   std::size_t first = blocks.size();

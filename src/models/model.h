@@ -59,6 +59,8 @@ struct Model {
   std::size_t scratch_width() const;
   // The most values for one token that an operation may hold in the backend's own memory.
   std::size_t work_width() const;
+  // The same on a GPU; see Sublayer::intermediate_width().
+  std::size_t intermediate_width() const;
   // The end of the blocks that have state. Only the tokens whose logits are wanted need go further.
   std::size_t stateful_end() const;
 

@@ -64,7 +64,7 @@ std::unique_ptr<Sublayer> read_moe(const WeightScope& layer, const MoeConfig& co
 
 std::unique_ptr<Sublayer> read_dense_mlp(const WeightScope& layer, std::size_t intermediate_size,
                                          Activation activation) {
-  return std::make_unique<DenseMlp>(layer.within("mlp.").mlp(intermediate_size, activation));
+  return std::make_unique<DenseMlp>(layer.within("mlp.").dense_mlp(intermediate_size, activation));
 }
 
 }  // namespace sluice

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "models/model.h"
+#include "state/swap_space.h"
 
 namespace sluice {
 
@@ -32,11 +33,15 @@ class Stages {
 // Runs all stages on one backend, without pipeline parallelism.
 class LocalStages : public Stages {
  public:
-  LocalStages(const Model& model, Backend& backend) : model_(model), backend_(backend) {}
+  // Without a swap space, state lies in the backend's memory.
+  LocalStages(const Model& model, Backend& backend, SwapSpace* swap_space = nullptr)
+      : model_(model), backend_(backend), swap_space_(swap_space) {}
 
-  StateMemory& state() override { return backend_; }
+  StateMemory& state() override {
+    return swap_space_ != nullptr ? static_cast<StateMemory&>(*swap_space_) : backend_;
+  }
   std::size_t depth() const override { return 1; }
-  Spans here(Spans spans) override { return spans; }
+  Spans here(Spans spans) override { return swap_space_ != nullptr ? swap_space_->here(spans) : spans; }
   void start(Spans /*spans*/, std::span<const Token> /*tokens*/,
              std::span<const Position> /*positions*/) override {}
   void finish(const Batch& batch) override {
@@ -51,6 +56,7 @@ class LocalStages : public Stages {
  private:
   const Model& model_;
   Backend& backend_;
+  SwapSpace* swap_space_;
 };
 
 }  // namespace sluice

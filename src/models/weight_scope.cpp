@@ -33,6 +33,12 @@ Mlp WeightScope::mlp(std::size_t intermediate_size, Activation activation) const
           matrix("down_proj", hidden_size_, intermediate_size), activation};
 }
 
+Mlp WeightScope::dense_mlp(std::size_t intermediate_size, Activation activation) const {
+  const Mlp weights = mlp(intermediate_size, activation);
+  store_->mark_dense_mlp(activation);
+  return weights;
+}
+
 const ExpertProvider* WeightScope::experts(std::size_t count, std::size_t width,
                                            std::size_t intermediate_size, Activation activation,
                                            std::size_t top_k) const {

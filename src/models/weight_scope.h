@@ -36,6 +36,8 @@ class WeightScope {
   Norm norm(const FloatTensor& weight, std::optional<float> epsilon) const;
   // The modules gate_proj, up_proj and down_proj.
   Mlp mlp(std::size_t intermediate_size, Activation activation = {}) const;
+  // Like mlp(), for an MLP that is a whole sublayer, and so may be offloaded from a GPU.
+  Mlp dense_mlp(std::size_t intermediate_size, Activation activation) const;
   // The routed experts within an MLP's scope. Their inputs and outputs have `width` values.
   const ExpertProvider* experts(std::size_t count, std::size_t width, std::size_t intermediate_size,
                                 Activation activation, std::size_t top_k) const;

@@ -10,6 +10,7 @@
 #include "base/profile.h"
 #include "base/token.h"
 #include "checkpoint/stored_matrix.h"
+#include "ops/gpu.h"
 #include "ops/state_memory.h"
 
 namespace sluice {
@@ -28,6 +29,7 @@ struct LoadedMatrices {
 struct PeakRates {
   double bytes_per_s = 0;          // memory read bandwidth
   double multiply_adds_per_s = 0;  // with 8-bit integers
+  double bus_bytes_per_s = 0;      // from main memory to a GPU
 };
 
 // The interface between model layers and hardware. A backend owns its memory and the layout of weights and
@@ -47,15 +49,9 @@ class Backend : public StateMemory {
   virtual KvCacheType kv_cache_type() const = 0;
   Profile& profile() { return profile_; }
 
-  // Returns how much GPU memory was free at startup, or nothing for a backend that works in main memory.
-  virtual std::optional<std::uint64_t> device_capacity() const { return std::nullopt; }
-  // Returns the backend that loads routed experts, and whose tensors their provider sees. That is this
-  // backend, unless a GPU backend offloads its experts to the CPU.
-  Backend& expert_backend() { return expert_host_ ? *expert_host_ : *this; }
-  const Backend& expert_backend() const { return expert_host_ ? *expert_host_ : *this; }
-  bool offloads_experts() const { return expert_host_ != nullptr; }
-  // Makes a GPU backend run its routed experts on `host`. Call this before any weights are loaded.
-  void offload_experts(std::unique_ptr<Backend> host) { expert_host_ = std::move(host); }
+  // Returns null for a backend that works in main memory.
+  virtual Gpu* gpu() { return nullptr; }
+  const Gpu* gpu() const { return const_cast<Backend*>(this)->gpu(); }
 
   // The check functions throw if the backend cannot run the operation at that shape. Layers call them before
   // any weights are loaded, so the operations themselves only assert.
@@ -147,7 +143,6 @@ class Backend : public StateMemory {
 
  private:
   Profile profile_;
-  std::unique_ptr<Backend> expert_host_;
   std::vector<MatmulArgs> head_matmuls_;
 };
 

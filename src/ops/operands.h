@@ -97,9 +97,14 @@ class ExpertProvider {
   // Passes each wanted expert that is on this machine to `consume` exactly once, in any order and grouping.
   // `consume` is called at least once, even if with no experts. `wanted` is in ascending order.
   virtual void provide(std::span<const std::size_t> wanted, const Consumer& consume) const = 0;
-  // The weights of an expert that is being consumed. Experts on a GPU stay where they are, so a GPU's backend
-  // asks for them only once.
+  // Returns an expert's matrices. Their shapes are always known, and their values while it is being consumed.
   virtual const Mlp& weights(std::size_t expert) const = 0;
+  // Whether the expert is on this machine.
+  virtual bool holds(std::size_t /*expert*/) const { return true; }
+  // Whether all experts on this machine stay where they are for good, so that they need not be provided.
+  virtual bool is_resident() const { return true; }
+  // Whether an expert that is being consumed stays where it is until the next provide() at least.
+  virtual bool is_kept(std::size_t /*expert*/) const { return true; }
 
   // Runs before provide(), to start the experts that other machines compute.
   virtual void dispatch(const MoeArgs& /*op*/) const {}

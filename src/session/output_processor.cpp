@@ -40,15 +40,15 @@ void OutputProcessor::close_reasoning(std::span<float> logits) {
   if (forced_.empty()) return;
   const auto token = static_cast<std::size_t>(forced_.front());
   // A grammar may need a character finished first.
-  const bool is_allowed = token < logits.size() && std::isfinite(logits[token]);
-  forced_ = forced_.subspan(is_allowed ? 1 : forced_.size());
-  if (!is_allowed) return;
+  is_forcing_ = token < logits.size() && std::isfinite(logits[token]);
+  if (!is_forcing_) return;
   std::ranges::fill(logits, -INFINITY);
   logits[token] = 0;
 }
 
 OutputProcessor::Pieces OutputProcessor::take(Token token) {
   ++tokens_;
+  forced_ = forced_.subspan(std::exchange(is_forcing_, false) ? 1 : forced_.size());
   if (parser_.is_reasoning()) ++budget_spent_;
   constrain([&](grammar::GrammarConstraint& filter) { filter.advance(token); });
   return screen(parser_.push(token));

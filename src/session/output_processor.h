@@ -14,6 +14,7 @@ class OutputProcessor {
 
   explicit OutputProcessor(const PreparedRequest& prepared);
 
+  // Gives the same result however often it is called for one position.
   void process_logits(std::span<float> logits);
   Pieces take(Token token);
   Pieces finish(Reply::End end);
@@ -45,6 +46,7 @@ class OutputProcessor {
   std::size_t budget_spent_ = 0;
   // The remaining tokens that are forced to end the reasoning, once its budget is spent.
   std::span<const Token> forced_;
+  bool is_forcing_ = false;  // whether the first of them is being sampled
 };
 
 // Computes a token's logprob and the top logprobs under the model's own distribution, before any sampling

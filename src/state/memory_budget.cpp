@@ -3,8 +3,14 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/numeric.h"
+#include "state/swap_space.h"
 
 namespace sluice {
+
+MemoryBudget::MemoryBudget(std::shared_ptr<SwapSpace> swap_space)
+    : limit_(swap_space->limits().device + swap_space->limits().host),
+      running_limit_(swap_space->limits().device),
+      swap_space_(std::move(swap_space)) {}
 
 std::size_t MemoryBudget::cost(std::size_t bytes) { return round_up(bytes, 4096); }
 
@@ -15,7 +21,7 @@ SharedBuffer MemoryBudget::allocate(StateMemory& memory, StatePart part, std::si
   }
   auto buffer = std::make_unique<Buffer>(memory.allocate_state(part, bytes));
   *used_ += cost(bytes);
-  return {buffer.release(), [used = used_](const Buffer* freed) {
+  return {buffer.release(), [used = used_, owner = swap_space_](const Buffer* freed) {
             *used -= cost(freed->bytes());
             delete freed;
           }};

@@ -16,6 +16,7 @@ class ExpertCache {
 
   // Implements ExpertProvider::provide(). If a read fails it throws, and the cache remains usable.
   void provide(std::span<const std::size_t> wanted, const ExpertProvider::Consumer& consume);
+  bool has(std::size_t expert) const { return entries_[expert].slot != Address(); }
 
  private:
   struct Entry {

@@ -71,43 +71,57 @@ void share_cache(std::span<const WeightGroup> groups, std::uint64_t room, Placem
     choice.slots = std::min(room - placement.cache_bytes, rest) * experts.size() / rest;
     placement.cached_experts += choice.slots;
     placement.cache_bytes += choice.slots * choice.slot_bytes;
-    const double chosen =
-        static_cast<double>(groups[i].experts->top_k()) / static_cast<double>(groups[i].experts->count());
+    const double chosen = groups[i].expert_layer()->chosen_share();
     const double missed = 1 - static_cast<double>(choice.slots) / static_cast<double>(experts.size());
     for (const WeightList& expert : experts)
       placement.disk_bytes_per_token += chosen * missed * static_cast<double>(stored_bytes(expert));
   }
 }
 
+void count_offloaded(const WeightGroup& group, const Gpu& gpu, Placement& placement) {
+  if (group.held_experts().empty()) return;
+  ++(group.experts ? placement.offloaded_expert_layers : placement.offloaded_mlps);
+  if (!group.is_movable(gpu)) return;
+  const std::uint64_t bytes = loaded_bytes(group.held_experts(), gpu.host());
+  placement.movable_bytes += bytes;
+  placement.movable_layer_bytes = std::max(placement.movable_layer_bytes, bytes);
+  for (const WeightList& expert : group.held_experts())
+    placement.movable_expert_bytes =
+        std::max(placement.movable_expert_bytes, loaded_bytes(expert, gpu.host()));
+}
+
 }  // namespace
 
 Placement place(std::span<const WeightGroup> groups, std::uint64_t other_bytes, const Backend& backend,
                 const WeightLimits& limits) {
-  const Backend& expert_backend = backend.expert_backend();
-  const bool has_device = backend.device_capacity().has_value();
+  const bool has_device = backend.gpu() != nullptr;
+  const Backend& host = has_device ? backend.gpu()->host() : backend;
   Placement whole;
   std::uint64_t& fixed = has_device ? whole.device_bytes : whole.resident_bytes;
   fixed = other_bytes;
-  std::uint64_t movable = 0;
+  std::uint64_t streamable = 0;
   for (const WeightGroup& group : groups) {
-    const std::uint64_t matrices = group.is_held ? loaded_bytes(group.matrices, backend) : 0;
-    (group.may_stream && !has_device ? movable : fixed) += matrices;
-    (expert_backend.device_capacity() ? fixed : movable) += group.expert_bytes(backend);
+    (group.may_stream && !has_device ? streamable : fixed) += loaded_bytes(group.held_matrices(), backend);
+    if (has_device && !group.is_offloaded) {
+      fixed += group.expert_bytes(backend);
+    } else {
+      streamable += loaded_bytes(group.held_experts(), host);
+      if (has_device) count_offloaded(group, *backend.gpu(), whole);
+    }
   }
-  whole.resident_bytes += movable;
-  if (whole.resident_bytes <= limits.memory && movable <= limits.kept) return whole;
+  whole.resident_bytes += streamable;
+  if (whole.resident_bytes <= limits.memory && streamable <= limits.kept) return whole;
 
-  Placement placement;
+  Placement placement = whole;
   placement.groups.resize(groups.size());
-  placement.device_bytes = whole.device_bytes;
   placement.resident_bytes = has_device ? 0 : other_bytes;
   placement.buffer_bytes = AsyncLoader::work_bytes();
-  measure_experts(groups, expert_backend, placement);
+  measure_experts(groups, host, placement);
   const std::uint64_t kept = has_device ? 0 : choose_groups(groups, backend, limits, placement);
   share_cache(groups, std::min(limits.kept - kept, saturating_sub(limits.memory, placement.memory_bytes())),
               placement);
   // For a small model, the streaming buffers can take more memory than keeping everything resident.
-  return movable <= limits.kept && whole.resident_bytes <= placement.memory_bytes() ? whole : placement;
+  return streamable <= limits.kept && whole.resident_bytes <= placement.memory_bytes() ? whole : placement;
 }
 
 }  // namespace sluice

@@ -35,6 +35,13 @@ struct Placement {
 
   // The weights on the GPU. They are always resident, and are not counted in the figures below.
   std::uint64_t device_bytes = 0;
+  // The offloaded weights that the GPU may cache and copy: all, the largest layer's, and the largest expert.
+  std::uint64_t movable_bytes = 0;
+  std::uint64_t movable_layer_bytes = 0;
+  std::uint64_t movable_expert_bytes = 0;
+  std::size_t offloaded_expert_layers = 0;
+  std::size_t offloaded_mlps = 0;
+
   std::uint64_t resident_bytes = 0;
   std::uint64_t cache_bytes = 0;
   std::uint64_t buffer_bytes = 0;

@@ -32,6 +32,7 @@ class RoutedExperts : public ExpertProvider {
   std::size_t width() const { return weights_.front().gate->cols; }
   std::size_t intermediate_size() const override { return weights_.front().gate->rows; }
   std::size_t top_k() const { return top_k_; }
+  double chosen_share() const { return static_cast<double>(top_k_) / static_cast<double>(count()); }
   std::span<const WeightList> all() const { return experts_; }
   std::span<const WeightList> held() const { return all().subspan(held_.first, held_.size()); }
 
@@ -42,6 +43,9 @@ class RoutedExperts : public ExpertProvider {
 
   void provide(std::span<const std::size_t> wanted, const Consumer& consume) const override;
   const Mlp& weights(std::size_t expert) const override { return weights_[expert]; }
+  bool holds(std::size_t expert) const override { return held_.contains(expert); }
+  bool is_resident() const override { return !cache_; }
+  bool is_kept(std::size_t expert) const override { return !cache_ || cache_->has(expert); }
   void dispatch(const MoeArgs& op) const override;
   void combine(const MoeArgs& op, Tensor outputs) const override;
 

@@ -20,8 +20,8 @@ Streamer::Streamer(std::span<WeightGroup> groups, const Placement& placement, Ba
     const WeightGroup& group = groups[i];
     const Placement::Choice& choice = placement.groups[i];
     if (!group.held_experts().empty()) {
-      group.experts->use_cache(std::make_unique<ExpertCache>(
-          group.experts->all(), allocate(choice.slots, choice.slot_bytes), staging_slots_, loader_));
+      group.expert_layer()->use_cache(std::make_unique<ExpertCache>(
+          group.expert_layer()->all(), allocate(choice.slots, choice.slot_bytes), staging_slots_, loader_));
     }
     if (choice.streams) streamed_.push_back(i);
     if (choice.streams || !group.is_held || placement.device_bytes != 0) continue;

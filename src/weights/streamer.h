@@ -18,6 +18,7 @@ class Streamer {
   // streamed group is prefetched meanwhile.
   void enter(std::size_t group);
 
+  std::span<const Buffer> memory() const { return memory_; }
   // The bytes read since the initial load. Any thread may call this.
   std::uint64_t bytes_read() const { return loader_.bytes_read() - loaded_bytes_; }
 

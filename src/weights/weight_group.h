@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "weights/routed_experts.h"
 
 namespace sluice {
@@ -9,17 +11,31 @@ namespace sluice {
 struct WeightGroup {
   WeightList matrices;                     // all except the routed experts
   std::unique_ptr<RoutedExperts> experts;  // null if the group has no routed experts
+  std::unique_ptr<RoutedExperts> mlp;      // `matrices` as a layer of one expert, if they are a dense MLP
   bool may_stream = false;                 // whether its users call WeightStore::enter()
   bool is_held = true;                     // whether `matrices` belong to this rank
+  // Whether `experts` or `mlp` is in main memory, though the model runs on a GPU.
+  bool is_offloaded = false;
 
+  // Returns the layer that is loaded expert by expert, or null.
+  RoutedExperts* expert_layer() const { return is_offloaded && mlp && is_held ? mlp.get() : experts.get(); }
   std::span<const WeightList> held_experts() const {
-    return experts ? experts->held() : std::span<const WeightList>();
+    return expert_layer() != nullptr ? expert_layer()->held() : std::span<const WeightList>();
   }
-  // The size of this rank's experts once `backend` has loaded them.
+  // Returns this rank's matrices that are not among those.
+  std::span<WeightHandle* const> held_matrices() const {
+    return std::span(matrices).first(is_held && !(is_offloaded && mlp) ? matrices.size() : 0);
+  }
+  // The size of this rank's routed experts once `backend` has loaded them.
   std::uint64_t expert_bytes(const Backend& backend) const {
-    std::uint64_t bytes = 0;
-    for (const WeightList& expert : held_experts()) bytes += loaded_bytes(expert, backend.expert_backend());
-    return bytes;
+    return experts ? loaded_bytes(experts->held(), backend) : 0;
+  }
+  // Whether the GPU may compute the offloaded weights too, since it would give the host's bits.
+  bool is_movable(const Gpu& gpu) const {
+    const auto matches = [&](const WeightHandle* handle) { return gpu.matches_host(handle->matrix.scheme); };
+    return std::ranges::all_of((experts ? experts : mlp)->all(), [&](const WeightList& expert) {
+      return std::ranges::all_of(expert, matches);
+    });
   }
 };
 

@@ -19,9 +19,15 @@ struct WeightHandle {
 // Matrices that are loaded together, one after another: an expert, or the rest of a block.
 using WeightList = std::vector<WeightHandle*>;
 
-inline std::uint64_t loaded_bytes(const WeightList& matrices, const Backend& backend) {
+inline std::uint64_t loaded_bytes(std::span<WeightHandle* const> matrices, const Backend& backend) {
   std::uint64_t bytes = 0;
   for (const WeightHandle* handle : matrices) bytes += backend.loaded_bytes(handle->stored);
+  return bytes;
+}
+
+inline std::uint64_t loaded_bytes(std::span<const WeightList> experts, const Backend& backend) {
+  std::uint64_t bytes = 0;
+  for (const WeightList& expert : experts) bytes += loaded_bytes(expert, backend);
   return bytes;
 }
 

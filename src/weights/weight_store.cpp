@@ -70,6 +70,32 @@ const ExpertProvider* WeightStore::add_experts(std::vector<std::array<StoredMatr
   return groups_.back().experts.get();
 }
 
+void WeightStore::mark_dense_mlp(Activation activation) {
+  WeightGroup& group = groups_.back();
+  if (group.matrices.size() == 3)
+    group.mlp = std::make_unique<RoutedExperts>(std::vector(1, group.matrices), activation, 1);
+}
+
+void WeightStore::offload_experts() {
+  for (WeightGroup& group : groups_) group.is_offloaded = group.is_offloaded || group.experts;
+}
+
+bool WeightStore::offload_mlp() {
+  for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
+    if (group->mlp && group->matrices.size() == 3 && !std::exchange(group->is_offloaded, true)) return true;
+  }
+  return false;
+}
+
+std::string WeightStore::numerics_id(const Backend& backend) const {
+  std::string fixed;
+  for (std::size_t i = 0; i < groups_.size(); ++i) {
+    if (groups_[i].is_offloaded && !groups_[i].is_movable(*backend.gpu())) fixed += fmt::format(" {}", i);
+  }
+  if (fixed.empty()) return backend.numerics_id();
+  return fmt::format("{}, groups{} on {}", backend.numerics_id(), fixed, backend.gpu()->host().numerics_id());
+}
+
 void WeightStore::end_group(bool may_stream) {
   groups_.back().may_stream = may_stream;
   groups_.emplace_back();
@@ -82,8 +108,10 @@ std::size_t WeightStore::float_bytes() const {
 }
 
 std::uint64_t WeightStore::loaded_bytes(const Backend& backend) const {
-  const Placement whole = place(backend);
-  return whole.device_bytes + whole.resident_bytes;
+  std::uint64_t bytes = float_bytes() + expert_bytes(backend);
+  for (const WeightGroup& group : groups_)
+    bytes += group.is_held ? sluice::loaded_bytes(group.matrices, backend) : 0;
+  return bytes;
 }
 
 std::uint64_t WeightStore::expert_bytes(const Backend& backend) const {
@@ -111,18 +139,25 @@ void WeightStore::load(Backend& backend, const Progress& progress, const Placeme
 
   WeightList own;
   WeightList offloaded;
+  std::vector<const ExpertProvider*> offloaded_layers;
   for (const WeightGroup& group : groups_) {
-    if (group.is_held) own.insert(own.end(), group.matrices.begin(), group.matrices.end());
-    WeightList& experts = backend.offloads_experts() ? offloaded : own;
+    std::ranges::copy(group.held_matrices(), std::back_inserter(own));
     for (const WeightList& expert : group.held_experts())
-      experts.insert(experts.end(), expert.begin(), expert.end());
+      std::ranges::copy(expert, std::back_inserter(group.is_offloaded ? offloaded : own));
+    if (group.is_offloaded && group.expert_layer() != nullptr)
+      offloaded_layers.push_back(group.expert_layer());
   }
-  if (placement.is_resident() || backend.device_capacity()) load_resident(own, backend, progress);
+  Gpu* gpu = backend.gpu();
+  if (placement.is_resident() || gpu != nullptr) load_resident(own, backend, progress);
+  Backend& host = gpu != nullptr ? gpu->host() : backend;
   if (!placement.is_resident()) {
-    streamer_ = std::make_unique<Streamer>(groups_, placement, backend.expert_backend(), progress);
-  } else if (!offloaded.empty()) {
-    load_resident(offloaded, backend.expert_backend(), progress);
+    streamer_ = std::make_unique<Streamer>(groups_, placement, host, progress);
+  } else if (!offloaded_layers.empty()) {
+    load_resident(offloaded, host, progress);
   }
+  if (gpu != nullptr && !offloaded_layers.empty())
+    offloading_ =
+        gpu->offload(offloaded_layers, streamer_ ? streamer_->memory() : std::span(matrix_memory_).last(1));
 }
 
 void WeightStore::load_resident(const WeightList& all, Backend& backend, const Progress& progress) {

@@ -35,6 +35,8 @@ class WeightStore {
   // experts.
   const ExpertProvider* add_experts(std::vector<std::array<StoredMatrix, 3>> experts, Activation activation,
                                     std::size_t top_k);
+  // Notes that the current group is a dense MLP, if it has nothing but those three matrices.
+  void mark_dense_mlp(Activation activation);
   // Ends the current weight group. Whatever is registered next belongs to a new one.
   void end_group(bool may_stream);
   // The weight groups; the last one is still open. Before loading, a rank may drop those that it does not
@@ -50,6 +52,15 @@ class WeightStore {
   std::uint64_t loaded_bytes(const Backend& backend) const;
   // The part of loaded_bytes() that is routed experts.
   std::uint64_t expert_bytes(const Backend& backend) const;
+
+  // These two keep weights in main memory beside a GPU. Call them before loading, and the experts first.
+  void offload_experts();
+  // Offloads the last dense MLP that is not offloaded yet, or returns false if there is none.
+  bool offload_mlp();
+  bool is_offloaded() const { return std::ranges::any_of(groups_, &WeightGroup::is_offloaded); }
+  // Names all that the bits of results depend on: the backend's settings, and the place of offloaded weights
+  // that the GPU and the host would multiply differently.
+  std::string numerics_id(const Backend& backend) const;
 
   Placement place(const Backend& backend, const WeightLimits& limits = {}) const;
   // The backend must outlive the store.
@@ -84,6 +95,7 @@ class WeightStore {
   std::vector<Buffer> matrix_memory_;
   Buffer float_memory_;
   std::unique_ptr<Streamer> streamer_;  // null if all weights are resident
+  std::unique_ptr<Buffer::Owner> offloading_;
 };
 
 }  // namespace sluice

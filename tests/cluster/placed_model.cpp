@@ -44,15 +44,31 @@ class LocalWire : public Transport {
   std::size_t rank_;
 };
 
-void load(Model& model, Backend& backend, std::optional<double> cached) {
-  if (!cached) return model.weights.load(backend, {});
+void offload(WeightStore& weights, Backend& backend, const Placing& placing) {
+  weights.offload_experts();
+  while (weights.offload_mlp()) {
+  }
+  const Placement whole = weights.place(backend);
+  // Slots are rounded up, which the tiny experts notice.
+  const double slots = 1.1 * placing.cached_on_gpu * static_cast<double>(whole.movable_bytes);
+  backend.gpu()->set_limits({.total = backend.gpu()->capacity(),
+                             .expert_cache = static_cast<std::uint64_t>(slots),
+                             .copy_buffer = placing.experts_in_a_wave * whole.movable_expert_bytes});
+}
+
+void load(Model& model, Backend& backend, const Placing& placing) {
+  if (placing.edit) placing.edit(model);
+  if (placing.offloads) offload(model.weights, backend, placing);
+  if (!placing.cached) return model.weights.load(backend, {});
+  const double cached = *placing.cached;
   double blocks = 0;
-  const auto experts = static_cast<double>(model.weights.expert_bytes(backend));
+  double experts = 0;
   for (const WeightGroup& group : model.weights.groups()) {
-    if (group.is_held && group.may_stream && !backend.device_capacity())
+    experts += static_cast<double>(loaded_bytes(group.held_experts(), backend));
+    if (group.is_held && group.may_stream && backend.gpu() == nullptr)
       blocks += static_cast<double>(loaded_bytes(group.matrices, backend));
   }
-  const double kept = blocks + *cached * (*cached < 0 ? blocks : experts);
+  const double kept = blocks + cached * (cached < 0 ? blocks : experts);
   model.weights.load(backend, {}, model.weights.place(backend, {.kept = static_cast<std::uint64_t>(kept)}));
 }
 
@@ -80,7 +96,7 @@ PlacedModel::PlacedModel(const Path& path, const Placing& placing, const cluster
         const std::unique_ptr<Model> model = read_model(own, options);
         cluster::Link link(std::make_unique<LocalWire>(boxes, rank), kTimeout);
         cluster::Worker worker(link, *model, *backend, introduce(own, placing, rank));
-        load(*model, *backend, placing.cached);
+        load(*model, *backend, placing);
         worker.serve(MemoryBudget::kUnlimited);
       });
     }
@@ -88,7 +104,7 @@ PlacedModel::PlacedModel(const Path& path, const Placing& placing, const cluster
     leader_.emplace(*link_, *model_, *backend_, introduce(checkpoint, placing, 0), placing.split)
         .divide(run_config);
   }
-  load(*model_, *backend_, placing.cached);
+  load(*model_, *backend_, placing);
   if (leader_) leader_->await_workers(kMinMicrobatch);
 }
 

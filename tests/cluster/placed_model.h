@@ -16,6 +16,11 @@ struct Placing {
   std::vector<std::uint64_t> capacities = {};              // by default equal
   std::vector<Path> copies = {};                           // of the model, one for each rank
   std::function<std::unique_ptr<Backend>()> backend = {};  // in place of the CPU's
+  // With a GPU: whether experts and dense MLPs are in main memory, and the share of them that it may cache.
+  bool offloads = false;
+  double cached_on_gpu = 0;
+  std::size_t experts_in_a_wave = 2;
+  std::function<void(Model&)> edit = {};  // changes the weights before they are placed
 
   std::unique_ptr<Backend> make_backend(const CpuOptions& cpu) const {
     return backend ? backend() : make_cpu_backend(cpu);

@@ -1,12 +1,17 @@
 # These hold on a real card as on the emulated one.
-add_library(cuda_suites OBJECT attention_test.cpp backends.cpp delta_test.cpp matrix_test.cpp models_test.cpp)
+add_library(cuda_suites OBJECT attention_test.cpp backends.cpp delta_test.cpp matrix_test.cpp models_test.cpp
+  offload_test.cpp)
 target_link_libraries(cuda_suites PUBLIC test_serving)
 
 # It needs a card, so scripts/check-gpu.sh runs it, and CTest does not.
 if(SLUICE_HAS_CUDA)
-  add_executable(card_tests)
+  add_executable(card_tests card_timing.cpp)
   target_link_libraries(card_tests PRIVATE cuda_suites operation_suites sluice_cuda)
   set_target_properties(card_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+  # The emulator cannot tell what nvcc makes of the specified arithmetic, but its PTX can.
+  python_tests(Cuda ptx_test.py Ptx)
+  set_property(TEST Cuda.Ptx APPEND PROPERTY ENVIRONMENT "PTX=$<JOIN:$<TARGET_OBJECTS:arithmetic_ptx>,:>")
 endif()
 
 # Without this, the rest of the tests still run.
@@ -28,7 +33,8 @@ target_include_directories(emulated_cuda BEFORE PRIVATE shim ..)
 target_compile_options(emulated_cuda PRIVATE $<$<CONFIG:Release>:-O2> -fno-strict-aliasing -fno-math-errno)
 target_link_libraries(emulated_cuda PUBLIC sluice_ops PRIVATE Boost::context)
 
-sluice_tests(cuda SOURCES emulated_test.cpp shim_test.cu USES cuda_suites operation_suites emulated_cuda)
+sluice_tests(cuda SOURCES emulated_offload_test.cpp emulated_test.cpp emulated_timing.cpp shim_test.cu
+  USES cuda_suites operation_suites emulated_cuda)
 
 set_source_files_properties(shim_test.cu PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(cuda_tests BEFORE PRIVATE shim)
@@ -37,7 +43,7 @@ add_executable(sluice-emulated)
 target_link_libraries(sluice-emulated PRIVATE sluice_commands emulated_cuda)
 set_target_properties(sluice-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-python_tests(Cuda program_test.py WithoutACard Emulated)
+python_tests(Cuda program_test.py WithoutACard Emulated EmulatedPlacement)
 if(TARGET sluice-mpi)
   python_tests(Cuda program_test.py EmulatedRanks)
 endif()

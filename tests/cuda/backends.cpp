@@ -9,7 +9,7 @@ std::vector<std::string> integer_cache_backends() { return {}; }
 
 std::unique_ptr<Backend> make_tuned_backend(const std::string& /*kind*/, Precision precision,
                                             std::size_t threads, KvCacheType cache) {
-  return make_cuda_backend({.precision = precision, .cache = cache, .threads = threads});
+  return make_cuda_backend({{.threads = threads, .precision = precision, .cache = cache}});
 }
 
 }  // namespace sluice::test

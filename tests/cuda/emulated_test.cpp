@@ -1,27 +1,14 @@
 // What only an emulated card can show: which calls the backend makes, and how it takes their failures.
-#include "cuda/shim/emulator.h"
-#include "engine/memory_plan.h"
+#include "cuda/emulated_card.h"
 #include "models/tiny_model.h"
 #include "ops/check/self_test.h"
-#include "ops/cuda/cuda_backend.h"
 #include "ops/cuda/thresholds.h"
 
 namespace sluice::test {
 namespace {
 
-using emulator::counters;
-using emulator::settings;
-
-class Emulated : public testing::Test {
+class Emulated : public EmulatedCard {
  protected:
-  Emulated() { counters() = {}; }
-  ~Emulated() override {
-    settings() = {};
-    EXPECT_EQ(emulator::used_bytes(), 0U);
-  }
-
-  static std::unique_ptr<Backend> gpu() { return make_cuda_backend({.threads = 1}); }
-
   // Of new sequences, which start at different positions.
   static void decode(TinyModel& tiny, std::size_t batch_size, std::size_t steps,
                      const std::function<void(std::size_t step)>& after) {
@@ -41,7 +28,7 @@ class Emulated : public testing::Test {
   }
 };
 
-// All kernels are in the one graph, so every read comes after it: the flags, and then each row of logits.
+// All kernels are in the one graph, so every read of a row of logits comes after it.
 TEST_F(Emulated, AStepOfDecodingIsOneGraphForEachBatchSize) {
   for (const char* name : {"kimi-mlx", "k3-mlx", "afmoe", "qwen3.5-moe"}) {
     TinyModel tiny(model_path(name), gpu());
@@ -49,7 +36,7 @@ TEST_F(Emulated, AStepOfDecodingIsOneGraphForEachBatchSize) {
       decode(tiny, size, 6, [&, size = size, is_new = is_new](std::size_t step) {
         if (is_new && step < 2) return;
         EXPECT_EQ(std::tuple(counters().launches, counters().graph_launches, counters().reads),
-                  std::tuple(0U, 1U, 1U + size))
+                  std::tuple(0U, 1U, size))
             << name << ", batch " << size << ", step " << step;
         EXPECT_TRUE(counters().captures == 0 || (is_new && step == 2));
       });
@@ -85,12 +72,19 @@ TEST_F(Emulated, AFaultyCardIsRefused) {
       {"self-test", "matrix"}));
 }
 
+TEST_F(Emulated, ACardThatRoundsDifferentlyIsRefused) {
+  settings().unfuses = true;
+  EXPECT_TRUE(fails_with(
+      [] { check::require_self_test(*gpu(), Precision::kFast, *make_cpu_backend({.threads = 1})); },
+      {"self-test", "bits of"}));
+}
+
 TEST_F(Emulated, UnfitCardsAreNamed) {
   EXPECT_TRUE(fails_with([] { make_cuda_backend({.gpu = 3}); }, {"GPU 3", "sees 3"}));
   settings().major = 7;
-  EXPECT_TRUE(fails_with(gpu, {"sm_70", "sm_80"}));
+  EXPECT_TRUE(fails_with([] { gpu(); }, {"sm_70", "sm_80"}));
   settings().cards = 0;
-  EXPECT_TRUE(fails_with(gpu, {"driver"}));
+  EXPECT_TRUE(fails_with([] { gpu(); }, {"driver"}));
 }
 
 TEST_F(Emulated, RunningOutOfMemoryIsAnErrorThatHarmsNoSequence) {
@@ -132,27 +126,6 @@ TEST_F(Emulated, AFailureOfAnyCallIsReported) {
   for (std::size_t call = 1, calls = last_call; call <= calls; ++call) {
     settings().failing_call = call;
     EXPECT_TRUE(fails_with(use, {"emulated failure"})) << call;
-  }
-}
-
-TEST_F(Emulated, APlanNeverPromisesMoreThanTheCardHas) {
-  for (const bool offloads : {false, true}) {
-    const std::unique_ptr<Backend> backend = gpu();
-    if (offloads) backend->offload_experts(make_cpu_backend({.threads = 1}));
-    Checkpoint checkpoint(ModelPath::locate(model_path("kimi-mlx")));
-    const std::unique_ptr<Model> model = read_model(checkpoint, {});
-    const std::uint64_t limit = std::uint64_t{200} << 20;
-    MemoryPlan plan({.device = limit});
-    plan.add(*model, *backend);
-    const MemoryAllocation allocation = plan.allocate(std::nullopt);
-    EXPECT_EQ(allocation.weights.resident_bytes, offloads ? model->weights.expert_bytes(*backend) : 0);
-
-    model->weights.load(*backend, {}, allocation.weights);
-    Runner runner(*model, *backend, allocation.chunk, 0, MemoryBudget(allocation.state_bytes));
-    Sequence sequence = runner.new_sequence();
-    runner.feed({&sequence, prompt(0, 40)});
-    EXPECT_LE(emulator::used_bytes() - runner.budget().used() + allocation.state_bytes, limit);
-    EXPECT_GT(allocation.state_bytes, limit / 10);
   }
 }
 

@@ -86,13 +86,9 @@ TEST(CudaSelfTest, TheQuickFormPassesWithEverySetting) {
   for (const auto& [precision, cache] : {std::pair{Precision::kFast, KvCacheType::kQ16},
                                          {Precision::kFast, KvCacheType::kQ8},
                                          {Precision::kExact, KvCacheType::kF32}})
-    EXPECT_NO_THROW(
-        require_self_test(*make_cuda_backend({precision, cache}), precision, *make_cpu_backend({})));
-  EXPECT_TRUE(fails_with(
-      [] {
-        make_cuda_backend({Precision::kFast, KvCacheType::kInt8});
-      },
-      {"--cache-type q8"}));
+    EXPECT_NO_THROW(require_self_test(*make_cuda_backend({{.precision = precision, .cache = cache}}),
+                                      precision, *make_cpu_backend({})));
+  EXPECT_TRUE(fails_with([] { make_cuda_backend({{.cache = KvCacheType::kInt8}}); }, {"--cache-type q8"}));
 }
 
 }  // namespace

@@ -1,23 +1,12 @@
 // The tiny checkpoints, end to end.
+#include "cuda/placings.h"
 #include "engine/serving_rig.h"
 #include "models/published.h"
-#include "ops/cuda/cuda_backend.h"
 #include "ops/rig.h"
 #include "support/families.h"
 
 namespace sluice::test {
 namespace {
-
-std::unique_ptr<Backend> gpu(Precision precision = Precision::kFast, bool offloads = false) {
-  std::unique_ptr<Backend> backend = make_cuda_backend({.precision = precision, .threads = 1});
-  if (offloads) backend->offload_experts(make_cpu_backend({.threads = 1, .precision = precision}));
-  return backend;
-}
-
-Placing on_gpus(bool offloads = false, std::size_t ranks = 1,
-                cluster::Split split = cluster::Split::kLayers) {
-  return {.ranks = ranks, .split = split, .backend = [=] { return gpu(Precision::kFast, offloads); }};
-}
 
 TEST_P(Published, ExactLogitsMatchOnTheCard) {
   EXPECT_LE(errors_on(gpu(Precision::kExact)).largest, kExactTolerance);
@@ -83,31 +72,18 @@ TEST_P(CudaFamily, SnapshotsTheDiskAndDraftsChangeNoLogit) {
     EXPECT_TRUE(rig.is_as_if_alone(*exchange));
 }
 
-TEST_P(CudaFamily, RanksAndStreamedExpertsGiveTheBitsOfOneCard) {
+TEST_P(CudaFamily, RanksGiveTheBitsOfOneCard) {
   const auto logits = [](const Placing& placing) {
     return PlacedModel(path(), placing, kTerms).logits(prompt(0, 14));
   };
   const Logits alone = logits(on_gpus());
-  EXPECT_TRUE(logits(on_gpus(false, 3)) == alone);
+  EXPECT_TRUE(logits(on_gpus(3)) == alone);
   if (!GetParam().has_experts) return;
-  EXPECT_TRUE(logits(on_gpus(false, 2, cluster::Split::kExperts)) == alone);
-  Placing spread = on_gpus(true, 2, cluster::Split::kExperts);
-  spread.cached = 0.4;
-  EXPECT_TRUE(logits(spread) == logits(on_gpus(true)));
+  EXPECT_TRUE(logits(on_gpus(2, cluster::Split::kExperts)) == alone);
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, CudaFamily, testing::ValuesIn(slow_suite_families()),
                          [](const auto& each) { return each.param.name; });
-
-// With a shared expert, with a gated one, and with latent experts.
-TEST(CudaOffload, ExpertsOnTheCpuMatchThePublishedLogits) {
-  for (const char* name : {"kimi", "qwen3.5-moe", "k3"})
-    EXPECT_LE(compare(model_path(name), name, gpu(Precision::kExact, true)).largest, kExactTolerance) << name;
-}
-
-TEST(CudaOffload, SavedStateKnowsWhereTheExpertsWere) {
-  EXPECT_NE(gpu()->numerics_id(), gpu(Precision::kFast, true)->numerics_id());
-}
 
 TEST(CudaDrafts, TheHeadGuessesAsOnTheCpu) {
   const auto guess = [](std::unique_ptr<Backend> backend) {
@@ -126,6 +102,50 @@ TEST(CudaDrafts, TheHeadGuessesAsOnTheCpu) {
   EXPECT_LE(largest_difference(guess(gpu(Precision::kExact)),
                                guess(make_cpu_backend({.precision = Precision::kExact}))),
             kExactTolerance);
+}
+
+TEST(CudaSampling, TheLargestLogitsAreFound) {
+  constexpr std::size_t kVocabulary = 20'011;
+  Rig rig("cuda_fast");
+  Floats logits;
+  std::mt19937 random(1);
+  for (std::size_t i = 0; i < 4 * kVocabulary; ++i)
+    logits.push_back(std::normal_distribution<float>(-3, 2)(random));
+  for (std::size_t i = 0; i < 20; ++i) logits[kVocabulary + 256 * i] += 50;  // all in one bucket
+  logits[2 * kVocabulary + 77] = -INFINITY;
+  logits[4 * kVocabulary - 1] = NAN;
+  const std::span<const TopLogits> tops = rig->gpu()->top_logits(rig.tensor(kVocabulary, logits));
+  for (std::size_t row = 0; row < 2; ++row) {
+    std::map<Token, float> expected;
+    std::map<Token, float> found;
+    for (std::size_t token = 0; token < kVocabulary; ++token) {
+      if (const float value = logits[row * kVocabulary + token]; value > tops[row].bound)
+        expected[static_cast<Token>(token)] = value;
+    }
+    for (const auto& [value, token] : tops[row].largest) found[token] = value;
+    EXPECT_EQ(found, expected);
+  }
+  EXPECT_GT(tops[0].largest.size(), 128U);
+  EXPECT_EQ(tops[1].largest.size(), 5U);
+  EXPECT_TRUE(tops[2].largest.empty() && tops[3].largest.empty());
+}
+
+TEST(CudaSampling, RepliesFromTheLargestLogitsAreThoseFromAll) {
+  ServingRig rig({.model = model_path("qwen3.5-moe"),
+                  .options = {.drafts = {DraftOptions::Source::kMtp, nullptr, 2}},
+                  .placing = on_gpus()});
+  const auto submit = [&](const Sampling& sampling) -> const Exchange& {
+    return rig.submit(
+        {.prompt = random_tokens(3, 1), .max_tokens = 4, .sampling = sampling, .needs_all_logits = false});
+  };
+  const Exchange& greedy = submit({.temperature = 0});
+  const Exchange& narrow = submit({.presence_penalty = 1.5F, .top_k = 20, .top_p = 0.95F});
+  const Exchange& wide = submit({.top_p = 0.95F});
+  rig.finish();
+  for (const Exchange* exchange : {&greedy, &narrow, &wide}) {
+    EXPECT_TRUE(rig.is_as_if_alone(*exchange));
+    EXPECT_EQ(exchange->logits.back().empty(), exchange != &wide);
+  }
 }
 
 TEST(CudaFailures, ANaNFailsItsOwnSequenceEvenWithoutLogits) {

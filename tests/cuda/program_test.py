@@ -34,17 +34,18 @@ class WithoutACard(Case):
 
 class EmulatedCase(Case):
     launcher = ()
+    device = ("--device", "cuda")
 
     def call(self, *args, text=""):
-        command = [*map(str, (*self.launcher, EMULATED, *args)), "--device", "cuda"]
+        command = [*map(str, (*self.launcher, EMULATED, *args)), *self.device]
         return subprocess.run(
             command, input=text.encode(), capture_output=True, env=self.environment, timeout=PATIENCE
         )
 
-    def logits(self, *flags):
+    def logits(self, *flags, model=KIMI):
         (self.folder / "ids.json").write_text("[5, 6, 7]")
         files = ["--tokens", self.folder / "ids.json", "--output", self.folder / "out.npy"]
-        done = self.call("logits", KIMI, *files, *flags)
+        done = self.call("logits", model, *files, *flags)
         self.assertEqual(done.returncode, 0, done.stderr)
         return (self.folder / "out.npy").read_bytes(), done.stderr.decode()
 
@@ -58,19 +59,23 @@ class Emulated(EmulatedCase):
         self.assertRegex(done.stdout.decode(), "matrix Q4_K.* WRONG")
         self.assertRegex(done.stdout.decode(), "KDA.* ok")
 
-    def test_experts_move_to_the_cpu_when_the_card_is_too_small(self):
-        roomy = json.loads(self.output("inspect", KIMI, "--json", "--device-memory", "1G"))
-        self.assertEqual(roomy["placement"]["resident_bytes"], 0)
-        self.assertEqual(roomy["placement"]["device_bytes"], roomy["memory"]["weights"])
-        without_state = 2**30 - roomy["state_limit_bytes"]
-        tight = ["--device-memory", without_state]
-        self.assertIn("of routed experts in memory", self.output("inspect", KIMI, *tight))
-        logits, remarks = self.logits(*tight)
-        self.assertIn("the CPU computes them", remarks)
-        self.assertEqual(self.logits("--experts", "cpu", "--resident", "30K")[0], logits)
-        self.assert_fails(
-            self.call("run", KIMI, "-p", "Hi", *tight, "--experts", "gpu"), "GPU", "--experts cpu"
-        )
+    def test_auto_takes_a_sound_card_and_says_why_it_takes_no_other(self):
+        on_the_card = self.logits()[0]
+        self.device = ("--device", "cpu")
+        on_the_cpu = self.logits()[0]
+        self.assertNotEqual(on_the_card, on_the_cpu)
+        self.device = ("--device", "auto")
+        self.assertEqual(self.logits(), (on_the_card, ""))
+        self.environment["SLUICE_EMULATE_A_FAULTY_CARD"] = "1"
+        logits, remarks = self.logits()
+        self.assertEqual(logits, on_the_cpu)
+        self.assertRegex(remarks, "takes the CPU: .*failed its self-test")
+
+    def test_an_unused_card_gets_one_line_unless_the_cpu_was_chosen(self):
+        for self.device, lines in (((), 1), (("--device", "cpu"), 0)):
+            done = self.call("run", KIMI, "-p", "Hi", "-n", 1)
+            self.assertEqual(done.returncode, 0, done.stderr)
+            self.assertEqual(done.stderr.decode().count("Emulated GPU is not used"), lines)
 
     def test_bench_reports_the_card_and_its_operations(self):
         report = json.loads(self.output("bench", KIMI, "-p", 2, "-n", 2, "-r", 1, "--profile", "--json"))
@@ -79,6 +84,51 @@ class Emulated(EmulatedCase):
             {"matmul", "delta rule", "attention", "experts"}, set(report["decode_ms_per_token"])
         )
         self.assertGreater(report["read_gb_per_s"], 0)
+        self.assertGreater(report["decode_gpu_per_token"]["kernels"], 20)
+
+
+class EmulatedPlacement(EmulatedCase):
+    def inspect(self, model, *flags):
+        return json.loads(self.output("inspect", model, "--json", *flags))
+
+    def too_small(self, model):
+        """Returns the flags of a card that would hold the model, but little state."""
+        roomy = self.inspect(model, "--device-memory", "1G")
+        self.assertEqual(roomy["placement"]["resident_bytes"], 0)
+        self.assertEqual(roomy["placement"]["device_bytes"], roomy["memory"]["weights"])
+        return ["--device-memory", 2**30 - roomy["state_limit_bytes"] + 2**20]
+
+    def test_experts_move_to_main_memory_when_the_card_is_too_small(self):
+        tight = self.too_small(KIMI)
+        self.assertIn("the routed experts do not fit on the GPU", self.logits(*tight)[1])
+        done = self.call("run", KIMI, "-p", "Hi", "--device-memory", tight[1] - 2**20, "--experts", "gpu")
+        self.assert_fails(done, "GPU", "--experts cpu")
+
+    def test_quantized_experts_give_the_same_logits_anywhere(self):
+        model = KIMI.with_name("kimi-mlx")
+        expected = self.logits("--experts", "gpu", model=model)[0]
+        for flags in (["--expert-cache", 0], ["--expert-cache", "20K", "--resident", "10K"]):
+            self.assertEqual(self.logits("--experts", "cpu", *flags, model=model)[0], expected)
+        text = self.output("inspect", model, "--experts", "cpu", "--expert-cache", "20KB")
+        self.assertRegex(text, r"of routed experts in memory(?s:.*)up to 20 kB of that caches")
+        self.assertRegex(
+            text, r"Predicted speed +[\d.]+ tokens/s in decode\n +at most \d+ tokens/s in prefill"
+        )
+
+    def test_a_dense_model_larger_than_the_card_runs(self):
+        model = self.folder / "dense.gguf"
+        self.device, device = (), self.device
+        self.output("quantize", KIMI.with_name("qwen3.5"), model, "--type", "q8_0")
+        self.device = device
+        logits, remarks = self.logits(*self.too_small(model), model=model)
+        self.assertIn("the MLPs do not fit on the GPU", remarks)
+        self.assertEqual(logits, self.logits(model=model)[0])
+
+    def test_unified_memory_is_one_budget_that_counts_the_page_cache_as_free(self):
+        self.environment["SLUICE_EMULATE_UNIFIED_MEMORY"] = "1"
+        facts = self.inspect(KIMI, "--memory", "1G")
+        self.assertEqual((facts["placement"]["resident_bytes"], facts["swap_bytes"]), (0, 0))
+        self.assertTrue(2**29 < facts["state_limit_bytes"] < 2**30, facts["state_limit_bytes"])
 
 
 class EmulatedRanks(EmulatedCase):

@@ -1,6 +1,7 @@
 // The engine's choices that need no model.
 #include <random>
 
+#include "engine/options.h"
 #include "engine/pass_plan.h"
 #include "engine/speculative/draft_policy.h"
 #include "engine/speculative/suffix_index.h"
@@ -109,7 +110,7 @@ TEST(PassPlan, DenseMessageEndsAreThinnedExceptForTheLast) {
   std::vector<std::size_t> ends;
   for (std::size_t end = 50; end <= 1000; end += 50) ends.push_back(end);
   SnapshotPlan plan(512);
-  plan.add_message_ends(ends);
+  plan.add_message_ends(ends, EngineOptions().message_gap);
   std::vector<std::size_t> stops;
   for (std::size_t at = plan.next(0); at < 1100; at = plan.next(at)) stops.push_back(at);
   EXPECT_EQ(stops, (std::vector<std::size_t>{256, 512, 768, 896, 960, 1024}));

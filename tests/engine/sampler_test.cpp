@@ -110,5 +110,46 @@ TEST(Sampler, DefaultsAreThePublishers) {
   EXPECT_TRUE(fails_with([&] { defaults(R"({"top_p": 7})"); }, {"generation_config.json", "top_p"}));
 }
 
+// The processor masks some tokens and raises others, and the penalties work in both directions.
+TEST(Sampler, TheLargestLogitsGiveTheSameTokenOrNone) {
+  constexpr std::size_t kVocabulary = 1000;
+  std::mt19937 random(1);
+  std::size_t chosen = 0;
+  std::size_t declined = 0;
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    const Sampling settings{.repetition_penalty = seed % 3 == 0 ? 0.8F : 1.3F,
+                            .presence_penalty = static_cast<float>(seed % 5) - 1,
+                            .temperature = seed % 4 == 0 ? 0 : 0.9F,
+                            .top_k = seed % 7 * 6,
+                            .top_p = seed % 2 == 0 ? 1 : 0.9F,
+                            .seed = seed};
+    const LogitsProcessor process = [seed](std::span<float> logits) {
+      for (std::size_t token = 0; token < logits.size(); ++token) {
+        if (seed % 11 == 0 ? token >= 3 : token % 4 == seed % 8) logits[token] = -INFINITY;
+      }
+      logits[seed] += static_cast<float>(seed % 3);
+    };
+    Sampler whole(settings, std::array<Token, 2>{1, 2});
+    Sampler partial = whole;
+    for (int step = 0; step < 20; ++step) {
+      // Quarters make many ties.
+      std::vector<float> logits(kVocabulary);
+      for (float& logit : logits) logit = std::round(std::normal_distribution<float>(0, 8)(random)) / 4;
+      const auto bound = static_cast<float>(2 + step % 3);
+      std::vector<Logit> largest;
+      for (Token token = kVocabulary; token-- > 0;) {
+        if (logits[token] > bound) largest.push_back({logits[token], token});
+      }
+      const TopLogits top{largest, bound, kVocabulary};
+      ASSERT_EQ(argmax(top), argmax(logits));
+      const std::optional<Token> token = partial.next(top, process);
+      ++(token ? chosen : declined);
+      ASSERT_EQ(token ? *token : partial.next(logits, process), whole.next(logits, process)) << seed;
+    }
+  }
+  EXPECT_GT(chosen, 1000U);
+  EXPECT_GT(declined, 1000U);
+}
+
 }  // namespace
 }  // namespace sluice::test

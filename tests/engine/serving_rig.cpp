@@ -3,6 +3,18 @@
 #include <random>
 
 namespace sluice::test {
+namespace {
+
+MemoryBudget budget_for(const ServingRig::Setup& setup, const PlacedModel& served) {
+  if (setup.room_for == 0) return MemoryBudget();
+  const std::uint64_t room =
+      setup.room_for * Sequence(served.backend(), served.model().state).cost_at(setup.of_tokens, setup.chunk);
+  if (setup.swapped == 0) return MemoryBudget(room);
+  return MemoryBudget(
+      std::make_shared<SwapSpace>(served.backend(), SwapSpace::Limits{room, setup.swapped * room, true}));
+}
+
+}  // namespace
 
 Tokens random_tokens(std::size_t count, unsigned seed) {
   std::mt19937 random(seed);
@@ -21,13 +33,12 @@ Tokens first_of(const Tokens& tokens, std::size_t count) {
 }
 
 ServingRig::ServingRig(const Setup& setup)
-    : cold_(setup.model, setup.placing.make_backend(setup.cpu)),
+    : cold_(setup.model, {.backend = setup.placing.backend, .edit = setup.placing.edit},
+            {Runner::kDefaultChunk, 0}, setup.cpu),
+      cold_runner_(cold_.runner()),
       served_(setup.model, setup.placing, {setup.chunk, Scheduler::kDraftRows}, setup.cpu,
               {.mtp_head = setup.options.drafts.source == DraftOptions::Source::kMtp}),
-      runner_(served_.runner(MemoryBudget(
-          setup.room_for == 0 ? MemoryBudget::kUnlimited
-                              : setup.room_for * Sequence(served_.backend(), served_.model().state)
-                                                     .cost_at(setup.of_tokens, setup.chunk)))),
+      runner_(served_.runner(budget_for(setup, served_))),
       options_(setup.options) {
   if (!setup.draft_model.empty()) {
     const TinyModel& draft = draft_.emplace(setup.draft_model, setup.placing.make_backend(setup.cpu));
@@ -94,15 +105,16 @@ testing::AssertionResult ServingRig::is_as_if_alone(const Exchange& exchange) {
   if (rows == 0) return testing::AssertionSuccess();
 
   Logits cold;
-  Sequence sequence = cold_.runner.new_sequence();
-  cold_.runner.feed(
+  Sequence sequence = cold_runner_.new_sequence();
+  cold_runner_.feed(
       {&sequence, first_of(exchange.tokens(), request.prompt.size() + rows - 1), rows, collect(cold)});
   Sampler sampler(request.sampling, request.prompt);
   for (std::size_t i = 0; i < rows; ++i) {
     const Token token = sampler.next(cold[i]);
     const bool stops = std::ranges::count(request.stop_tokens, token) != 0;
     if (stops != (i == reply.tokens.size()) ||
-        (!stops && (token != reply.tokens[i] || cold[i] != exchange.logits.at(i))))
+        (!stops &&
+         (token != reply.tokens[i] || (request.needs_all_logits && cold[i] != exchange.logits.at(i)))))
       return testing::AssertionFailure() << "request " << exchange.id << " differs at token " << i;
   }
   return testing::AssertionSuccess();

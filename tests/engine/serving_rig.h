@@ -38,6 +38,8 @@ class ServingRig {
     Path draft_model = {};
     CpuOptions cpu = {.threads = 1};
     Placing placing = {};
+    // If set, that budget is for running sequences, and this many times as much may be swapped out.
+    std::size_t swapped = 0;
   };
 
   explicit ServingRig(const Setup& setup);
@@ -60,7 +62,8 @@ class ServingRig {
   EngineOptions& options() { return options_; }
 
  private:
-  TinyModel cold_;
+  PlacedModel cold_;
+  Runner cold_runner_;
   PlacedModel served_;
   Runner runner_;
   std::optional<TinyModel> draft_;

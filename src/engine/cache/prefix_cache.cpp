@@ -30,8 +30,9 @@ void rewind(State& state, std::size_t position) {
 // The signature includes the logits of two tokens. They reveal differences that no setting names, such as
 // builds whose kernels or libraries round differently.
 std::string signature_of(Runner& runner) {
-  std::string signature = fmt::format("\n{}\ndraft head {}\n", runner.backend().numerics_id(),
-                                      runner.model().mtp_head != nullptr);
+  std::string signature =
+      fmt::format("\n{}\ndraft head {}\n", runner.model().weights.numerics_id(runner.backend()),
+                  runner.model().mtp_head != nullptr);
   Sequence sequence = runner.new_sequence();
   const std::array<Token, 2> probe = {0, static_cast<Token>(runner.model().vocabulary() / 2)};
   runner.feed({&sequence, probe, 1, [&](std::span<const float> logits) {

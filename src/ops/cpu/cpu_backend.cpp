@@ -9,7 +9,6 @@
 #include "ops/cpu/isa.h"
 #include "ops/cpu/moe_driver.h"
 #include "ops/cpu/router.h"
-#include "ops/host_backend.h"
 #include "ops/packed/packing.h"
 
 namespace sluice {
@@ -25,10 +24,10 @@ KvCacheType kv_cache_of(const CpuOptions& options) {
                                                                        : KvCacheType::kInt8);
 }
 
-class CpuBackend : public HostBackend {
+class CpuBackend : public OffloadHost {
  public:
   explicit CpuBackend(const CpuOptions& options)
-      : HostBackend(options.threads, options.topology ? *options.topology : Topology::read()),
+      : OffloadHost(options.threads, options.topology ? *options.topology : Topology::read()),
         isa_(isa_of(options)),
         precision_(options.precision),
         workers_(pool(), kernels_for(isa_)),
@@ -154,6 +153,16 @@ class CpuBackend : public HostBackend {
     matmul_driver_.mlp(weights, in, out);
   }
 
+  void mlps(std::span<const MlpRows> mlps) override { matmul_driver_.mlps(mlps); }
+
+  void visit_tiles(const Matrix& matrix,
+                   const std::function<void(std::span<const std::byte>)>& take) const override {
+    if (matrix.node_parts == nullptr)
+      return take({matrix.data.as<std::byte>(), tile_count(matrix) * tile_bytes(matrix.scheme, matrix.cols)});
+    for (std::size_t node = 0; node < workers_.nodes(); ++node)
+      take({matrix.node_parts[node].as<std::byte>(), workers_.part_bytes(matrix, node)});
+  }
+
   void route(const Routing& routing, Tensor logits, Tensor bias, const Routes& out) override {
     const Profile::Zone zone(profile(), "route");
     workers_.run(logits.rows, [&](std::size_t row, WorkArea& area) {
@@ -226,7 +235,9 @@ class CpuBackend : public HostBackend {
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) { return make_offload_host(options); }
+
+std::unique_ptr<OffloadHost> make_offload_host(const CpuOptions& options) {
   return std::make_unique<cpu::CpuBackend>(options);
 }
 

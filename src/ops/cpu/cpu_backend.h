@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/topology.h"
-#include "ops/backend.h"
+#include "ops/offload_host.h"
 
 namespace sluice {
 
@@ -18,6 +18,8 @@ struct CpuOptions {
 };
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options);
+// Makes the same backend, for a GPU to work with.
+std::unique_ptr<OffloadHost> make_offload_host(const CpuOptions& options);
 
 // Measures the peak rate of small-integer multiply-adds per second on the threads of a CPU backend with these
 // options. This rate bounds prefill speed.

@@ -3,18 +3,11 @@
 #include <span>
 #include <vector>
 
-#include "ops/backend.h"
 #include "ops/cpu/isa.h"
 #include "ops/cpu/workers.h"
+#include "ops/offload_host.h"
 
 namespace sluice::cpu {
-
-// An MLP applied to rows that may lie anywhere.
-struct MlpRows {
-  Mlp weights;
-  std::span<const float* const> in;
-  std::span<float* const> out;
-};
 
 // Runs many matmuls as a few parallel phases, with one task for each tile and panel. Columns are cut into
 // slices, whose sums are added in order, and which are tasks of their own in a phase with few tiles. For

@@ -23,6 +23,7 @@ class Workers {
 
   const Kernels& kernels() const { return kernels_; }
   std::size_t count() const { return pool_.size(); }
+  std::size_t nodes() const { return pool_.nodes(); }
 
   // The tiles after this one follow it in memory, up to the end of its NUMA node's range.
   std::uint8_t* tile_address(const Matrix& matrix, std::size_t index) const {

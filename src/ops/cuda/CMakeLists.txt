@@ -1,7 +1,9 @@
 # sluice_cuda is the backend, or a refusal where there is no nvcc. The tests build the same sources again.
 set(host_sources
-  attention_driver.cpp peak_rates.cpp cuda_backend.cpp device.cpp graphs.cpp matmul_driver.cpp queue.cpp delta_driver.cpp
-  staging.cpp weights.cpp)
+  attention_driver.cpp cuda_backend.cpp delta_driver.cpp device.cpp expert_driver.cpp graphs.cpp matmul_driver.cpp
+  peak_rates.cpp queue.cpp staging.cpp top_logits.cpp weights.cpp
+  offload/copy_buffers.cpp offload/copy_policy.cpp offload/expert_cache.cpp offload/layer.cpp offload/measure_rates.cpp
+  offload/offloader.cpp)
 set(kernel_sources
   kernels/attention.cu kernels/peak_rates.cu kernels/delta.cu kernels/experts.cu kernels/matrix.cu kernels/rows.cu)
 foreach(kind host kernel)
@@ -28,3 +30,11 @@ if(SLUICE_WERROR)
 endif()
 target_compile_options(sluice_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
 set_source_files_properties(${kernel_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# The tests read this PTX.
+if(SLUICE_TESTS)
+  add_library(arithmetic_ptx OBJECT kernels/experts.cu kernels/matrix.cu)
+  target_include_directories(arithmetic_ptx PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_options(arithmetic_ptx PRIVATE ${nvcc_flags})
+  set_target_properties(arithmetic_ptx PROPERTIES CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES 80-virtual)
+endif()

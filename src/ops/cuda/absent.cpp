@@ -11,6 +11,7 @@ namespace {
 
 }  // namespace
 
+std::optional<std::string> find_cuda_gpu() { return std::nullopt; }
 std::unique_ptr<Backend> make_cuda_backend(const CudaOptions& /*options*/) { refuse(); }
 PeakRates measure_cuda_peak_rates(const CudaOptions& /*options*/) { refuse(); }
 

@@ -7,6 +7,8 @@
 #include "ops/cuda/attention_driver.h"
 #include "ops/cuda/delta_driver.h"
 #include "ops/cuda/matmul_driver.h"
+#include "ops/cuda/offload/offloader.h"
+#include "ops/cuda/top_logits.h"
 #include "ops/cuda/weights.h"
 #include "ops/packed/packing.h"
 
@@ -14,40 +16,71 @@ namespace sluice {
 namespace cuda {
 namespace {
 
-KvCacheType kv_cache_of(const CudaOptions& options) {
+KvCacheType kv_cache_of(const CpuOptions& options) {
   if (options.cache == KvCacheType::kInt8)
     fail("the int8 KV cache is for the CPU; on a GPU, use --cache-type q8");
   return options.cache.value_or(options.precision == Precision::kFast ? KvCacheType::kQ16
                                                                       : KvCacheType::kF32);
 }
 
-class CudaBackend : public Backend {
+class CudaBackend final : public Backend, public Gpu {
  public:
   explicit CudaBackend(const CudaOptions& options)
       : options_(options),
         queue_(options.gpu),
         capacity_(queue_.device().free_bytes()),
-        matmul_driver_(queue_, options.precision),
+        host_(make_offload_host(options.cpu)),
+        matmul_driver_(queue_, options.cpu.precision),
+        expert_driver_(queue_, options.cpu.precision),
+        offloader_(queue_, expert_driver_, *host_, options.rates),
         delta_driver_(queue_),
-        attention_driver_(queue_, kv_cache_of(options)) {}
+        attention_driver_(queue_, kv_cache_of(options.cpu)),
+        top_logits_(queue_) {}
+
+  // Kernels may still be writing to pinned memory that is about to be freed.
+  ~CudaBackend() override { queue_.device().wait_nothrow(); }
 
   std::string description() const override {
     return fmt::format("cuda, {}{}", queue_.device().name(),
-                       offloads_experts() ? "; experts on " + expert_backend().description() : "");
+                       offloader_.has_layers() ? "; beside " + host_->description() : "");
   }
 
   std::string numerics_id() const override {
     // This version is part of the key of saved state. Raise it whenever a kernel's results or the layout of
     // state change.
     constexpr int kVersion = 2;
-    return fmt::format("cuda {}, toolkit {}, sm_{}, precision {}, cache {}, experts on {}", kVersion,
-                       CUDART_VERSION, queue_.device().architecture(), static_cast<int>(options_.precision),
-                       static_cast<int>(attention_driver_.type()),
-                       offloads_experts() ? expert_backend().numerics_id() : "the card");
+    return fmt::format("cuda {}, toolkit {}, sm_{}, precision {}, cache {}", kVersion, CUDART_VERSION,
+                       queue_.device().architecture(), static_cast<int>(options_.cpu.precision),
+                       static_cast<int>(attention_driver_.type()));
   }
 
   KvCacheType kv_cache_type() const override { return attention_driver_.type(); }
-  std::optional<std::uint64_t> device_capacity() const override { return capacity_; }
+
+  Gpu* gpu() override { return this; }
+  std::uint64_t capacity() const override { return capacity_; }
+  bool has_unified_memory() const override { return queue_.device().has_unified_memory(); }
+  Backend& host() const override { return *host_; }
+  bool matches_host(const Scheme& scheme) const override {
+    return options_.cpu.precision == Precision::kFast && scheme.is_integral();
+  }
+  GpuCounters counters() const override { return queue_.device().counters(); }
+
+  void set_limits(const GpuLimits& limits) override {
+    offloader_.set_limits(limits);
+    queue_.work(limits.work);
+  }
+
+  std::unique_ptr<Buffer::Owner> offload(std::span<const ExpertProvider* const> layers,
+                                         std::span<const Buffer> memory) override {
+    expert_driver_.forget_tables();
+    return offloader_.adopt(layers, memory, *this);
+  }
+
+  std::span<const TopLogits> top_logits(Tensor logits) override {
+    timed("sampling", [&] { top_logits_.start(logits); });
+    wait();
+    return top_logits_.collect(logits);
+  }
 
   void check_attention(const AttentionShape& shape) const override {
     if (shape.key_dim <= kMaxKeyDim && shape.value_dim <= kMaxValueDim) return;
@@ -68,10 +101,9 @@ class CudaBackend : public Backend {
 
   void wait() override {
     std::vector<std::size_t>* rows = std::exchange(non_finite_rows_, nullptr);
-    if (rows == nullptr) return queue_.wait();
-    queue_.copy(flag_memory_.address().as<void>(), flags_.data(), flags_.size(), cudaMemcpyDeviceToHost);
-    for (std::size_t row = 0; row < flags_.size(); ++row) {
-      if (flags_[row] != 0) rows->push_back(row);
+    queue_.wait();
+    for (std::size_t row = 0; rows != nullptr && row < flagged_rows_; ++row) {
+      if (flags_.address().as<std::uint8_t>()[row] != 0) rows->push_back(row);
     }
   }
 
@@ -93,10 +125,10 @@ class CudaBackend : public Backend {
     queue_.device().write_on_side_stream(from, to);
   }
 
-  // The steps of a delta rule may be nearly twice its operands. The rest is for inputs and graphs.
   std::size_t work_bytes(std::size_t floats, const AttentionShape& shape,
                          std::size_t /*context*/) const override {
-    return std::max(2 * floats * sizeof(float), AttentionDriver::work_bytes(shape)) + (std::size_t{32} << 20);
+    constexpr std::size_t kTaskBytes = std::size_t{4} << 20;  // the experts' tasks, and their lists of rows
+    return std::max(floats * sizeof(float) + kTaskBytes, AttentionDriver::work_bytes(shape));
   }
 
   std::size_t loaded_bytes(const StoredMatrix& matrix) const override {
@@ -105,7 +137,7 @@ class CudaBackend : public Backend {
 
   LoadedMatrices load(std::span<const StoredMatrix> matrices, const Progress& progress) override {
     constexpr std::size_t kPieceWeights = std::size_t{1} << 22;
-    matmul_driver_.forget_tables();
+    expert_driver_.forget_tables();
     LoadedMatrices loaded = lay_out(matrices, allocate(total_bytes(matrices)));
     std::vector<LoadPiece> pieces;
     for (std::size_t i = 0; i < matrices.size(); ++i) {
@@ -115,7 +147,7 @@ class CudaBackend : public Backend {
         pieces.push_back(
             {matrix.slice(first, std::min(rows, matrix.rows - first)), &loaded.matrices[i], first});
     }
-    ThreadPool pool(pieces.size() > 1 ? options_.threads : 1, Topology());
+    ThreadPool pool(pieces.size() > 1 ? options_.cpu.threads : 1, Topology());
     fill_all(pieces, std::array{pieces.size()}, pool, progress);
     return loaded;
   }
@@ -163,10 +195,10 @@ class CudaBackend : public Backend {
   }
 
   void find_non_finite(Tensor values, std::vector<std::size_t>& rows) override {
-    if (flag_memory_.bytes() < values.rows) flag_memory_ = allocate(round_up(values.rows, 4096));
-    launch("check",
-           flag_non_finite(values, values.rows, values.cols, flag_memory_.address().as<std::uint8_t>()));
-    flags_.resize(values.rows);
+    auto* flags = queue_.pinned(flags_, round_up(values.rows, 4096)).as<std::uint8_t>();
+    launch("check", flag_non_finite(values, values.rows, values.cols, flags));
+    queue_.device().count_bytes(values.rows, cudaMemcpyDeviceToHost);
+    flagged_rows_ = values.rows;
     rows.clear();
     non_finite_rows_ = &rows;
   }
@@ -176,7 +208,11 @@ class CudaBackend : public Backend {
   }
 
   void mlp(const Mlp& weights, Tensor in, Tensor out) override {
-    timed("mlp", [&] { matmul_driver_.mlp(weights, in, out); });
+    timed("mlp", [&] {
+      if (const OffloadedLayer* layer = offloader_.find(weights))
+        return offloader_.run(*layer, {&layer->provider(), {}, nullptr, {}, in, out});
+      matmul_driver_.mlp(weights, in, out);
+    });
   }
 
   void route(const Routing& routing, Tensor logits, Tensor bias, const Routes& out) override {
@@ -197,8 +233,8 @@ class CudaBackend : public Backend {
 
   void experts(const MoeArgs& op) override {
     timed("experts", [&] {
-      if (offloads_experts()) return matmul_driver_.offloaded_experts(op, expert_backend());
-      matmul_driver_.experts(op);
+      if (const OffloadedLayer* layer = offloader_.find(op.provider)) return offloader_.run(*layer, op);
+      expert_driver_.run(op);
     });
   }
 
@@ -253,17 +289,30 @@ class CudaBackend : public Backend {
   CudaOptions options_;
   Queue queue_;
   std::uint64_t capacity_;
+  std::unique_ptr<OffloadHost> host_;
   MatmulDriver matmul_driver_;
+  ExpertDriver expert_driver_;
+  Offloader offloader_;
   DeltaDriver delta_driver_;
   AttentionDriver attention_driver_;
+  TopLogitsFinder top_logits_;
   std::vector<RowPosition> positions_;
-  Buffer flag_memory_;
-  std::vector<std::uint8_t> flags_;
+  PinnedMemory flags_;
+  std::size_t flagged_rows_ = 0;
   std::vector<std::size_t>* non_finite_rows_ = nullptr;  // until wait() has set them
 };
 
 }  // namespace
 }  // namespace cuda
+
+std::optional<std::string> find_cuda_gpu() {
+  int count = 0;
+  cudaDeviceProp facts{};
+  const bool is_found = cudaGetDeviceCount(&count) == cudaSuccess && count > 0 &&
+                        cudaGetDeviceProperties(&facts, 0) == cudaSuccess &&
+                        10 * facts.major + facts.minor >= cuda::kOldestArchitecture;
+  return is_found ? std::optional<std::string>(facts.name) : std::nullopt;
+}
 
 std::unique_ptr<Backend> make_cuda_backend(const CudaOptions& options) {
   return std::make_unique<cuda::CudaBackend>(options);

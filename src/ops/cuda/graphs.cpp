@@ -26,11 +26,28 @@ Owned<cudaGraphExec_t, cudaGraphExecDestroy> capture(const Program& program, cud
   return Owned<cudaGraphExec_t, cudaGraphExecDestroy>(ready);
 }
 
+bool is_empty(const Grid& grid) { return grid.x == 0 || grid.y == 0 || grid.z == 0; }
+
+void launch_kernel(const Launch::Header& header, const char* arguments, cudaStream_t stream) {
+  const auto narrow = [](std::size_t count) { return static_cast<unsigned>(count); };
+  const Grid& grid = header.grid;
+  void* only = const_cast<char*>(arguments);
+  check(cudaLaunchKernel(header.kernel, dim3(narrow(grid.x), narrow(grid.y), narrow(grid.z)),
+                         dim3(narrow(header.threads)), &only, header.shared_bytes, stream),
+        "cudaLaunchKernel");
+}
+
 }  // namespace
 
+void launch_now(const Launch& launch, Device& device) {
+  if (is_empty(launch.header.grid)) return;
+  launch_kernel(launch.header, launch.arguments.data(), device.stream());
+  ++device.counts().kernels;
+  ++device.counts().launches;
+}
+
 void Program::add(const Launch& launch) {
-  const Grid& grid = launch.header.grid;
-  if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+  if (is_empty(launch.header.grid)) return;
   bytes_.append(reinterpret_cast<const char*>(&launch.header), sizeof(launch.header));
   bytes_.append(launch.arguments.data(), launch.header.argument_bytes);
   ++launches_;
@@ -42,14 +59,10 @@ void Program::clear() {
 }
 
 void Program::launch_each(cudaStream_t stream) const {
-  const auto narrow = [](std::size_t count) { return static_cast<unsigned>(count); };
   for (const char* at = bytes_.data(); at != bytes_.data() + bytes_.size();) {
-    const auto [kernel, grid, threads, shared_bytes, argument_bytes] = load_unaligned<Launch::Header>(at);
-    void* arguments = const_cast<char*>(at) + sizeof(Launch::Header);
-    check(cudaLaunchKernel(kernel, dim3(narrow(grid.x), narrow(grid.y), narrow(grid.z)),
-                           dim3(narrow(threads)), &arguments, shared_bytes, stream),
-          "cudaLaunchKernel");
-    at += sizeof(Launch::Header) + argument_bytes;
+    const auto header = load_unaligned<Launch::Header>(at);
+    launch_kernel(header, at + sizeof(header), stream);
+    at += sizeof(header) + header.argument_bytes;
   }
 }
 
@@ -62,11 +75,14 @@ void Graphs::make_room(std::size_t launches) {
   }
 }
 
-void Graphs::run(const Program& program, cudaStream_t stream) {
-  if (program.launches() < kMinLaunches) return program.launch_each(stream);
+void Graphs::run(const Program& program, Device& device) {
+  cudaStream_t stream = device.stream();
+  device.counts().kernels += program.launches();
   const auto found = entries_.find(program.bytes());
   if (found == entries_.end()) {
     program.launch_each(stream);
+    device.counts().launches += program.launches();
+    if (program.launches() < kMinLaunches) return;
     make_room(program.launches());
     entries_.emplace(program.bytes(), Entry{nullptr, program.launches(), ++runs_});
     launches_ += program.launches();
@@ -76,6 +92,7 @@ void Graphs::run(const Program& program, cudaStream_t stream) {
   if (!entry.graph) entry.graph = capture(program, stream);
   entry.last_run = ++runs_;
   check(cudaGraphLaunch(entry.graph.get(), stream), "cudaGraphLaunch");
+  ++device.counts().launches;
 }
 
 }  // namespace sluice::cuda

@@ -7,6 +7,9 @@
 
 namespace sluice::cuda {
 
+// Launches one kernel at once.
+void launch_now(const Launch& launch, Device& device);
+
 // A sequence of kernel launches. Equal programs have the same effect, given the same memory contents.
 class Program {
  public:
@@ -31,7 +34,7 @@ class Graphs {
   // A program with fewer launches than this runs just as fast without a graph.
   static constexpr std::size_t kMinLaunches = 4;
 
-  void run(const Program& program, cudaStream_t stream);
+  void run(const Program& program, Device& device);
 
  private:
   struct Entry {

@@ -2,6 +2,7 @@
 // behind a pointer, so that the launches themselves repeat.
 #pragma once
 
+#include "base/token.h"
 #include "ops/arithmetic.h"
 #include "ops/cuda/launch.h"
 #include "ops/cuda/layout.h"
@@ -44,6 +45,13 @@ struct Copy {
 };
 Launch copy_rows(const Copy* staged, std::size_t rows, std::size_t cols, std::size_t parts);
 
+// Copies each row of `from` to the row of `to` that its entry in `places` names.
+struct ScatterCall {
+  ElementwiseCall rows;
+  const int* places;
+};
+Launch scatter_rows(const ScatterCall& call, std::size_t rows);
+
 struct NormCall {
   Rows in;
   Rows out;
@@ -63,6 +71,14 @@ Launch attention_residual_rows(const AttentionResidualCall& call, std::size_t ro
 
 // Sets each row's flag to 1 if the row holds a NaN or an infinity, and to 0 otherwise.
 Launch flag_non_finite(Rows values, std::size_t rows, std::size_t cols, std::uint8_t* flags);
+
+// Token t is in bucket t % kLogitBuckets, so that neighbors such as the digits are in different ones.
+inline constexpr int kLogitBuckets = 256;
+inline constexpr int kBucketLogits = 6;
+
+// Writes [row][bucket][kBucketLogits]: each bucket's largest logits in descending order, and then minus
+// infinity. A value that is not finite counts as the largest, and is written as NaN.
+Launch find_top_logits(Rows logits, std::size_t rows, std::size_t cols, Logit* out);
 
 struct RowPosition {
   int row;
@@ -146,6 +162,14 @@ Launch route_tokens(const RouteCall& call, std::size_t rows);
 struct ExpertWeights {
   Weights gate, up, down;
   Activation activation;
+
+  constexpr std::size_t bytes() const { return gate.bytes() + up.bytes() + down.bytes(); }
+};
+
+// Where on the GPU an offloaded expert's three matrices lie, if anywhere.
+struct ExpertCopy {
+  const std::uint8_t* data = nullptr;
+  std::size_t wave = 0;  // 0 in the expert cache
 };
 
 // The arguments of plan_experts(), which sorts the routes by expert and writes the tasks of the experts' two
@@ -153,8 +177,11 @@ struct ExpertWeights {
 // first, and unused tasks have no tokens.
 struct PlanCall {
   const ExpertWeights* table;
+  // If there are `copies`, only the experts that have one of this `wave` get tasks.
+  const ExpertCopy* copies;
+  std::size_t wave;
   ExpertWeights shared;
-  Rows routes;
+  Rows routes;  // or none, if there is only one expert
   Rows in;
   Rows middle;   // a row for each route
   Rows outputs;  // a row for each route, in the order of the routes
@@ -174,9 +201,9 @@ struct PlanCall {
 Launch plan_experts(const PlanCall& call);
 
 struct SumCall {
-  Rows outputs;  // top_k rows for each token; may be `out`
-  Rows weights;  // or none, for 1
-  Rows shared;   // or none
+  Rows outputs;  // top_k rows for each token
+  Rows weights;
+  Rows shared;  // or none
   Rows shared_gate;
   Rows out;
   int top_k;

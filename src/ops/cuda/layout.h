@@ -69,6 +69,8 @@ struct Weights {
   bool has_planes = false;
 
   constexpr int strips() const { return (rows + kStripRows - 1) / kStripRows; }
+  // The distance to the next matrix of an offloaded expert, which is the same as in main memory.
+  constexpr std::size_t bytes() const { return round_up(ceil_div(rows, packed::kTileRows) * tile_bytes, 64); }
 };
 static_assert(std::has_unique_object_representations_v<Weights>);
 

@@ -1,6 +1,7 @@
 #include "ops/cuda/queue.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace sluice::cuda {
 
@@ -23,19 +24,35 @@ std::uint8_t* const* Queue::stage_pages(std::span<const Address> pages, std::siz
   return static_cast<std::uint8_t* const*>(last.staged);
 }
 
+void Queue::then(std::function<void()> step) {
+  stretches_[open_].host_step = std::move(step);
+  if (++open_ == stretches_.size()) stretches_.emplace_back();
+}
+
 void Queue::submit() {
   is_in_flight_ = true;
   for (PageList& list : last_lists_) list.staged = nullptr;
   try {
     inputs_.send();
     page_lists_.send();
-    graphs_.run(program_, device_.stream());
+    for (const Stretch& stretch : std::span(stretches_).first(open_ + 1)) {
+      graphs_.run(stretch.program, device_);
+      if (cache_ != nullptr) cache_->start_copies();
+      if (stretch.host_step) stretch.host_step();
+    }
   } catch (...) {
-    program_.clear();  // the pass has failed, and the next must not run its launches
+    discard();  // the pass has failed, and the next must not run its launches
     throw;
   }
-  program_.clear();
+  discard();
   device_.release_dropped();
+}
+
+void Queue::discard() {
+  for (Stretch& stretch : std::span(stretches_).first(std::exchange(open_, 0) + 1)) {
+    stretch.program.clear();
+    stretch.host_step = nullptr;
+  }
 }
 
 void Queue::wait() {
@@ -46,9 +63,26 @@ void Queue::wait() {
 
 Buffer Queue::allocate(std::size_t bytes) {
   submit();
-  Buffer buffer = device_.allocate(bytes);
+  while (cache_ != nullptr && cache_->make_room(bytes)) device_.release_dropped();
+  std::optional<Buffer> found = device_.try_allocate(bytes);
+  while (!found && cache_ != nullptr && cache_->give_way()) {
+    device_.release_dropped();
+    found = device_.try_allocate(bytes);
+  }
+  Buffer buffer = found ? std::move(*found) : device_.allocate(bytes);
+  if (bytes != 0)
+    check(cudaMemsetAsync(buffer.address().as<void>(), 0, bytes, device_.stream()), "cudaMemsetAsync");
   wait();
   return buffer;
+}
+
+Address Queue::pinned(PinnedMemory& memory, std::size_t bytes) {
+  if (bytes > memory.bytes()) {
+    wait();
+    memory = {};
+    memory = PinnedMemory(std::bit_ceil(bytes));
+  }
+  return memory.address();
 }
 
 Address Queue::work(std::size_t bytes) {
@@ -62,18 +96,13 @@ Address Queue::work(std::size_t bytes) {
 void Queue::copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind) {
   if (bytes == 0) return;
   submit();
-  check(cudaMemcpyAsync(to, from, bytes, kind, device_.stream()), "cudaMemcpyAsync");
+  device_.start_copy(from, to, bytes, kind, device_.stream());
   wait();
 }
 
 void Queue::copy_rows(Tensor from, Tensor to, cudaMemcpyKind kind) {
-  assert(from.rows == to.rows && from.cols == to.cols);
-  const std::size_t bytes = from.cols * sizeof(float);
-  if (from.rows <= 1 || from.empty()) return copy(from.row(0), to.row(0), from.rows * bytes, kind);
   submit();
-  check(cudaMemcpy2DAsync(to.row(0), to.stride * sizeof(float), from.row(0), from.stride * sizeof(float),
-                          bytes, from.rows, kind, device_.stream()),
-        "cudaMemcpy2DAsync");
+  device_.start_copy(from, to, kind, device_.stream());
   wait();
 }
 

@@ -13,22 +13,18 @@ void* Staging::add(std::span<const std::byte> bytes) {
   auto chunk = std::ranges::find_if(
       chunks_, [&](const Chunk& each) { return each.used + size <= each.device.bytes(); });
   if (chunk == chunks_.end()) {
-    Chunk fresh{device_.allocate(std::max(kMinChunk, std::bit_ceil(size))), {}};
-    void* pinned = nullptr;
-    check(cudaMallocHost(&pinned, fresh.device.bytes()), "cudaMallocHost");
-    fresh.pinned.reset(static_cast<std::byte*>(pinned));
+    const std::size_t room = std::max(kMinChunk, std::bit_ceil(size));
+    Chunk fresh{device_.allocate(room), PinnedMemory(room)};
     chunk = chunks_.insert(chunks_.end(), std::move(fresh));
   }
-  std::ranges::copy(bytes, chunk->pinned.get() + chunk->used);
+  std::ranges::copy(bytes, chunk->pinned.address().as<std::byte>() + chunk->used);
   return (chunk->device.address() + std::exchange(chunk->used, chunk->used + size)).as<void>();
 }
 
 void Staging::send() {
   for (Chunk& chunk : chunks_) {
-    if (chunk.used == 0) continue;
-    check(cudaMemcpyAsync(chunk.device.address().as<void>(), chunk.pinned.get(), std::exchange(chunk.used, 0),
-                          cudaMemcpyHostToDevice, device_.stream()),
-          "cudaMemcpyAsync");
+    device_.start_copy(chunk.pinned.address().as<void>(), chunk.device.address().as<void>(),
+                       std::exchange(chunk.used, 0), cudaMemcpyHostToDevice, device_.stream());
   }
 }
 

@@ -18,7 +18,7 @@ class Staging {
  private:
   struct Chunk {
     Buffer device;
-    Owned<std::byte*, cudaFreeHost> pinned;
+    PinnedMemory pinned;
     std::size_t used = 0;
   };
 

@@ -17,4 +17,14 @@ inline constexpr std::size_t kMaxSplitBlocks = 64;
 // Split attention runs in rounds whose partial sums take about this many bytes.
 inline constexpr std::size_t kPartialBytes = std::size_t{128} << 20;
 
+// Up to this many tokens, a kernel sends an offloaded layer's input to the host along with the routes. For
+// more, the host fetches the input only if it needs it.
+inline constexpr std::size_t kMaxSentTokens = 32;
+// A layer's experts are copied before its routes are known if each gets this many on average.
+inline constexpr std::size_t kMinRowsAhead = 8;
+// The expert cache grows and shrinks by about this much.
+inline constexpr std::size_t kSlabBytes = std::size_t{32} << 20;
+// The expert cache has at most this much on its way, or one expert, so that a slow bus builds no backlog.
+inline constexpr std::size_t kMaxFillingBytes = std::size_t{64} << 20;
+
 }  // namespace sluice::cuda

@@ -73,4 +73,8 @@ Weights describe(const Matrix& matrix) {
           .has_planes = group.bytes > group.planes_at};
 }
 
+ExpertWeights describe(const Mlp& mlp) {
+  return {describe(*mlp.gate), describe(*mlp.up), describe(*mlp.down), mlp.activation};
+}
+
 }  // namespace sluice::cuda

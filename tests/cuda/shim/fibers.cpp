@@ -133,7 +133,8 @@ void finish_copies() {
 }
 
 void check_global(const void* address, std::size_t alignment) {
-  if (!Memory::instance().contains(address)) crash("a kernel uses the host's memory");
+  if (!Memory::instance().contains(address) && !Memory::instance().is_pinned(address, 1))
+    crash("a kernel uses the host's memory");
   if ((reinterpret_cast<std::uintptr_t>(address) & (alignment - 1)) != 0) crash("an access is misaligned");
 }
 

@@ -17,6 +17,12 @@ constexpr char kRubbish = '\xFF';  // a NaN in every type of float
 
 std::size_t with_guard(std::size_t bytes) { return round_up(bytes, 256) + 256; }
 
+bool is_within(const std::map<const char*, std::size_t>& blocks, const void* first, std::size_t bytes) {
+  const char* start = static_cast<const char*>(first);
+  const auto after = blocks.upper_bound(start);
+  return after != blocks.begin() && start + bytes <= std::prev(after)->first + std::prev(after)->second;
+}
+
 }  // namespace
 
 void crash(const char* fault) {
@@ -72,9 +78,15 @@ void Memory::free(void* block) {
 }
 
 bool Memory::is_in_one_block(const void* first, std::size_t bytes) const {
-  const char* start = static_cast<const char*>(first);
-  const auto after = blocks_.upper_bound(start);
-  return after != blocks_.begin() && start + bytes <= std::prev(after)->first + std::prev(after)->second;
+  return is_within(blocks_, first, bytes);
+}
+
+void Memory::unpin(const void* first) {
+  if (pinned_.erase(static_cast<const char*>(first)) == 0) crash("memory is unpinned that is not pinned");
+}
+
+bool Memory::is_pinned(const void* first, std::size_t bytes) const {
+  return is_within(pinned_, first, bytes);
 }
 
 }  // namespace sluice::emulator

@@ -13,8 +13,12 @@ class Memory {
  public:
   class Opened {
    public:
-    explicit Opened(Memory& memory) : memory_(memory) { memory_.protect(true); }
-    ~Opened() { memory_.protect(false); }
+    explicit Opened(Memory& memory) : memory_(memory) {
+      if (memory_.openings_++ == 0) memory_.protect(true);
+    }
+    ~Opened() {
+      if (--memory_.openings_ == 0) memory_.protect(false);
+    }
 
    private:
     Memory& memory_;
@@ -30,6 +34,11 @@ class Memory {
   bool contains(const void* address) const { return base_ <= address && address < base_ + kCapacity; }
   bool is_in_one_block(const void* first, std::size_t bytes) const;
 
+  // Pinned main memory is the only other that kernels may use.
+  void pin(const void* first, std::size_t bytes) { pinned_[static_cast<const char*>(first)] = bytes; }
+  void unpin(const void* first);
+  bool is_pinned(const void* first, std::size_t bytes) const;
+
  private:
   static constexpr std::size_t kCapacity = std::size_t{32} << 30;
 
@@ -38,7 +47,9 @@ class Memory {
 
   char* base_;
   std::map<const char*, std::size_t> blocks_;
+  std::map<const char*, std::size_t> pinned_;
   std::size_t used_ = 0;
+  int openings_ = 0;
 };
 
 }  // namespace sluice::emulator

@@ -1,9 +1,13 @@
-// Streams are lists of work that runs when it is awaited, and a graph is a copy of such a list.
+// Streams are lists of work that runs when it is awaited, and a graph is a copy of such a list. An event is a
+// place in a list, and waiting for it runs that list up to there and no other.
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <random>
 #include <utility>
 #include <vector>
 
@@ -16,10 +20,22 @@ struct EmulatedGraph {
   std::vector<std::function<void()>> work;
 };
 
+struct EmulatedWork {
+  std::deque<std::function<void()>> waiting;
+  std::size_t started = 0;
+
+  std::size_t end() const { return started + waiting.size(); }
+};
+
 struct EmulatedStream {
   int gpu;
-  EmulatedGraph waiting = {};
+  std::shared_ptr<EmulatedWork> work = std::make_shared<EmulatedWork>();
   std::optional<EmulatedGraph> captured = {};
+};
+
+struct EmulatedEvent {
+  std::shared_ptr<EmulatedWork> work = std::make_shared<EmulatedWork>();
+  std::size_t place = 0;
 };
 
 struct EmulatedPool {};
@@ -36,18 +52,31 @@ cudaError_t call(Body body) {
   return ++counters().calls == settings().failing_call ? cudaErrorUnknown : body();
 }
 
+bool by_chance(double chance) {
+  static std::mt19937 random(1);
+  return std::bernoulli_distribution(chance)(random);
+}
+
+void run_until(EmulatedWork& work, std::size_t place) {
+  if (work.started >= place) return;
+  const Memory::Opened opened(Memory::instance());
+  while (work.started < place) {
+    const std::function<void()> next = std::move(work.waiting.front());
+    work.waiting.pop_front();
+    ++work.started;
+    next();
+  }
+}
+
+void drain(cudaStream_t stream) { run_until(*stream->work, stream->work->end()); }
+
 // The backend captures nothing but launches.
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   if (stream->gpu != current_card) return cudaErrorInvalidDevice;
   if (stream->captured) return cudaErrorStreamCaptureUnsupported;
-  stream->waiting.work.push_back(std::move(work));
+  stream->work->waiting.push_back(std::move(work));
+  if (by_chance(settings().eagerness)) drain(stream);
   return cudaSuccess;
-}
-
-void drain(cudaStream_t stream) {
-  if (stream->waiting.work.empty()) return;
-  const Memory::Opened opened(Memory::instance());
-  for (const auto& work : std::exchange(stream->waiting.work, {})) work();
 }
 
 bool is_where_it_should_be(const void* first, std::size_t bytes, bool on_card) {
@@ -80,7 +109,10 @@ cudaError_t destroy(T* object) {
 }  // namespace
 
 Settings& settings() {
-  static Settings chosen{.multiplies_wrongly = std::getenv("SLUICE_EMULATE_A_FAULTY_CARD") != nullptr};
+  static const char* gigabytes = std::getenv("SLUICE_EMULATE_GIB");
+  static Settings chosen{.memory = gigabytes != nullptr ? std::stoul(gigabytes) << 30 : Settings().memory,
+                         .has_unified_memory = std::getenv("SLUICE_EMULATE_UNIFIED_MEMORY") != nullptr,
+                         .multiplies_wrongly = std::getenv("SLUICE_EMULATE_A_FAULTY_CARD") != nullptr};
   return chosen;
 }
 
@@ -96,9 +128,9 @@ std::size_t used_bytes() { return Memory::instance().used(); }
 using namespace sluice::emulator;
 
 const char* cudaGetErrorString(cudaError_t error) {
-  return std::array{"no error",        "invalid argument", "out of memory",  "invalid configuration",
-                    "no driver",       "no device",        "invalid device", "not during a capture",
-                    "emulated failure"}
+  return std::array{"no error",  "invalid argument", "out of memory",  "invalid configuration",
+                    "no driver", "no device",        "invalid device", "not during a capture",
+                    "not ready", "emulated failure"}
       .at(error);
 }
 
@@ -113,12 +145,15 @@ cudaError_t cudaSetDevice(int gpu) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* facts, int /*card*/) {
-  return call([&] { return give(facts, {"Emulated GPU", settings().major, 0, 1}); });
+  return call([&] {
+    return give(facts, {"Emulated GPU", settings().major, 0, 1, settings().has_unified_memory ? 1 : 0});
+  });
 }
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   return call([&] {
     *total = settings().memory;
+    if (settings().has_unified_memory) return give(free, *total / 64);
     return give(free, *total - std::min(*total, used_bytes()));
   });
 }
@@ -134,9 +169,43 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   {
     const std::lock_guard lock(runtime_mutex);
     if (stream->captured) return cudaErrorStreamCaptureUnsupported;
+    ++counters().waits;
     drain(stream);
   }
   return call([] { return cudaSuccess; });
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  return call([&] { return give(event, new EmulatedEvent); });
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return call([&] {
+    return stream->captured ? cudaErrorStreamCaptureUnsupported
+                            : give(event, {stream->work, stream->work->end()});
+  });
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return call([&] {
+    if (by_chance(settings().promptness)) run_until(*event->work, event->place);
+    return event->work->started >= event->place ? cudaSuccess : cudaErrorNotReady;
+  });
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return call([&] {
+    ++counters().waits;
+    run_until(*event->work, event->place);
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  return call(
+      [&] { return enqueue(stream, [recorded = *event] { run_until(*recorded.work, recorded.place); }); });
 }
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* /*wanted*/) {
@@ -165,11 +234,29 @@ cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
 }
 
 cudaError_t cudaMallocHost(void** memory, std::size_t bytes) {
-  return call([&] { return give<void*>(memory, new char[bytes]); });
+  return call([&] {
+    *memory = std::memset(new char[bytes], 0xFF, bytes);
+    Memory::instance().pin(*memory, bytes);
+    return cudaSuccess;
+  });
 }
 
 cudaError_t cudaFreeHost(void* memory) {
+  cudaHostUnregister(memory);
   delete[] static_cast<char*>(memory);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostRegister(void* memory, std::size_t bytes, unsigned /*flags*/) {
+  const std::lock_guard lock(runtime_mutex);
+  if (!settings().can_pin) return cudaErrorMemoryAllocation;
+  Memory::instance().pin(memory, bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostUnregister(void* memory) {
+  const std::lock_guard lock(runtime_mutex);
+  Memory::instance().unpin(memory);
   return cudaSuccess;
 }
 
@@ -193,6 +280,10 @@ cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from, 
         !is_where_it_should_be(from, (rows - 1) * from_pitch + bytes, kind != cudaMemcpyHostToDevice))
       return cudaErrorInvalidValue;
     if (kind == cudaMemcpyDeviceToHost) ++counters().reads;
+    if (kind == cudaMemcpyHostToDevice && !Memory::instance().is_pinned(from, bytes)) {
+      if (Memory::instance().is_pinned(from, 1)) return cudaErrorInvalidValue;  // it spans two buffers
+      counters().unpinned_bytes += rows * bytes;
+    }
     return enqueue(stream, [=] {
       for (std::size_t row = 0; row < rows; ++row)
         std::memcpy(static_cast<char*>(to) + row * to_pitch,

@@ -5,6 +5,7 @@ namespace sluice::cuda {
 namespace {
 
 constexpr int kExpertThreads = 256;
+constexpr int kAbsent = INT32_MIN;  // an expert's count, which stays negative however many routes are added
 
 SLUICE_DEVICE int* as_indices(float* row) { return reinterpret_cast<int*>(row); }
 
@@ -134,12 +135,20 @@ SLUICE_DEVICE void write_tasks(const PlanCall& call, int index, const ExpertWeig
                               rows.out_rows, {}, tokens,      call.is_exact};
 }
 
+SLUICE_DEVICE void point_at_copy(const PlanCall& call, int index, const std::uint8_t* data) {
+  Task& first = call.first_steps[index];
+  first.matrix.data = data;
+  first.up.data = data + first.matrix.bytes();
+  call.second_steps[index].matrix.data = first.up.data + first.up.bytes();
+}
+
 // This kernel runs as one block. The order of an expert's tokens is arbitrary, since no result depends on it.
 __global__ void __launch_bounds__(kExpertThreads) plan(const __grid_constant__ PlanCall call) {
   int* warp_sums = shared_memory<int>();
   int* counts = warp_sums + kLanes;
   const int routes = call.tokens * call.top_k;
   const auto count_of = [&](int index) {
+    if (call.routes.data == nullptr) return counts;
     return counts + as_indices(call.routes[index / call.top_k])[index % call.top_k];
   };
   const auto panels_of = [&](int tokens) { return (tokens + call.panel - 1) / call.panel; };
@@ -151,6 +160,13 @@ __global__ void __launch_bounds__(kExpertThreads) plan(const __grid_constant__ P
   int own_routes = 0;
   int own_tasks = 0;
   for (int i = thread_index(); i < call.experts; i += kExpertThreads) {
+    if (counts[i] != 0 && call.copies != nullptr) {
+      const auto copy = load<ExpertCopy>(call.copies + i);
+      if (copy.data == nullptr || copy.wave != call.wave) {
+        counts[i] = kAbsent;
+        continue;
+      }
+    }
     own_routes += counts[i];
     own_tasks += panels_of(counts[i]);
   }
@@ -159,13 +175,16 @@ __global__ void __launch_bounds__(kExpertThreads) plan(const __grid_constant__ P
   const Vec<int, 2> tasks = scan_block(own_tasks, warp_sums);
   int task = shared_tasks + tasks[0];
   for (int i = thread_index(); i < call.experts; i += kExpertThreads) {
+    if (counts[i] <= 0) continue;
     const int end = place + counts[i];
+    const std::uint8_t* data = call.copies != nullptr ? load<ExpertCopy>(call.copies + i).data : nullptr;
     counts[i] = place;
-    for (; place < end; place += call.panel) {
+    for (; place < end; place += call.panel, ++task) {
       write_tasks(
-          call, task++, call.table[i],
+          call, task, call.table[i],
           {call.in, call.in_rows + place, from_row(call.middle, place), call.outputs, call.out_rows + place},
           end - place);
+      if (data != nullptr) point_at_copy(call, task, data);
     }
     place = end;
   }
@@ -182,6 +201,7 @@ __global__ void __launch_bounds__(kExpertThreads) plan(const __grid_constant__ P
 
   for (int i = thread_index(); i < routes; i += kExpertThreads) {
     const int at = atomicAdd(count_of(i), 1);
+    if (at < 0) continue;
     call.in_rows[at] = i / call.top_k;
     call.out_rows[at] = i;
   }
@@ -193,8 +213,7 @@ __global__ void sum_routes(SumCall call) {
   if (col >= call.width) return;
   float sum = 0;
   SLUICE_UNROLL_BY_4 for (int i = 0; i < call.top_k; ++i) {
-    const float weight = call.weights.data != nullptr ? call.weights[token][i] : 1;
-    sum = fmaf(weight, call.outputs[token * call.top_k + i][col], sum);
+    sum = fmaf(call.weights[token][i], call.outputs[token * call.top_k + i][col], sum);
   }
   if (call.shared.data != nullptr) {
     const float weight = call.shared_gate.data != nullptr ? sigmoid(*call.shared_gate[token]) : 1;

@@ -97,6 +97,56 @@ __global__ void copy(CopyCall call) {
     it.to[block_x()][block_z() * it.to_step + col] = it.from[block_x()][block_z() * it.from_step + col];
 }
 
+__global__ void scatter(ScatterCall call) {
+  if (const std::size_t col = own_column(); col < call.rows.cols) {
+    const float value = load<float>(call.rows.from[block_x()] + col);
+    call.rows.to[load<int>(call.places + block_x())][col] = value;
+  }
+}
+
+struct TopCall {
+  Rows logits;
+  std::size_t cols;
+  Logit* out;
+};
+
+// Returns a key that sorts by the value, and then by the token.
+SLUICE_DEVICE std::uint64_t key_of(float value, Word token) {
+  const Word bits = __float_as_uint(is_finite(value) ? value : not_a_number());
+  return std::uint64_t{bits >> 31 == 0 ? bits | 0x80000000 : ~bits} << 32 | token;
+}
+
+SLUICE_DEVICE Logit logit_of(std::uint64_t key) {
+  const auto bits = static_cast<Word>(key >> 32);
+  const float value = __uint_as_float(bits >> 31 != 0 ? bits & 0x7FFFFFFF : ~bits);
+  return {key == 0 ? minus_infinity() : value, static_cast<Token>(key)};
+}
+
+// A warp takes a bucket. Each lane keeps its own largest keys in order, and the warp then merges those lists.
+__global__ void __launch_bounds__(kRowThreads) top(TopCall call) {
+  const int bucket = block_y() * (kRowThreads / kLanes) + warp();
+  std::uint64_t best[kBucketLogits] = {};
+  SLUICE_UNROLL_BY_4 for (Word token = lane() * kLogitBuckets + bucket; token < call.cols;
+                          token += kLanes * kLogitBuckets) {
+    std::uint64_t key = key_of(call.logits[block_x()][token], token);
+    SLUICE_UNROLL for (std::uint64_t& kept : best) {
+      const std::uint64_t lower = min(key, kept);
+      kept = max(key, kept);
+      key = lower;
+    }
+  }
+  std::uint64_t own = 0;
+  SLUICE_UNROLL for (int rank = 0; rank < kBucketLogits; ++rank) {
+    const std::uint64_t winner = max_lanes(best[0]);
+    if (lane() == rank) own = winner;
+    if (best[0] != winner) continue;
+    SLUICE_UNROLL for (int i = 0; i + 1 < kBucketLogits; ++i) best[i] = best[i + 1];
+    best[kBucketLogits - 1] = 0;
+  }
+  if (lane() < kBucketLogits)
+    call.out[(block_x() * kLogitBuckets + bucket) * kBucketLogits + lane()] = logit_of(own);
+}
+
 struct FlagCall {
   Rows values;
   std::size_t cols;
@@ -140,6 +190,18 @@ Launch gate_rows(const ElementwiseCall& pairing, std::size_t rows) {
 
 Launch copy_rows(const Copy* staged, std::size_t rows, std::size_t cols, std::size_t parts) {
   return {entry<copy>(), {rows, ceil_div(cols, kRowThreads), parts}, kRowThreads, 0, CopyCall{staged}};
+}
+
+Launch scatter_rows(const ScatterCall& call, std::size_t rows) {
+  return {entry<scatter>(), {rows, ceil_div(call.rows.cols, kRowThreads)}, kRowThreads, 0, call};
+}
+
+Launch find_top_logits(Rows logits, std::size_t rows, std::size_t cols, Logit* out) {
+  return {entry<top>(),
+          {rows, kLogitBuckets / (kRowThreads / kLanes)},
+          kRowThreads,
+          0,
+          TopCall{logits, cols, out}};
 }
 
 Launch normalize(const NormCall& call, std::size_t rows, std::size_t runs) {

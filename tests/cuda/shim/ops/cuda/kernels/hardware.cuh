@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/numeric.h"
+#include "cuda/shim/emulator.h"
 #include "cuda/shim/tensor_cores.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the names are CUDA's
@@ -35,6 +36,10 @@ T max(T a, T b) {
 }
 
 inline float max(float a, float b) { return std::fmax(a, b); }
+
+inline float fmaf(float a, float b, float c) {
+  return emulator::settings().unfuses ? a * b + c : std::fma(a, b, c);
+}
 
 inline float __uint_as_float(Word bits) { return std::bit_cast<float>(bits); }
 inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
