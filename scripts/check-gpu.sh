@@ -51,7 +51,7 @@ same_logits() {
   set -- "$@" --tokens "$work/tokens.json"
   "$sluice" logits "$@" --output "$work/gpu.npy" || return
   for chunk in 3 150; do
-    "$sluice" logits "$@" --output "$work/$chunk.npy" --chunk $chunk --experts cpu --expert-cache 1500M || return
+    "$sluice" logits "$@" --output "$work/$chunk.npy" --chunk "$chunk" --experts cpu --expert-cache 1500M || return
     cmp "$work/gpu.npy" "$work/$chunk.npy" || return
   done
 }

@@ -41,6 +41,9 @@ void RemoteExperts::dispatch(const MoeArgs& op) {
 void RemoteExperts::combine(const MoeArgs& op, Tensor outputs) {
   const std::size_t top_k = op.routes.experts.cols;
   const std::size_t slots = outputs.rows / op.in.rows;
+  // A GPU has only queued the leader's own part. That must run beside the workers', and fail, if at all,
+  // before any of their rows is taken.
+  backend_.wait();
   for (std::size_t rank = 1; rank < link_.ranks(); ++rank) {
     if (awaited_[rank].empty()) continue;
     rows_.clear();

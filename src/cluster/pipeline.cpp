@@ -69,7 +69,7 @@ std::string relay(Link& link, const Model& model, BlockRange blocks, const Batch
     if (failure.empty())
       failure = failure_of(link, [&] {
         model.run(microbatch, blocks);
-        if (rank != 0) batch.backend.wait();  // a GPU reads offloaded weights only now
+        batch.backend.wait();  // a GPU reads offloaded weights only now
       });
     if (rank != 0)
       send_rows(link, (rank + 1) % link.ranks(), batch.backend, {model.residuals(microbatch, blocks.end)},

@@ -19,9 +19,12 @@ void send_rows(Link& link, std::size_t to, Backend& backend, const Rows& rows, c
   for (std::size_t row = 0; row < rows.count();) {
     const std::size_t count = std::min(ceil_div(kMessageFloats, width), rows.count() - row);
     Writer message(rows.count() - row - count, failure);
-    for (std::span<float> capacity = message.extend<float>(count * width); !capacity.empty();
-         capacity = capacity.subspan(width))
-      backend.download(rows[row++], capacity.first(width));
+    for (std::span<float> room = message.extend<float>(count * width); !room.empty();) {
+      const Tensor run = rows.run(row, row + room.size() / width);
+      backend.download(run, room.first(run.rows * width));
+      room = room.subspan(run.rows * width);
+      row += run.rows;
+    }
     link.send(to, Channel::kRows, std::move(message));
   }
 }
@@ -31,7 +34,11 @@ std::string receive_rows(Link& link, std::size_t from, Backend& backend, const R
     Reader message = link.receive(from, Channel::kRows);
     const std::size_t end = rows.count() - message.get<std::size_t>();
     if (std::string failure = message.text(); !failure.empty()) return failure;
-    for (; row < end; ++row) backend.upload(message.view<float>(rows.tensor.cols), rows[row]);
+    while (row < end) {
+      const Tensor run = rows.run(row, end);
+      backend.upload(message.view<float>(run.rows * run.cols), run);
+      row += run.rows;
+    }
   }
   return {};
 }

@@ -13,8 +13,12 @@ struct Rows {
   std::span<const std::size_t> row_indices = {};
 
   std::size_t count() const { return row_indices.empty() ? tensor.rows : row_indices.size(); }
-  Tensor operator[](std::size_t index) const {
-    return tensor.slice(row_indices.empty() ? index : row_indices[index], 1);
+  // Returns as many of the rows from `index` up to `end` as follow each other in the tensor.
+  Tensor run(std::size_t index, std::size_t end) const {
+    if (row_indices.empty()) return tensor.slice(index, end - index);
+    std::size_t length = 1;
+    while (index + length < end && row_indices[index + length] == row_indices[index] + length) ++length;
+    return tensor.slice(row_indices[index], length);
   }
 };
 

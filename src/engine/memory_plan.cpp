@@ -159,14 +159,16 @@ bool MemoryPlan::has_room_on_gpu(std::optional<std::size_t> chunk, std::size_t r
       whole.offloaded_expert_layers == 0 ? weights().expert_bytes(first_backend()) : 0;
   const std::uint64_t divided = experts != 0 ? experts : whole.device_bytes;
   const std::uint64_t share = whole.device_bytes - divided + ceil_div(divided, ranks);
-  const std::size_t rows = chunk.value_or(Runner::kDefaultChunk);
+  const std::uint64_t room = saturating_sub(device_total(), share + 2 * copy_buffer_bytes(whole));
+  const std::size_t rows =
+      chunk.value_or(whole.movable_bytes != 0 ? chunk_for_offloading(room) : Runner::kDefaultChunk);
   std::uint64_t state = min_state() + std::min(kTargetStateBytes, device_total() / kStateShareDivisor / 2);
   if (!gpu()->has_unified_memory() &&
       weights().loaded_bytes(first_backend()) / ranks + process_ <= default_total()) {
-    const std::size_t pages = ceil_div(std::min(context, model.context_length), kPageTokens);
+    const std::size_t pages = ceil_div(context, kPageTokens);
     state = std::max(state, min_state() + pages * model.state.full_attention_page_bytes(first_backend()));
   }
-  return share + 2 * copy_buffer_bytes(whole) + device_needs(rows, state) <= device_total();
+  return device_needs(rows, state) <= room;
 }
 
 std::size_t MemoryPlan::chunk_for_offloading(std::uint64_t room) const {

@@ -131,6 +131,17 @@ bool RequestQueues::fits(const Job& job) const {
 void RequestQueues::preempt_to_fit_the_gpu() {
   const MemoryBudget& budget = runner_.budget();
   if (budget.swap_space() == nullptr) return;
+  const auto cost_with_draft_models = [&] {
+    std::uint64_t total = running_cost(kMaxDrafts);
+    for (const auto& job : running_) {
+      if (!job->has_state()) continue;
+      if (const std::optional<Sequence>& draft = job->state().draft)
+        total += draft->cost_at(job->tokens().size() + kMaxDrafts, runner_.chunk());
+    }
+    return total;
+  };
+  while (cost_with_draft_models() > budget.running_limit() && drop_draft_state()) {
+  }
   for (std::size_t count = running_.size(); count > 1 && running_cost(kMaxDrafts) > budget.running_limit();
        --count) {
     suspend(*running_[count - 1]);

@@ -172,14 +172,9 @@ void Scheduler::add_drafts(std::span<const Slot> slots) {
   }
   speculator_.propose(streams_, std::min(room, runner_.draft_rows()));
   for (const DecodingSequence& stream : streams_) {
-    Sequence& sequence = stream.state->main;
     std::size_t& drafts = stream.draft_state->drafts;
-    try {
-      if (!cache_.make_room(sequence, 1 + drafts)) drafts = 0;
-      sequence.reserve(1 + drafts);
-    } catch (const Error&) {
-      drafts = 0;  // the system has no memory for them, and the token itself is reserved already
-    }
+    // The token itself is reserved already.
+    if (!cache_.try_reserve(stream.state->main, 1 + drafts)) drafts = 0;
   }
 }
 

@@ -30,8 +30,9 @@ void choose_offloading(const OpenModel& open, const LoadRequirements& requiremen
   const auto fits = [&](std::unique_ptr<RoutedExperts> WeightGroup::*kind, std::size_t context) {
     const bool is_movable = std::ranges::all_of(
         weights.groups(), [&](const WeightGroup& group) { return !(group.*kind) || group.is_movable(*gpu); });
-    return open.plan(requirements)
-        .has_room_on_gpu(options.chunk, options.launch.ranks, is_movable ? context : 0);
+    const std::size_t sharers = options.split == cluster::Split::kLayers ? options.launch.ranks : 1;
+    const std::size_t tokens = is_movable ? std::min(context, open.model->context_length) / sharers : 0;
+    return open.plan(requirements).has_room_on_gpu(options.chunk, options.launch.ranks, tokens);
   };
   if (options.experts == ExpertPlace::kCpu || !fits(&WeightGroup::experts, kWantedContext))
     weights.offload_experts();

@@ -71,12 +71,16 @@ void SwapSpace::restore(std::span<const std::byte> from, Address to) {
 Buffer SwapSpace::allocate_on_device(std::size_t bytes, std::uint64_t protected_from) {
   while (device_bytes_ + bytes > limits_.device && swap_out_oldest(protected_from)) {
   }
+  if (device_bytes_ + bytes > limits_.device) {
+    fail("the state of one pass would grow to {}, but the GPU has room for {}; see --device-memory",
+         format_bytes(device_bytes_ + bytes), format_bytes(limits_.device));
+  }
   while (true) {
     try {
       return backend_.allocate(bytes);
     } catch (const Error&) {
-      // Another program may have taken memory. Running sequences stay, as they would only have to return.
-      if (!swap_out_oldest(std::min(protected_from, saturating_sub(pass_, 1)))) throw;
+      // Another program may have taken memory. Running sequences stay, as they could not return.
+      if (!swap_out_idle()) throw;
     }
   }
 }
@@ -96,6 +100,8 @@ bool SwapSpace::swap_out_oldest(std::uint64_t protected_from) {
   host_bytes_ += entry.bytes;
   return true;
 }
+
+bool SwapSpace::swap_out_idle() { return swap_out_oldest(saturating_sub(pass_, kIdlePasses)); }
 
 void SwapSpace::touch(Address handle) {
   if (handle == Address()) return;
@@ -124,8 +130,7 @@ void SwapSpace::evict_idle() {
   constexpr std::uint64_t kBytesPerPass = std::uint64_t{8} << 20;
   const std::uint64_t start = host_bytes_;
   while (host_bytes_ - start < kBytesPerPass && !by_recency_.empty() &&
-         host_bytes_ + entries_[by_recency_.front()].bytes <= limits_.host &&
-         swap_out_oldest(saturating_sub(pass_, kIdlePasses))) {
+         host_bytes_ + entries_[by_recency_.front()].bytes <= limits_.host && swap_out_idle()) {
   }
 }
 

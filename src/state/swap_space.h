@@ -61,6 +61,7 @@ class SwapSpace : public StateMemory {
   // Allocates on the GPU, where it swaps out only buffers that were last used before pass `protected_from`.
   Buffer allocate_on_device(std::size_t bytes, std::uint64_t protected_from);
   bool swap_out_oldest(std::uint64_t protected_from);
+  bool swap_out_idle();
   void evict_idle();
   void free(std::size_t number);
 

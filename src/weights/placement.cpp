@@ -7,6 +7,7 @@ namespace {
 
 // Sizes each layer's cache slots, and the staging slots that all layers share.
 void measure_experts(std::span<const WeightGroup> groups, const Backend& backend, Placement& placement) {
+  std::size_t staging_bytes = 0;
   for (std::size_t i = 0; i < groups.size(); ++i) {
     const std::span<const WeightList> experts = groups[i].held_experts();
     if (experts.empty()) continue;
@@ -15,9 +16,9 @@ void measure_experts(std::span<const WeightGroup> groups, const Backend& backend
       slot_bytes = std::max<std::uint64_t>(slot_bytes, loaded_bytes(expert, backend));
     placement.experts += experts.size();
     placement.staging_slot_bytes = std::max(placement.staging_slot_bytes, slot_bytes);
-    placement.staging_slots =
-        std::max(placement.staging_slots, std::clamp<std::size_t>(experts.size() / 4, 2, 32));
+    staging_bytes = std::max(staging_bytes, std::clamp<std::size_t>(experts.size() / 4, 2, 32) * slot_bytes);
   }
+  if (staging_bytes != 0) placement.staging_slots = staging_bytes / placement.staging_slot_bytes;
   placement.buffer_bytes += placement.staging_slots * placement.staging_slot_bytes;
 }
 

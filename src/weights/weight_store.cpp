@@ -80,9 +80,17 @@ void WeightStore::offload_experts() {
   for (WeightGroup& group : groups_) group.is_offloaded = group.is_offloaded || group.experts;
 }
 
+// Counting with reversed bits spreads the offloaded MLPs evenly, and so over the ranks of a pipeline too.
 bool WeightStore::offload_mlp() {
-  for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
-    if (group->mlp && group->matrices.size() == 3 && !std::exchange(group->is_offloaded, true)) return true;
+  std::vector<WeightGroup*> dense;
+  for (WeightGroup& group : groups_) {
+    if (group.mlp && group.matrices.size() == 3) dense.push_back(&group);
+  }
+  const std::size_t span = std::bit_ceil(dense.size());
+  for (std::size_t count = 0; count < span; ++count) {
+    std::size_t reversed = 0;
+    for (std::size_t bit = 1; bit < span; bit *= 2) reversed = 2 * reversed + count / bit % 2;
+    if (reversed < dense.size() && !std::exchange(dense[reversed]->is_offloaded, true)) return true;
   }
   return false;
 }

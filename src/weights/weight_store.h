@@ -55,7 +55,7 @@ class WeightStore {
 
   // These two keep weights in main memory beside a GPU. Call them before loading, and the experts first.
   void offload_experts();
-  // Offloads the last dense MLP that is not offloaded yet, or returns false if there is none.
+  // Offloads one more dense MLP, or returns false if there is none.
   bool offload_mlp();
   bool is_offloaded() const { return std::ranges::any_of(groups_, &WeightGroup::is_offloaded); }
   // Names all that the bits of results depend on: the backend's settings, and the place of offloaded weights

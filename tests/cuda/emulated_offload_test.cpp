@@ -215,16 +215,46 @@ TEST_F(Offloading, AStepOfDecodingReplaysItsGraphsWhateverTheCacheHolds) {
   EXPECT_GT(card.counters().cpu_routes, start.cpu_routes);
 }
 
+// The running reply ends within its page, but its drafts would need another.
 TEST_F(Offloading, AFullGpuFailsOnlyTheRequestThatNeedsMore) {
-  ServingRig rig({.placing = on_gpus()});
-  rig.answer(random_tokens(70, 3), 1);  // so that the scratch has grown
-  const Exchange& running = rig.submit({.prompt = random_tokens(3, 1), .uses_cache = false, .max_tokens = 8});
+  ServingRig rig({.model = model_path("qwen3.5-moe"),
+                  .room_for = 9,
+                  .of_tokens = 128,
+                  .options = {.drafts = {DraftOptions::Source::kMtp, nullptr, 4}},
+                  .placing = on_gpus(),
+                  .swapped = 9});
+  rig.answer({.prompt = random_tokens(70, 3), .uses_cache = false, .max_tokens = 7});  // the scratch grows
+  const Exchange& running =
+      rig.submit({.prompt = random_tokens(54, 1), .uses_cache = false, .max_tokens = 10});
   for (int i = 0; i < 3; ++i) rig.scheduler().step();
   settings().memory = emulator::used_bytes();
   const Exchange& late = rig.answer(random_tokens(70, 2));
   settings() = {};
   EXPECT_NE(late.reply.error.find("out of memory on the GPU"), std::string::npos);
   EXPECT_TRUE(rig.is_as_if_alone(running));
+}
+
+TEST_F(Offloading, DenseMlpsThatMainMemoryCannotKeepAreCachedFromDisk) {
+  Placing placing = offloaded(1);
+  placing.cached = 0;
+  PlacedModel placed(model_path("narrow/llama-mlx"), placing, kTerms);
+  placed.logits(prompt(0, 2));
+  const std::uint64_t read = placed.model().weights.bytes_read();
+  EXPECT_GT(read, 0U);
+  placed.logits(prompt(0, 3));
+  EXPECT_EQ(placed.model().weights.bytes_read(), read);
+}
+
+TEST(OffloadedMlps, AreSpreadEvenly) {
+  WeightStore weights;
+  for (int layer = 0; layer < 8; ++layer) {
+    for (int i = 0; i < 3; ++i) weights.add_matrix(check::float_matrix(1, {1}));
+    weights.mark_dense_mlp({});
+    weights.end_group(true);
+  }
+  for (int i = 0; i < 4; ++i) ASSERT_TRUE(weights.offload_mlp());
+  for (std::size_t layer = 0; layer < 8; ++layer)
+    EXPECT_EQ(weights.groups()[layer].is_offloaded, layer % 2 == 0);
 }
 
 TEST_F(Offloading, APlanNeverPromisesMoreThanTheCardHas) {

@@ -72,6 +72,26 @@ TEST_P(Swap, StateIsSavedAndRestoredWhileItMoves) {
   }
 }
 
+TEST_P(Swap, APassThatCannotFitTheGpuIsRefused) {
+  const TinyModel tiny(model_path(GetParam()));
+  const std::uint64_t room = tiny.runner.new_sequence().cost_at(1, 1);
+  Runner runner(*tiny.model, *tiny.backend, 2, 0,
+                MemoryBudget(std::make_shared<SwapSpace>(*tiny.backend, SwapSpace::Limits{room, 10 * room})));
+  std::array sequences = {runner.new_sequence(), runner.new_sequence()};
+  const std::array batch = {Span{sequences.data(), prompt(0, 1)}, Span{&sequences[1], prompt(1, 1)}};
+  EXPECT_TRUE(fails_with([&] { runner.forward(batch); }, {"one pass", "--device-memory"}));
+}
+
+TEST_P(Swap, ADraftModelGivesUpItsStateBeforeAnyIsSwapped) {
+  ServingRig::Setup setup = with_room_for(1, 128);
+  setup.draft_model = setup.model;
+  setup.options.drafts.length = 2;
+  ServingRig rig(setup);
+  const Exchange& exchange = rig.answer(random_tokens(70, 1), 30);
+  EXPECT_TRUE(rig.is_as_if_alone(exchange));
+  EXPECT_LE(exchange.reply.accepted_drafts, 2U);
+}
+
 TEST_P(Swap, APromptMustFitTheGpuByItself) {
   ServingRig rig(with_room_for(1, 64));
   EXPECT_TRUE(fails_with([&] { rig.submit(random_tokens(200, 1)); }, {"200 tokens need", "holds 64"}));

@@ -250,6 +250,16 @@ bool PrefixCache::make_room(const std::function<std::size_t()>& need) {
   return true;
 }
 
+bool PrefixCache::try_reserve(Sequence& sequence, std::size_t more_tokens) {
+  if (!make_room(sequence, more_tokens)) return false;
+  try {
+    sequence.reserve(more_tokens);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 bool PrefixCache::await_disk() {
   return disk_ &&
          (disk_->reads.remove_if(std::mem_fn(&DiskRead::is_abandoned)) != 0 || disk_->tier.await_one());

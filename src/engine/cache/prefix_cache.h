@@ -60,6 +60,8 @@ class PrefixCache {
   bool make_room(const Sequence& sequence, std::size_t more_tokens) {
     return make_room([&] { return sequence.growth(more_tokens); });
   }
+  // Makes room for so many more tokens and reserves them. Returns false if the budget or the system has none.
+  bool try_reserve(Sequence& sequence, std::size_t more_tokens);
   // Releases the memory of finished writes and abandoned reads. With `wait`, it waits for all of them.
   void collect(bool wait = false);
   // Empties the memory tier, for tests that look for leaks.

@@ -3,12 +3,6 @@
 namespace sluice {
 namespace {
 
-bool try_reserve(PrefixCache& cache, Sequence& sequence, std::size_t count) {
-  if (!cache.make_room(sequence, count)) return false;
-  sequence.reserve(count);
-  return true;
-}
-
 // N-gram drafting (prompt lookup): proposes the tokens that followed an earlier occurrence of the context's
 // suffix.
 class NgramDrafter : public Drafter {
@@ -37,7 +31,7 @@ class MtpDrafter : public Drafter {
   void propose(std::span<const DecodingSequence> streams) override {
     batch_.clear();
     for (const DecodingSequence& stream : streams) {
-      if (stream.count > 0 && try_reserve(cache_, stream.state->main, stream.count))
+      if (stream.count > 0 && cache_.try_reserve(stream.state->main, stream.count))
         batch_.push_back(
             {&stream.state->main, stream.tokens.back(), stream.count, &stream.draft_state->draft_tokens});
     }
@@ -81,7 +75,7 @@ class ModelDrafter : public Drafter {
         if (draft_tokens.size() != step || step >= streams[i].count || !own) continue;
         std::optional<Sequence>& fork = forks[i];
         if (!fork) fork = own->fork();
-        if (fork->position() < runner_.model().context_length && try_reserve(cache_, *fork, 1))
+        if (fork->position() < runner_.model().context_length && cache_.try_reserve(*fork, 1))
           batch_.push_back({&*fork, std::span(draft_tokens).last(1), 1, sink(streams[i])});
       }
       run(streams);
@@ -109,7 +103,7 @@ class ModelDrafter : public Drafter {
     if (taken.empty()) return 0;
     const auto is_known = [&](Token token) { return static_cast<std::size_t>(token) < vocabulary_; };
     if (stream.tokens.size() > runner_.model().context_length || !std::ranges::all_of(taken, is_known) ||
-        !try_reserve(cache_, *sequence, taken.size())) {
+        !cache_.try_reserve(*sequence, taken.size())) {
       give_up(stream);
       return 0;
     }

@@ -45,8 +45,8 @@ class RouteSource {
       } while (std::ranges::count(chosen, expert) != 0);
       chosen.push_back(expert);
     }
-    std::ranges::stable_partition(by_recency_,
-                                  [&](std::uint32_t each) { return std::ranges::count(chosen, each) != 0; });
+    std::stable_partition(by_recency_.begin(), by_recency_.end(),
+                          [&](std::uint32_t each) { return std::ranges::count(chosen, each) != 0; });
     return chosen;
   }
 

@@ -67,7 +67,7 @@ class CudaBackend final : public Backend, public Gpu {
 
   void set_limits(const GpuLimits& limits) override {
     offloader_.set_limits(limits);
-    queue_.work(limits.work);
+    queue_.reserve(limits.work);
   }
 
   std::unique_ptr<Buffer::Owner> offload(std::span<const ExpertProvider* const> layers,

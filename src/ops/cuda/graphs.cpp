@@ -7,6 +7,7 @@
 namespace sluice::cuda {
 namespace {
 
+// Returns null if the GPU has no memory for the graph.
 Owned<cudaGraphExec_t, cudaGraphExecDestroy> capture(const Program& program, cudaStream_t stream) {
   // Other threads may be saving state meanwhile.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
@@ -22,7 +23,9 @@ Owned<cudaGraphExec_t, cudaGraphExecDestroy> capture(const Program& program, cud
   if (failure) std::rethrow_exception(failure);
   check(ended, "cudaStreamEndCapture");
   cudaGraphExec_t ready = nullptr;
-  check(cudaGraphInstantiate(&ready, graph.get(), 0), "cudaGraphInstantiate");
+  const cudaError_t result = cudaGraphInstantiate(&ready, graph.get(), 0);
+  if (result == cudaErrorMemoryAllocation) return nullptr;
+  check(result, "cudaGraphInstantiate");
   return Owned<cudaGraphExec_t, cudaGraphExecDestroy>(ready);
 }
 
@@ -75,23 +78,29 @@ void Graphs::make_room(std::size_t launches) {
   }
 }
 
-void Graphs::run(const Program& program, Device& device) {
-  cudaStream_t stream = device.stream();
-  device.counts().kernels += program.launches();
+cudaGraphExec_t Graphs::graph_for(const Program& program, cudaStream_t stream) {
   const auto found = entries_.find(program.bytes());
   if (found == entries_.end()) {
-    program.launch_each(stream);
-    device.counts().launches += program.launches();
-    if (program.launches() < kMinLaunches) return;
     make_room(program.launches());
     entries_.emplace(program.bytes(), Entry{nullptr, program.launches(), ++runs_});
     launches_ += program.launches();
-    return;
+    return nullptr;
   }
   Entry& entry = found->second;
   if (!entry.graph) entry.graph = capture(program, stream);
   entry.last_run = ++runs_;
-  check(cudaGraphLaunch(entry.graph.get(), stream), "cudaGraphLaunch");
+  return entry.graph.get();
+}
+
+void Graphs::run(const Program& program, Device& device) {
+  cudaStream_t stream = device.stream();
+  device.counts().kernels += program.launches();
+  cudaGraphExec_t graph = program.launches() < kMinLaunches ? nullptr : graph_for(program, stream);
+  if (graph == nullptr) {
+    device.counts().launches += program.launches();
+    return program.launch_each(stream);
+  }
+  check(cudaGraphLaunch(graph, stream), "cudaGraphLaunch");
   ++device.counts().launches;
 }
 

@@ -44,6 +44,8 @@ class Graphs {
   };
 
   void make_room(std::size_t launches);
+  // Returns null for a program that is new, or for whose graph there is no memory.
+  cudaGraphExec_t graph_for(const Program& program, cudaStream_t stream);
 
   std::unordered_map<std::string, Entry> entries_;
   std::size_t launches_ = 0;

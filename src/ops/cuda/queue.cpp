@@ -76,6 +76,13 @@ Buffer Queue::allocate(std::size_t bytes) {
   return buffer;
 }
 
+void Queue::reserve(std::size_t work_bytes) {
+  if (work_bytes <= work_.bytes()) return;
+  work(work_bytes);
+  inputs_.reserve(std::size_t{16} << 20);
+  page_lists_.reserve(std::size_t{4} << 20);
+}
+
 Address Queue::pinned(PinnedMemory& memory, std::size_t bytes) {
   if (bytes > memory.bytes()) {
     wait();

@@ -57,6 +57,8 @@ class Queue {
   // Returns scratch memory, and waits only if it must grow. All operations share it, so the next operation
   // overwrites its contents.
   Address work(std::size_t bytes);
+  // Allocates all that a pass needs of the GPU, given its scratch memory. A pass then cannot run out.
+  void reserve(std::size_t work_bytes);
   // Returns the address of `memory`, and waits only if that must grow to hold `bytes`.
   Address pinned(PinnedMemory& memory, std::size_t bytes);
   // In upload() and download(), the host's tensor is in main memory.

@@ -13,12 +13,15 @@ void* Staging::add(std::span<const std::byte> bytes) {
   auto chunk = std::ranges::find_if(
       chunks_, [&](const Chunk& each) { return each.used + size <= each.device.bytes(); });
   if (chunk == chunks_.end()) {
-    const std::size_t room = std::max(kMinChunk, std::bit_ceil(size));
-    Chunk fresh{device_.allocate(room), PinnedMemory(room)};
-    chunk = chunks_.insert(chunks_.end(), std::move(fresh));
+    reserve(std::max(kMinChunk, std::bit_ceil(size)));
+    chunk = std::prev(chunks_.end());
   }
   std::ranges::copy(bytes, chunk->pinned.address().as<std::byte>() + chunk->used);
   return (chunk->device.address() + std::exchange(chunk->used, chunk->used + size)).as<void>();
+}
+
+void Staging::reserve(std::size_t bytes) {
+  chunks_.push_back({device_.allocate(bytes), PinnedMemory(bytes)});
 }
 
 void Staging::send() {

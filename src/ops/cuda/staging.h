@@ -12,6 +12,8 @@ class Staging {
 
   // Returns where the bytes will be after send(). What was sent before must have arrived.
   void* add(std::span<const std::byte> bytes);
+  // Allocates room for so many bytes, so that add() seldom has to.
+  void reserve(std::size_t bytes);
   // Starts the copies, and frees the staging addresses for reuse.
   void send();
 

@@ -28,8 +28,9 @@ std::span<const TopLogits> TopLogitsFinder::collect(Tensor logits) {
       is_finite = is_finite && !std::isnan(found[first].value);
       bound = std::max(bound, found[first + kBucketLogits - 1].value);
     }
-    const auto rest = std::ranges::remove_if(found, [&](const Logit& logit) { return logit.value <= bound; });
-    rows_.push_back({found.first(is_finite ? found.size() - rest.size() : 0), bound, logits.cols});
+    const auto end =
+        std::remove_if(found.begin(), found.end(), [&](const Logit& logit) { return logit.value <= bound; });
+    rows_.push_back({found.first(is_finite ? end - found.begin() : 0), bound, logits.cols});
   }
   return rows_;
 }

@@ -65,7 +65,7 @@ void GpuExpertCache::grow() {
     const std::size_t bytes = count * poorest->slot_bytes;
     if (bytes_ + bytes > limits_.expert_cache || device_.allocated_bytes() + bytes > limits_.total) return;
     std::optional<Buffer> slab =
-        device_.free_bytes() >= kDriverBytes ? device_.try_allocate(bytes) : std::nullopt;
+        device_.free_bytes() >= kDriverBytes + bytes ? device_.try_allocate(bytes) : std::nullopt;
     if (!slab) {
       pause_ = kPause;
       return;

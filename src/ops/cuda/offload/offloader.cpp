@@ -234,7 +234,13 @@ void Offloader::serve_ready(const Step& step, std::span<const std::size_t> ready
   chosen_.assign(ready.begin(), ready.end());
   std::ranges::sort(chosen_, std::greater(), [&](std::size_t expert) { return last_tokens_[expert]; });
   for (const std::size_t expert : chosen_) {
-    if (provider.is_kept(expert)) cache_.admit(layer, expert);
+    if (provider.is_kept(expert)) {
+      cache_.admit(layer, expert);
+    } else if (layer.count() == 1) {
+      // A dense MLP that main memory does not keep would be read for every token, so this wait pays.
+      cache_.admit(layer, expert);
+      cache_.finish_copies(layer);
+    }
   }
 }
 
