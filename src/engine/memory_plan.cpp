@@ -224,7 +224,8 @@ MemoryAllocation MemoryPlan::estimate_with_device(std::optional<std::size_t> chu
   result.state_bytes = state_within(on_gpu - fixed, result.chunk);
   result.gpu = {on_gpu, limits_.expert_cache.value_or(is_unified ? 0 : on_gpu), copy_buffer};
   for (const Entry& entry : entries_)
-    result.gpu.work = std::max(result.gpu.work, work_bytes(*entry.model, *entry.backend, result.chunk, 0));
+    result.gpu.work =
+        std::max<std::uint64_t>(result.gpu.work, work_bytes(*entry.model, *entry.backend, result.chunk, 0));
   result.expert_cache_bytes =
       std::min({result.gpu.expert_cache, result.weights.movable_bytes, on_gpu - least});
   result.swap_bytes = is_unified ? 0 : spare;
