@@ -1,6 +1,10 @@
 // The vector layer's primitives in the compiler's own vector types, for any little-endian processor.
 #pragma once
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 #include "ops/cpu/kernels/vector_types.h"
 
 namespace sluice::cpu::SLUICE_ISA {
@@ -10,20 +14,29 @@ inline constexpr std::size_t kRegisters = 16;
 // Rounds twice, which is far quicker without the instruction.
 inline Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 
+#ifdef __x86_64__
+// This stays out of line, so that its calls do not push the kernels' values out of their registers.
+[[gnu::noinline, gnu::cold]]
+#endif
+inline Floats
+fma_by_lanes(Floats a, Floats b, Floats c) {
+  for (std::size_t i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+  return c;
+}
+
 inline Floats exact_fma(Floats a, Floats b, Floats c) {
 #ifdef __x86_64__
   // The product is exact in doubles. Rounding their sum again can go wrong only if it lies halfway between
   // two floats, so only then is the library called.
-  using Doubles = double __attribute__((vector_size(2 * sizeof(Floats))));
-  using Halves = std::uint32_t __attribute__((vector_size(sizeof(Doubles))));
-  const Doubles sum = __builtin_convertvector(a, Doubles) * __builtin_convertvector(b, Doubles) +
-                      __builtin_convertvector(c, Doubles);
-  const Words low = __builtin_shufflevector(Halves(sum), Halves(sum), 0, 2, 4, 6);
-  if (__builtin_ia32_movmskps(Floats((low << 3) == 0x80000000U)) == 0)
-    return __builtin_convertvector(sum, Floats);
+  const __m128d low = _mm_cvtps_pd(a) * _mm_cvtps_pd(b) + _mm_cvtps_pd(c);
+  const __m128d high = _mm_cvtps_pd(_mm_movehl_ps(a, a)) * _mm_cvtps_pd(_mm_movehl_ps(b, b)) +
+                       _mm_cvtps_pd(_mm_movehl_ps(c, c));
+  const auto last_bits =
+      Words(_mm_shuffle_ps(_mm_castpd_ps(low), _mm_castpd_ps(high), _MM_SHUFFLE(2, 0, 2, 0)));
+  if (_mm_movemask_ps(Floats((last_bits << 3) == 0x80000000U)) == 0)
+    return _mm_movelh_ps(_mm_cvtpd_ps(low), _mm_cvtpd_ps(high));
 #endif
-  for (std::size_t i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
-  return c;
+  return fma_by_lanes(a, b, c);
 }
 
 template <class Vector>
