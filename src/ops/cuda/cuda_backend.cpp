@@ -73,7 +73,7 @@ class CudaBackend final : public Backend, public Gpu {
   std::unique_ptr<Buffer::Owner> offload(std::span<const ExpertProvider* const> layers,
                                          std::span<const Buffer> memory) override {
     expert_driver_.forget_tables();
-    return offloader_.adopt(layers, memory, *this);
+    return offloader_.add_layers(layers, memory, *this);
   }
 
   std::span<const TopLogits> top_logits(Tensor logits) override {

@@ -25,8 +25,8 @@ std::uint8_t* const* Queue::stage_pages(std::span<const Address> pages, std::siz
 }
 
 void Queue::then(std::function<void()> step) {
-  stretches_[open_].host_step = std::move(step);
-  if (++open_ == stretches_.size()) stretches_.emplace_back();
+  segmentes_[open_].host_step = std::move(step);
+  if (++open_ == segmentes_.size()) segmentes_.emplace_back();
 }
 
 void Queue::submit() {
@@ -35,10 +35,10 @@ void Queue::submit() {
   try {
     inputs_.send();
     page_lists_.send();
-    for (const Stretch& stretch : std::span(stretches_).first(open_ + 1)) {
-      graphs_.run(stretch.program, device_);
+    for (const Segment& segment : std::span(segmentes_).first(open_ + 1)) {
+      graphs_.run(segment.program, device_);
       if (cache_ != nullptr) cache_->start_copies();
-      if (stretch.host_step) stretch.host_step();
+      if (segment.host_step) segment.host_step();
     }
   } catch (...) {
     discard();  // the pass has failed, and the next must not run its launches
@@ -49,9 +49,9 @@ void Queue::submit() {
 }
 
 void Queue::discard() {
-  for (Stretch& stretch : std::span(stretches_).first(std::exchange(open_, 0) + 1)) {
-    stretch.program.clear();
-    stretch.host_step = nullptr;
+  for (Segment& segment : std::span(segmentes_).first(std::exchange(open_, 0) + 1)) {
+    segment.program.clear();
+    segment.host_step = nullptr;
   }
 }
 

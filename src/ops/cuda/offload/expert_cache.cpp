@@ -33,15 +33,13 @@ void GpuExpertCache::remove(const OffloadedLayer& layer) {
   const auto found = layers_.find(&layer);
   if (found == layers_.end()) return;
   check_release(cudaStreamSynchronize(stream_.get()));
-  // The other layers' fills are simply made again.
   std::erase_if(fills_, [&](const Fill& fill) { return fill.layer == &layer; });
-  started_ = ended_ = filling_bytes_ = 0;
-  for (const Fill& fill : fills_) filling_bytes_ += fill.layer->bytes(fill.expert);
+  started_ = ended_ = 0;  // the other layers' copies are started again
   for (const Buffer& slab : found->second.slabs) bytes_ -= slab.bytes();
   layers_.erase(found);
 }
 
-bool GpuExpertCache::is_poorer(const Slots& a, const Slots& b) {
+bool GpuExpertCache::has_priority(const Slots& a, const Slots& b) {
   const auto share = [](const Slots& layer) {
     const double held = static_cast<double>(layer.slots.size()) / static_cast<double>(layer.most_slots);
     return std::pair(layer.last_use.size() > 1, held);
@@ -55,14 +53,13 @@ void GpuExpertCache::grow() {
     return;
   }
   while (true) {
-    Slots* poorest = nullptr;
+    Slots* first = nullptr;
     for (auto& [layer, slots] : layers_) {
-      if (slots.next_slab_slots() != 0 && (poorest == nullptr || is_poorer(slots, *poorest)))
-        poorest = &slots;
+      if (slots.next_slab_slots() != 0 && (first == nullptr || has_priority(slots, *first))) first = &slots;
     }
-    if (poorest == nullptr) return;
-    const std::size_t count = poorest->next_slab_slots();
-    const std::size_t bytes = count * poorest->slot_bytes;
+    if (first == nullptr) return;
+    const std::size_t count = first->next_slab_slots();
+    const std::size_t bytes = count * first->slot_bytes;
     if (bytes_ + bytes > limits_.expert_cache || device_.allocated_bytes() + bytes > limits_.total) return;
     std::optional<Buffer> slab =
         device_.free_bytes() >= kDriverBytes + bytes ? device_.try_allocate(bytes) : std::nullopt;
@@ -70,25 +67,25 @@ void GpuExpertCache::grow() {
       pause_ = kPause;
       return;
     }
-    for (std::size_t i = 0; i < count; ++i)
-      poorest->slots.push_back({slab->address() + i * poorest->slot_bytes});
-    poorest->slabs.push_back(std::move(*slab));
+    for (std::size_t i = 0; i < count; ++i) first->slots.push_back({slab->address() + i * first->slot_bytes});
+    first->slabs.push_back(std::move(*slab));
     bytes_ += bytes;
   }
 }
 
 bool GpuExpertCache::drop_slab() {
-  auto richest = layers_.end();
+  auto last = layers_.end();
   for (auto each = layers_.begin(); each != layers_.end(); ++each) {
-    if (!each->second.slabs.empty() && (richest == layers_.end() || is_poorer(richest->second, each->second)))
-      richest = each;
+    if (!each->second.slabs.empty() && (last == layers_.end() || has_priority(last->second, each->second)))
+      last = each;
   }
-  if (richest == layers_.end()) return false;
-  finish_copies(*richest->first);
+  if (last == layers_.end()) return false;
+  finish_copies(*last->first);
   publish();
-  Slots& slots = richest->second;
+  Slots& slots = last->second;
   for (std::size_t left = slots.slabs.back().bytes(); left != 0; left -= slots.slot_bytes) {
-    if (const std::size_t expert = slots.slots.back().expert; expert != kNobody) slots.copies()[expert] = {};
+    if (const std::size_t expert = slots.slots.back().expert; expert != kNoExpert)
+      slots.copies()[expert] = {};
     slots.slots.pop_back();
   }
   bytes_ -= slots.slabs.back().bytes();
@@ -116,13 +113,15 @@ void GpuExpertCache::touch(const OffloadedLayer& layer, std::span<const std::siz
 }
 
 void GpuExpertCache::admit(const OffloadedLayer& layer, std::size_t expert) {
-  if (!fills_.empty() && filling_bytes_ + layer.bytes(expert) > kMaxFillingBytes) return;
+  std::size_t filling = layer.bytes(expert);
+  for (const Fill& fill : fills_) filling += fill.layer->bytes(fill.expert);
+  if (!fills_.empty() && filling > kMaxFillingBytes) return;
   Slots& slots = layers_.at(&layer);
   Slot* victim = nullptr;
   std::uint64_t oldest = slots.batch_start + 1;
   for (Slot& slot : slots.slots) {
     if (slot.expert == expert) return;
-    const bool is_free = slot.expert == kNobody;
+    const bool is_free = slot.expert == kNoExpert;
     const std::uint64_t last_use = is_free ? 0 : slots.last_use[slot.expert];
     if (last_use < oldest && (is_free || slots.copies()[slot.expert].data != nullptr))
       std::tie(victim, oldest) = std::pair(&slot, last_use);
@@ -133,8 +132,7 @@ void GpuExpertCache::admit(const OffloadedLayer& layer, std::size_t expert) {
   spare_events_.pop_back();
   layer.list_runs(expert, victim->memory, fill.runs);
   fills_.push_back(std::move(fill));
-  filling_bytes_ += layer.bytes(expert);
-  if (victim->expert != kNobody) slots.copies()[victim->expert] = {};
+  if (victim->expert != kNoExpert) slots.copies()[victim->expert] = {};
   victim->expert = expert;
 }
 
@@ -153,7 +151,6 @@ void GpuExpertCache::publish() {
   for (; ended_ > 0; --ended_, --started_) {
     Fill& fill = fills_.front();
     layers_.at(fill.layer).copies()[fill.expert].data = fill.memory.as<std::uint8_t>();
-    filling_bytes_ -= fill.layer->bytes(fill.expert);
     spare_events_.push_back(std::move(fill.end));
     fills_.pop_front();
   }

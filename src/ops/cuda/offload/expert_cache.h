@@ -30,7 +30,7 @@ class GpuExpertCache final : public BackgroundCache {
   const ExpertCopy* table(const OffloadedLayer& layer) const { return layers_.at(&layer).copies(); }
   // Notes which copies have ended.
   void poll();
-  // Enters those in the tables.
+  // Enters the experts whose copies have ended in the tables.
   void publish();
   // Notes a batch, in which `last_tokens` has one more than the last token of each expert, or 0.
   void touch(const OffloadedLayer& layer, std::span<const std::size_t> last_tokens);
@@ -40,17 +40,17 @@ class GpuExpertCache final : public BackgroundCache {
   // Waits for the copies that read the layer's memory.
   void finish_copies(const OffloadedLayer& layer);
 
-  // The first two change tables.
+  // make_room() and give_way() change tables.
   bool make_room(std::size_t bytes) override;
   bool give_way() override;
   void start_copies() override;
 
  private:
-  static constexpr std::size_t kNobody = SIZE_MAX;
+  static constexpr std::size_t kNoExpert = SIZE_MAX;
 
   struct Slot {
     Address memory;
-    std::size_t expert = kNobody;
+    std::size_t expert = kNoExpert;
   };
 
   struct Slots {
@@ -77,7 +77,7 @@ class GpuExpertCache final : public BackgroundCache {
   };
 
   // Whether `a` has the better claim to a slab. A dense MLP has the best, since every token needs all of it.
-  static bool is_poorer(const Slots& a, const Slots& b);
+  static bool has_priority(const Slots& a, const Slots& b);
   bool drop_slab();
 
   Device& device_;
@@ -90,7 +90,6 @@ class GpuExpertCache final : public BackgroundCache {
   std::deque<Fill> fills_;
   std::size_t ended_ = 0;
   std::size_t started_ = 0;
-  std::uint64_t filling_bytes_ = 0;
   std::vector<Event> spare_events_;
 };
 

@@ -10,11 +10,11 @@
 
 namespace sluice::cuda {
 
-class Offloader::Adoption : public Buffer::Owner {
+class Offloader::Registration : public Buffer::Owner {
  public:
-  explicit Adoption(Offloader& offloader) : offloader_(offloader) {}
+  explicit Registration(Offloader& offloader) : offloader_(offloader) {}
 
-  ~Adoption() override {
+  ~Registration() override {
     offloader_.queue_.discard();
     offloader_.queue_.device().wait_nothrow();
     offloader_.ahead_layer_ = nullptr;
@@ -64,16 +64,16 @@ void Offloader::set_limits(const GpuLimits& limits) {
   if (limits.copy_buffer != 0) buffers_.emplace(queue_, limits.copy_buffer);
 }
 
-std::unique_ptr<Buffer::Owner> Offloader::adopt(std::span<const ExpertProvider* const> layers,
-                                                std::span<const Buffer> memory, const Gpu& gpu) {
+std::unique_ptr<Buffer::Owner> Offloader::add_layers(std::span<const ExpertProvider* const> layers,
+                                                     std::span<const Buffer> memory, const Gpu& gpu) {
   queue_.wait();
-  auto adoption = std::make_unique<Adoption>(*this);
-  for (const ExpertProvider* provider : layers) adoption->add(*provider, gpu);
-  if (std::ranges::any_of(layers_, &OffloadedLayer::is_movable)) adoption->pin(memory);
+  auto registration = std::make_unique<Registration>(*this);
+  for (const ExpertProvider* provider : layers) registration->add(*provider, gpu);
+  if (std::ranges::any_of(layers_, &OffloadedLayer::is_movable)) registration->pin(memory);
   for (const OffloadedLayer& layer : layers_) {
     if (!rates_ && may_copy(layer)) rates_ = measure_offload_rates(layer, host_, *buffers_);
   }
-  return adoption;
+  return registration;
 }
 
 const OffloadedLayer* Offloader::find(const ExpertProvider* provider) const {
@@ -144,7 +144,7 @@ void Offloader::serve(const Step& step) {
                               cudaMemcpyHostToDevice);
 }
 
-// A counting sort of the routes.
+// This sorts the routes by expert, with a counting sort.
 void Offloader::group_routes(const Step& step) {
   const std::size_t count = step.layer->count();
   routes_.resize(step.in.rows * step.top_k());
@@ -179,7 +179,7 @@ void Offloader::list_missing(const Step& step) {
     loads_.push_back(
         {expert, layer.bytes(expert), static_cast<double>(rows_[expert] * layer.weights(expert))});
   }
-  // Decoding never waits for the bus.
+  // A single token never waits for the bus.
   if (step.in.rows == 1 || !rates_ || !may_copy(layer)) return;
   for (const ExpertLoad& load : std::span(loads_).first(choose_copies(loads_, *rates_)))
     is_copied_[load.expert] = true;
@@ -234,13 +234,11 @@ void Offloader::serve_ready(const Step& step, std::span<const std::size_t> ready
   chosen_.assign(ready.begin(), ready.end());
   std::ranges::sort(chosen_, std::greater(), [&](std::size_t expert) { return last_tokens_[expert]; });
   for (const std::size_t expert : chosen_) {
-    if (provider.is_kept(expert)) {
-      cache_.admit(layer, expert);
-    } else if (layer.count() == 1) {
-      // A dense MLP that main memory does not keep would be read for every token, so this wait pays.
-      cache_.admit(layer, expert);
-      cache_.finish_copies(layer);
-    }
+    // A dense MLP that main memory does not keep would be read for every token, so waiting for its copy pays.
+    const bool is_kept = provider.is_kept(expert);
+    if (!is_kept && layer.count() > 1) continue;
+    cache_.admit(layer, expert);
+    if (!is_kept) cache_.finish_copies(layer);
   }
 }
 

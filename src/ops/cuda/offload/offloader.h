@@ -19,8 +19,8 @@ class Offloader {
 
   void set_limits(const GpuLimits& limits);
   // Implements Gpu::offload().
-  std::unique_ptr<Buffer::Owner> adopt(std::span<const ExpertProvider* const> layers,
-                                       std::span<const Buffer> memory, const Gpu& gpu);
+  std::unique_ptr<Buffer::Owner> add_layers(std::span<const ExpertProvider* const> layers,
+                                            std::span<const Buffer> memory, const Gpu& gpu);
 
   bool has_layers() const { return !layers_.empty(); }
   // These return null if the weights are not offloaded.
@@ -31,7 +31,7 @@ class Offloader {
   void run(const OffloadedLayer& layer, const MoeArgs& op);
 
  private:
-  class Adoption;
+  class Registration;
 
   // An operation, and where the host finds its operands.
   struct Step {
