@@ -24,6 +24,9 @@ struct TopLogits {
   std::span<const Logit> largest;
   float bound = 0;
   std::size_t vocabulary = 0;
+  // The sum of exp((logit - bound) / temperature) over all others, to within 1e-5 of itself, if a temperature
+  // was given.
+  double others = 0;
 };
 
 }  // namespace sluice

@@ -1,8 +1,8 @@
 
-sluice_library(runner SOURCES evaluation.cpp memory_plan.cpp runner.cpp sampler.cpp sampling.cpp USES sluice_models)
+sluice_library(runner SOURCES draw.cpp evaluation.cpp memory_plan.cpp runner.cpp sampler.cpp sampling.cpp USES sluice_models)
 
 # The sampler's loops cover the whole vocabulary for every token, and only vectorize with these.
-set_source_files_properties(sampler.cpp
+set_source_files_properties(draw.cpp sampler.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-fopenmp-simd;-fno-trapping-math")
 
 sluice_library(engine

@@ -88,8 +88,8 @@ Span Job::begin_pass(std::size_t count) {
   const std::size_t logit_rows = reports_prompt ? fed_.size() : needs_logits ? 1 + drafts_ : 0;
   next_row_ = position() + fed_.size() - logit_rows;
   // The first token has all its logits, since it also ends the reports of the prefill.
-  const bool takes_top = !request_.needs_all_logits && request_.state == nullptr && !reports_prompt &&
-                         !reply_.tokens.empty() && sampler_.takes_top_logits();
+  const bool takes_top =
+      !request_.needs_all_logits && request_.state == nullptr && !reports_prompt && !reply_.tokens.empty();
   return {.sequence = &state().main,
           .tokens = fed_,
           .logit_rows = logit_rows,
@@ -103,7 +103,8 @@ Span Job::begin_pass(std::size_t count) {
                        tokens_.back() == fed_[reply_.tokens.size() - replied_before_];
               },
           .is_concurrent = request_.is_concurrent,
-          .top_sink = takes_top ? [this](const TopLogits& top) { return take_top(top); } : TopLogitSink()};
+          .top_sink = takes_top ? [this](const TopLogits& top) { return take_top(top); } : TopLogitSink(),
+          .temperature = request_.sampling.temperature};
 }
 
 void Job::take(std::span<const float> logits) {

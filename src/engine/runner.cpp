@@ -167,7 +167,7 @@ void Runner::project(Tensor hidden, const Matrix* head, const Take& take) {
 }
 
 std::span<const TopLogits> Runner::wait_for_logits(Tensor logits, bool wants_top) {
-  if (wants_top && backend_.gpu() != nullptr) return backend_.gpu()->top_logits(logits);
+  if (wants_top && backend_.gpu() != nullptr) return backend_.gpu()->top_logits(logits, temperatures_);
   backend_.wait();
   return {};
 }
@@ -192,6 +192,8 @@ void Runner::deliver(const InFlightBatch& flight, Tensor hidden) {
       flight.batch, [](const Span& span) { return span.is_concurrent || span.logit_rows == 0; });
   project(hidden, model_.lm_head, [&](std::size_t first, Tensor logits) {
     const std::span<const LogitRow> owners = std::span(owners_).subspan(first, logits.rows);
+    temperatures_.clear();
+    for (const LogitRow row : owners) temperatures_.push_back(flight.batch[row.span].temperature);
     const std::span<const TopLogits> tops = wait_for_logits(
         logits, std::ranges::any_of(
                     owners, [&](LogitRow row) { return flight.batch[row.span].top_sink != nullptr; }));
@@ -291,6 +293,7 @@ void Runner::propose(std::span<const MtpProposal> batch) {
                                   std::span(tokens).first(states.size()), mtp_batch_.positions},
                                  step == 0);
     project(hidden, model_.mtp_head->lm_head(), [&](std::size_t first, Tensor logits) {
+      temperatures_.assign(logits.rows, 0);
       const std::span<const TopLogits> tops = wait_for_logits(logits, true);
       for (std::size_t i = first; i < first + logits.rows; ++i) {
         if (batch[i].draft_tokens->size() != step) continue;

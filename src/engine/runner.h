@@ -32,6 +32,7 @@ struct Span {
   bool is_concurrent = false;
   // On a GPU this is tried first, and `sink` gets the position only if it returns false.
   TopLogitSink top_sink = {};
+  float temperature = 0;  // for the sum of the logits that `top_sink` does not get; 0 if it needs none
 };
 
 // Asks the model's MTP head to draft the `count` tokens after `next`, the token that the sequence is about to
@@ -129,6 +130,7 @@ class Runner {
   template <class Take>
   void project(Tensor hidden, const Matrix* head, const Take& take);
   // Waits for the backend. Returns the largest logits of each row if they are wanted and it is a GPU's.
+  // `temperatures_` must have a value for each row.
   std::span<const TopLogits> wait_for_logits(Tensor logits, bool wants_top);
   // Requires that the backend has been waited for.
   void note_non_finite(const InFlightBatch& flight);
@@ -154,6 +156,7 @@ class Runner {
   // The members below describe the batch that is being finished.
   std::vector<std::size_t> wanted_rows_;
   std::vector<LogitRow> owners_;
+  std::vector<float> temperatures_;  // of the rows that the LM head has just computed
   std::vector<std::size_t> non_finite_rows_;
   std::vector<Outcome> outcomes_;
   std::vector<SpanState> replays_;

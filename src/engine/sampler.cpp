@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numbers>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/numeric.h"
@@ -25,29 +23,11 @@ double uniform(std::uint64_t seed, std::uint64_t position) {
   return static_cast<double>(scramble(scramble(seed) + position) >> 11) * 0x1p-53;
 }
 
-constexpr auto kBetter = [](const auto& a, const auto& b) {
-  return a.score != b.score ? a.score > b.score : a.token < b.token;
-};
-
 // Loops over the whole vocabulary work in blocks of this size, within which they are vectorized.
 constexpr std::size_t kRun = 256;
 
 std::span<const float> run_at(std::span<const float> values, std::size_t first) {
   return values.subspan(first, std::min(kRun, values.size() - first));
-}
-
-float largest(std::span<const float> values) {
-  float top = values[0];
-#pragma omp simd reduction(max : top)
-  for (std::size_t i = 0; i < values.size(); ++i) top = values[i] > top ? values[i] : top;
-  return top;
-}
-
-float sum_of(std::span<const float> values) {
-  float sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (std::size_t i = 0; i < values.size(); ++i) sum += values[i];
-  return sum;
 }
 
 std::size_t index_of_largest(std::span<const float> values) {
@@ -61,36 +41,7 @@ std::size_t index_of_largest(std::span<const float> values) {
          values.begin();
 }
 
-// Computes 2^x for x <= 0, within 4e-6; exactly 1 at 0, and 0 below -100. Unlike a library call, it can be
-// vectorized.
-float power_of_two(float x) {
-  constexpr float kRounder = 0x1.8p23F;
-  const float shifted = x + kRounder;
-  const float rest = x - (shifted - kRounder);
-  const float series =
-      1 + rest * (0.69314718F +
-                  rest * (0.24022651F + rest * (0.05550411F + rest * (0.00961813F + rest * 0.00133336F))));
-  return x < -100 ? 0 : series * std::bit_cast<float>((std::bit_cast<std::uint32_t>(shifted) + 127) << 23);
-}
-
-void drop_below(float least, std::span<float> weights) {
-  for (float& weight : weights) weight = weight < least ? 0 : weight;
-}
-
-// The index at which the running sum passes `share` of the total.
-std::size_t index_at_share(std::span<const float> weights, double share) {
-  double total = 0;
-  for (std::size_t first = 0; first < weights.size(); first += kRun) total += sum_of(run_at(weights, first));
-  double left = share * total;
-  std::size_t first = 0;
-  for (; first + kRun < weights.size() && left >= sum_of(run_at(weights, first)); first += kRun)
-    left -= sum_of(run_at(weights, first));
-  for (std::size_t i = first; i < weights.size(); ++i) {
-    left -= weights[i];
-    if (left < 0) return i;
-  }
-  return index_of_largest(weights);  // rounding has left the running sum just short
-}
+constexpr float kMasked = -std::numeric_limits<float>::infinity();
 
 }  // namespace
 
@@ -113,29 +64,28 @@ Token Sampler::next(std::span<const float> logits, const LogitsProcessor& proces
   adjust(process_logits);
   if (settings_.temperature == 0) return accept(argmax(scores_));
   if (settings_.top_k != 0 && settings_.top_k < scores_.size()) apply_top_k(settings_.top_k);
-  return accept(draw());
+  return accept(draw_from_scores());
 }
 
-bool Sampler::takes_top_logits() const {
-  constexpr std::size_t kMaxTopK = 128;
-  return settings_.temperature == 0 || (settings_.top_k != 0 && settings_.top_k <= kMaxTopK);
-}
-
-// Each unknown logit is taken to be as large as it can be. If none of them is among the best even so, their
-// true values change nothing.
+// Each unknown logit is first taken to be as large as it can be.
 std::optional<Token> Sampler::next(const TopLogits& top, const LogitsProcessor& process_logits) {
-  const std::size_t count = settings_.temperature == 0 ? 1 : settings_.top_k;
-  if (!takes_top_logits() || count >= top.vocabulary || count > top.largest.size()) return std::nullopt;
+  const bool is_greedy = settings_.temperature == 0;
+  const std::size_t count = is_greedy ? 1 : settings_.top_k < top.vocabulary ? settings_.top_k : 0;
+  if (top.largest.empty() || count > top.largest.size()) return std::nullopt;
   scores_.assign(top.vocabulary, top.bound);
   for (const auto& [value, token] : top.largest) scores_[token] = value;
   adjust(process_logits);
+  if (count == 0) {
+    const std::optional<Token> token = draw_from_largest(top);
+    return token ? std::optional(accept(*token)) : std::nullopt;
+  }
+  // If no unknown logit is among the best even so, their true values change nothing.
   apply_top_k(count);
   for (const auto& [score, token] : candidates_) {
-    const bool is_masked = score == -std::numeric_limits<float>::infinity();
-    if (!is_masked && std::ranges::find(top.largest, token, &Logit::token) == top.largest.end())
+    if (score != kMasked && std::ranges::find(top.largest, token, &Logit::token) == top.largest.end())
       return std::nullopt;
   }
-  return accept(settings_.temperature == 0 ? candidates_.front().token : draw());
+  return accept(is_greedy ? candidates_.front().token : draw_from_scores());
 }
 
 void Sampler::adjust(const LogitsProcessor& process_logits) {
@@ -143,7 +93,7 @@ void Sampler::adjust(const LogitsProcessor& process_logits) {
     counts_.resize(scores_.size());
     seen_.reserve(scores_.size());
     candidates_.reserve(scores_.size());
-    border_.reserve(scores_.size());
+    scratch_.reserve(scores_.size());
     for (const Token token : std::exchange(prompt_, {})) remember(token, 0);
   }
   candidates_.clear();
@@ -186,59 +136,67 @@ void Sampler::apply_top_k(std::size_t count) {
         continue;
       }
       if (scores_[i] <= candidates_.front().score) continue;
-      std::pop_heap(candidates_.begin(), candidates_.end(), kBetter);
+      std::pop_heap(candidates_.begin(), candidates_.end(), kRanksHigher);
       candidates_.pop_back();
     }
     candidates_.push_back({scores_[i], static_cast<Token>(i)});
-    std::push_heap(candidates_.begin(), candidates_.end(), kBetter);
+    std::push_heap(candidates_.begin(), candidates_.end(), kRanksHigher);
   }
-  std::sort_heap(candidates_.begin(), candidates_.end(), kBetter);
+  std::sort_heap(candidates_.begin(), candidates_.end(), kRanksHigher);
   scores_.resize(count);
   for (std::size_t i = 0; i < count; ++i) scores_[i] = candidates_[i].score;
 }
 
-// Applies top-p: keeps the fewest largest weights that reach top_p of the total. A histogram of their leading
-// bits finds the bin in which that happens, and only that bin is sorted.
-void Sampler::apply_top_p() {
-  constexpr int kShift = 19;
-  constexpr std::size_t kBins = (std::bit_cast<std::uint32_t>(1.0F) >> kShift) + 1;
-  const auto bin_of = [](float weight) { return std::bit_cast<std::uint32_t>(weight) >> kShift; };
-  std::array<double, kBins> masses{};
-  for (const float weight : scores_) masses[bin_of(weight)] += weight;
-  double missing = settings_.top_p * std::accumulate(masses.begin(), masses.end(), 0.0);
-  std::uint32_t bin = kBins - 1;
-  for (; bin > 0 && masses[bin] < missing; --bin) missing -= masses[bin];
-
-  border_.clear();
-  constexpr std::size_t kShortRun = 32;  // most blocks of this size have no weight in the bin
-  const std::span<const float> weights = scores_;
-  for (std::size_t first = 0; first < weights.size(); first += kShortRun) {
-    const std::size_t end = std::min(first + kShortRun, weights.size());
-    std::uint32_t hits = 0;
-    for (std::size_t i = first; i < end; ++i) hits += bin_of(weights[i]) == bin ? 1 : 0;
-    if (hits == 0) continue;
-    for (std::size_t i = first; i < end; ++i) {
-      if (bin_of(weights[i]) == bin) border_.push_back({weights[i], static_cast<Token>(i)});
-    }
-  }
-  std::sort(border_.begin(), border_.end(), kBetter);
-  drop_below(std::bit_cast<float>((bin + 1) << kShift), scores_);
-  for (const Candidate& candidate : border_) {
-    scores_[candidate.token] = candidate.score;
-    missing -= candidate.score;
-    if (missing <= 0) break;
-  }
+Token Sampler::draw_from_scores() {
+  weigh(scores_, largest(scores_), settings_.temperature);
+  const std::size_t index = draw(scores_, settings_, uniform(settings_.seed, position_), scratch_);
+  return candidates_.empty() ? static_cast<Token>(index) : candidates_[index].token;
 }
 
-Token Sampler::draw() {
-  const float top = largest(scores_);
-  const float factor =
-      std::min(std::numbers::log2e_v<float> / settings_.temperature, std::numeric_limits<float>::max());
-  for (float& score : scores_) score = power_of_two((score - top) * factor);
-  if (settings_.top_p < 1) apply_top_p();
-  if (settings_.min_p > 0) drop_below(settings_.min_p, scores_);
-  const std::size_t index = index_at_share(scores_, uniform(settings_.seed, position_));
-  return candidates_.empty() ? static_cast<Token>(index) : candidates_[index].token;
+std::optional<Token> Sampler::draw_from_largest(const TopLogits& top) {
+  float best = kMasked;
+  for (const Logit& logit : top.largest) {
+    candidates_.push_back({std::exchange(scores_[logit.token], kMasked), logit.token});
+    best = std::max(best, candidates_.back().score);
+  }
+  const float best_unknown = largest(scores_);
+  if (best_unknown >= best) return std::nullopt;
+  for (Candidate& each : candidates_) weigh({&each.score, 1}, best, settings_.temperature);
+  return draw_within(candidates_, bound_unknown_weights(top, best, best_unknown), settings_,
+                     uniform(settings_.seed, position_));
+}
+
+// `top` has the sum of the unknown weights before any penalty, bias or mask. A token that one of those has
+// changed takes at most the bound's weight out of that sum, and adds at most the weight of its score.
+UnknownWeights Sampler::bound_unknown_weights(const TopLogits& top, float best, float best_unknown) {
+  if (best_unknown == kMasked) return {};
+  const double temperature = settings_.temperature;
+  const auto weight_of = [&](float score) { return std::exp((double{score} - best) / temperature); };
+  double changed_sum = 0;
+  // A repetition penalty may leave the bound as it is, and still change the logits below it.
+  if (settings_.has_penalties()) {
+    for (const Token token : seen_) changed_sum += weight_of(std::exchange(scores_[token], kMasked));
+  }
+  double unchanged = 0;
+  for (std::size_t first = 0; first < scores_.size(); first += kRun) {
+    const std::span<const float> run = run_at(scores_, first);
+    std::uint32_t at_bound = 0;
+    std::uint32_t masked = 0;
+    for (const float score : run) {
+      at_bound += score == top.bound ? 1 : 0;
+      masked += score == kMasked ? 1 : 0;
+    }
+    unchanged += at_bound;
+    if (at_bound + masked == run.size()) continue;
+    for (const float score : run) changed_sum += score == top.bound ? 0 : weight_of(score);
+  }
+  const double changed = static_cast<double>(top.vocabulary - top.largest.size()) - unchanged;
+  const double unit = unchanged == 0 ? 0 : weight_of(top.bound);
+  // The slack covers the errors of weigh() and of `top`, and a bias that is too small to change the bound.
+  const double slack = std::exp(std::min(1e-4 + std::abs(top.bound) * 0x1p-23 / temperature, 100.0));
+  return {.least_sum = std::max(top.others / slack - changed, 0.0) * unit / slack,
+          .most_sum = (std::min(top.others, unchanged) * unit + changed_sum) * slack,
+          .ceiling = weight_of(best_unknown) * slack};
 }
 
 }  // namespace sluice

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "engine/draw.h"
 #include "engine/sampling.h"
 
 namespace sluice {
@@ -31,28 +32,24 @@ class Sampler {
 
   // Chooses the next token from finite logits, and counts it as part of the reply.
   Token next(std::span<const float> logits, const LogitsProcessor& process_logits = {});
-  // Chooses the same token from the largest logits alone. If the others might change the choice, it returns
-  // nothing and changes nothing. The processor must keep the order of any one token's possible values, and
-  // may be called again for the same position.
+  // Chooses the same token from the largest logits, and the others' sum at the settings' temperature. If that
+  // leaves the choice open, it returns nothing and changes nothing. The processor may only mask tokens and
+  // add to their logits, or leave a single token. It may be called again for the same position.
   std::optional<Token> next(const TopLogits& top, const LogitsProcessor& process_logits = {});
-  // Whether the settings leave few enough tokens for that to be worth trying.
-  bool takes_top_logits() const;
 
  private:
-  struct Candidate {
-    float score;
-    Token token;
-  };
-
   void remember(Token token, std::uint32_t count);
   // Applies the penalties and the processor to the logits in `scores_`.
   void adjust(const LogitsProcessor& process_logits);
   void penalize();
-  // Draws from what top-k has left.
-  Token draw();
-  Token accept(Token token);
   void apply_top_k(std::size_t count);
-  void apply_top_p();
+  // Draws from what top-k has left.
+  Token draw_from_scores();
+  // Draws without top-k. `scores_` must be adjusted, from the bound wherever `top` has no logit.
+  std::optional<Token> draw_from_largest(const TopLogits& top);
+  // Requires that only the unknown tokens are unmasked in `scores_`.
+  UnknownWeights bound_unknown_weights(const TopLogits& top, float best, float best_unknown);
+  Token accept(Token token);
 
   Sampling settings_;
   std::size_t position_;
@@ -60,10 +57,10 @@ class Sampler {
   // The vectors below are sized at the first token, so that later tokens allocate nothing.
   std::vector<Token> seen_;
   std::vector<std::uint32_t> counts_;  // by token: 0 if not seen, else 1 + its count in the reply
-  // Logits, and later unnormalized probabilities. They are indexed by token, or like `candidates_`.
+  // Logits, and later weights. They are indexed by token, or like `candidates_`.
   std::vector<float> scores_;
   std::vector<Candidate> candidates_;
-  std::vector<Candidate> border_;
+  std::vector<Candidate> scratch_;
 };
 
 }  // namespace sluice

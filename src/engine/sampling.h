@@ -27,6 +27,10 @@ struct Sampling {
   // or else those of its family.
   static Sampling defaults_of(const Checkpoint& checkpoint);
 
+  bool has_penalties() const {
+    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
+  }
+
   // Throws if a setting is outside its range.
   void check() const;
 };

@@ -49,9 +49,9 @@ class Gpu {
   virtual std::unique_ptr<Buffer::Owner> offload(std::span<const ExpertProvider* const> layers,
                                                  std::span<const Buffer> memory) = 0;
 
-  // Finds the largest values of each row, and waits for all queued operations. The result is valid until the
-  // next call.
-  virtual std::span<const TopLogits> top_logits(Tensor logits) = 0;
+  // Finds the largest values of each row, sums the others at the row's temperature unless that is 0, and
+  // waits for all queued operations. The result is valid until the next call.
+  virtual std::span<const TopLogits> top_logits(Tensor logits, std::span<const float> temperatures) = 0;
 
   virtual GpuCounters counters() const = 0;
 

@@ -114,16 +114,23 @@ TEST(CudaSampling, TheLargestLogitsAreFound) {
   for (std::size_t i = 0; i < 20; ++i) logits[kVocabulary + 256 * i] += 50;  // all in one bucket
   logits[2 * kVocabulary + 77] = -INFINITY;
   logits[4 * kVocabulary - 1] = NAN;
-  const std::span<const TopLogits> tops = rig->gpu()->top_logits(rig.tensor(kVocabulary, logits));
+  const std::array temperatures = {0.6F, 30.0F, 1.0F, 0.0F};
+  const std::span<const TopLogits> tops =
+      rig->gpu()->top_logits(rig.tensor(kVocabulary, logits), temperatures);
   for (std::size_t row = 0; row < 2; ++row) {
     std::map<Token, float> expected;
     std::map<Token, float> found;
+    double others = 0;
     for (std::size_t token = 0; token < kVocabulary; ++token) {
-      if (const float value = logits[row * kVocabulary + token]; value > tops[row].bound)
+      if (const float value = logits[row * kVocabulary + token]; value > tops[row].bound) {
         expected[static_cast<Token>(token)] = value;
+      } else {
+        others += std::exp((double{value} - tops[row].bound) / temperatures[row]);
+      }
     }
     for (const auto& [value, token] : tops[row].largest) found[token] = value;
     EXPECT_EQ(found, expected);
+    EXPECT_NEAR(tops[row].others, others, 1e-5 * others);
   }
   EXPECT_GT(tops[0].largest.size(), 128U);
   EXPECT_EQ(tops[1].largest.size(), 5U);
@@ -141,11 +148,25 @@ TEST(CudaSampling, RepliesFromTheLargestLogitsAreThoseFromAll) {
   const Exchange& greedy = submit({.temperature = 0});
   const Exchange& narrow = submit({.presence_penalty = 1.5F, .top_k = 20, .top_p = 0.95F});
   const Exchange& wide = submit({.top_p = 0.95F});
+  const Exchange& whole = submit({});
   rig.finish();
-  for (const Exchange* exchange : {&greedy, &narrow, &wide}) {
+  for (const Exchange* exchange : {&greedy, &narrow, &wide, &whole}) {
     EXPECT_TRUE(rig.is_as_if_alone(*exchange));
-    EXPECT_EQ(exchange->logits.back().empty(), exchange != &wide);
+    EXPECT_TRUE(exchange->logits.back().empty());
   }
+}
+
+// The model is its own draft model, so every draft must be accepted.
+TEST(CudaSampling, ADraftModelDraftsFromItsLargestLogits) {
+  ServingRig rig({.model = model_path("llama"),
+                  .options = {.drafts = {.length = 2}},
+                  .draft_model = model_path("llama"),
+                  .placing = on_gpus()});
+  const Exchange& exchange =
+      rig.answer({.prompt = random_tokens(3, 1), .max_tokens = 7, .sampling = {.temperature = 0}});
+  EXPECT_TRUE(rig.is_as_if_alone(exchange));
+  EXPECT_EQ(std::pair(exchange.reply.accepted_drafts, exchange.reply.rejected_drafts),
+            std::pair(std::size_t{4}, std::size_t{0}));
 }
 
 TEST(CudaFailures, ANaNFailsItsOwnSequenceEvenWithoutLogits) {

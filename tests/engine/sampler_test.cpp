@@ -110,6 +110,20 @@ TEST(Sampler, DefaultsAreThePublishers) {
   EXPECT_TRUE(fails_with([&] { defaults(R"({"top_p": 7})"); }, {"generation_config.json", "top_p"}));
 }
 
+TopLogits top_of(const std::vector<float>& logits, float bound, double temperature,
+                 std::vector<Logit>& largest) {
+  double others = 0;
+  largest.clear();
+  for (auto token = static_cast<Token>(logits.size()); token-- > 0;) {
+    if (logits[token] > bound) {
+      largest.push_back({logits[token], token});
+    } else if (temperature != 0) {
+      others += std::exp((double{logits[token]} - bound) / temperature);
+    }
+  }
+  return {largest, bound, logits.size(), others};
+}
+
 // The processor masks some tokens and raises others, and the penalties work in both directions.
 TEST(Sampler, TheLargestLogitsGiveTheSameTokenOrNone) {
   constexpr std::size_t kVocabulary = 1000;
@@ -135,12 +149,8 @@ TEST(Sampler, TheLargestLogitsGiveTheSameTokenOrNone) {
       // Quarters make many ties.
       std::vector<float> logits(kVocabulary);
       for (float& logit : logits) logit = std::round(std::normal_distribution<float>(0, 8)(random)) / 4;
-      const auto bound = static_cast<float>(2 + step % 3);
       std::vector<Logit> largest;
-      for (Token token = kVocabulary; token-- > 0;) {
-        if (logits[token] > bound) largest.push_back({logits[token], token});
-      }
-      const TopLogits top{largest, bound, kVocabulary};
+      const TopLogits top = top_of(logits, static_cast<float>(2 + step % 3), settings.temperature, largest);
       ASSERT_EQ(argmax(top), argmax(logits));
       const std::optional<Token> token = partial.next(top, process);
       ++(token ? chosen : declined);
@@ -149,6 +159,57 @@ TEST(Sampler, TheLargestLogitsGiveTheSameTokenOrNone) {
   }
   EXPECT_GT(chosen, 1000U);
   EXPECT_GT(declined, 1000U);
+}
+
+// The unknown tokens hold much of the probability here, so that a wrong bound on them soon changes a draw.
+TEST(Sampler, WithoutTopKTheLargestLogitsGiveTheSameTokenOrNone) {
+  constexpr std::size_t kVocabulary = 300;
+  std::mt19937 random(3);
+  const auto one_of = [&](std::initializer_list<float> values) {
+    return values.begin()[random() % values.size()];
+  };
+  std::size_t chosen = 0;
+  for (std::uint64_t seed = 0; seed < 2000; ++seed) {
+    const Sampling settings{.repetition_penalty = one_of({1, 1, 1, 0.5F, 2}),
+                            .presence_penalty = one_of({0, 0, 0, 1, -1}),
+                            .temperature = one_of({1e-30F, 0.3F, 1, 1, 2}),
+                            .top_p = one_of({1, 1, 0.95F, 0.6F, 0}),
+                            .min_p = one_of({0, 0, 0.001F, 0.02F, 0.3F}),
+                            .seed = seed};
+    const float bias = one_of({0, 0, 1, -1, -INFINITY});
+    const std::size_t period = 1 + random() % 20;
+    const LogitsProcessor process = [&](std::span<float> logits) {
+      for (std::size_t token = 1; token < logits.size(); token += period) logits[token] += bias;
+    };
+    std::vector<Token> prompt(random() % 200);
+    for (Token& token : prompt) token = static_cast<Token>(random() % kVocabulary);
+    Sampler whole(settings, prompt);
+    Sampler partial = whole;
+    for (int step = 0; step < 10; ++step) {
+      std::vector<float> logits(kVocabulary);
+      for (float& logit : logits) logit = std::round(std::normal_distribution<float>(-12, 8)(random)) / 4;
+      std::vector<Logit> largest;
+      const std::optional<Token> token =
+          partial.next(top_of(logits, one_of({-3, -1, 0, 1}), settings.temperature, largest), process);
+      chosen += token ? 1 : 0;
+      ASSERT_EQ(token ? *token : partial.next(logits, process), whole.next(logits, process)) << seed;
+    }
+  }
+  EXPECT_GT(chosen, 10'000U);
+}
+
+// The token of rank r has the weight r^-1.5, so the first 300 of 20,000 hold 96% of the probability.
+TEST(Sampler, TheLargestLogitsDecideTheDrawsThatFallAmongThem) {
+  std::vector<float> logits(20'000);
+  for (std::size_t i = 0; i < logits.size(); ++i) logits[i] = -1.5F * std::log(static_cast<float>(i + 1));
+  std::vector<Logit> largest;
+  const TopLogits top = top_of(logits, logits[300], 1, largest);
+  for (const auto& [top_p, expected] : {std::pair(1.0F, 960), std::pair(0.9F, 1000)}) {
+    int chosen = 0;
+    for (std::uint64_t seed = 0; seed < 1000; ++seed)
+      chosen += Sampler({.top_p = top_p, .seed = seed}, {}).next(top) ? 1 : 0;
+    EXPECT_NEAR(chosen, expected, 20) << top_p;
+  }
 }
 
 }  // namespace

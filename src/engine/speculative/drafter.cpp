@@ -76,18 +76,31 @@ class ModelDrafter : public Drafter {
         std::optional<Sequence>& fork = forks[i];
         if (!fork) fork = own->fork();
         if (fork->position() < runner_.model().context_length && cache_.try_reserve(*fork, 1))
-          batch_.push_back({&*fork, std::span(draft_tokens).last(1), 1, sink(streams[i])});
+          batch_.push_back(drafting(streams[i], *fork, std::span(draft_tokens).last(1)));
       }
       run(streams);
     }
   }
 
  private:
-  LogitSink sink(const DecodingSequence& stream) const {
-    return [this, draft_state = stream.draft_state](std::span<const float> logits) {
-      draft_state->draft_tokens.push_back(argmax(logits.first(vocabulary_)));
-    };
+  // Returns a span that adds the likeliest next token to the stream's drafts.
+  Span drafting(const DecodingSequence& stream, Sequence& sequence, std::span<const Token> tokens) const {
+    std::vector<Token>* drafts = &stream.draft_state->draft_tokens;
+    return {
+        .sequence = &sequence,
+        .tokens = tokens,
+        .logit_rows = 1,
+        .sink = [this, drafts](
+                    std::span<const float> logits) { drafts->push_back(argmax(logits.first(vocabulary_))); },
+        .top_sink =
+            [this, drafts](const TopLogits& top) {
+              const Token token = argmax(top);
+              if (is_known(token)) drafts->push_back(token);
+              return is_known(token);
+            }};
   }
+
+  bool is_known(Token token) const { return static_cast<std::size_t>(token) < vocabulary_; }
 
   static void give_up(const DecodingSequence& stream) {
     stream.draft_state->is_drafting_disabled = true;
@@ -101,14 +114,14 @@ class ModelDrafter : public Drafter {
     const std::span<const Token> uncomputed = stream.tokens.subspan(sequence->position());
     const std::span<const Token> taken = uncomputed.first(std::min(most, uncomputed.size()));
     if (taken.empty()) return 0;
-    const auto is_known = [&](Token token) { return static_cast<std::size_t>(token) < vocabulary_; };
-    if (stream.tokens.size() > runner_.model().context_length || !std::ranges::all_of(taken, is_known) ||
+    if (stream.tokens.size() > runner_.model().context_length ||
+        !std::ranges::all_of(taken, [this](Token token) { return is_known(token); }) ||
         !cache_.try_reserve(*sequence, taken.size())) {
       give_up(stream);
       return 0;
     }
-    batch_.push_back(
-        {&*sequence, taken, wants_draft && taken.size() == uncomputed.size() ? 1U : 0U, sink(stream)});
+    batch_.push_back(wants_draft && taken.size() == uncomputed.size() ? drafting(stream, *sequence, taken)
+                                                                      : Span{&*sequence, taken});
     return taken.size();
   }
 

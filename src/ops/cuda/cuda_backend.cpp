@@ -76,10 +76,10 @@ class CudaBackend final : public Backend, public Gpu {
     return offloader_.add_layers(layers, memory, *this);
   }
 
-  std::span<const TopLogits> top_logits(Tensor logits) override {
-    timed("sampling", [&] { top_logits_.start(logits); });
+  std::span<const TopLogits> top_logits(Tensor logits, std::span<const float> temperatures) override {
+    timed("sampling", [&] { top_logits_.start(logits, temperatures); });
     wait();
-    return top_logits_.collect(logits);
+    return top_logits_.collect(logits, temperatures);
   }
 
   void check_attention(const AttentionShape& shape) const override {

@@ -76,9 +76,18 @@ Launch flag_non_finite(Rows values, std::size_t rows, std::size_t cols, std::uin
 inline constexpr int kLogitBuckets = 256;
 inline constexpr int kBucketLogits = 6;
 
-// Writes [row][bucket][kBucketLogits]: each bucket's largest logits in descending order, and then minus
-// infinity. A value that is not finite counts as the largest, and is written as NaN.
-Launch find_top_logits(Rows logits, std::size_t rows, std::size_t cols, Logit* out);
+struct TopLogitsCall {
+  Rows logits;
+  std::size_t cols;
+  const float* temperatures;  // by row
+  // [row][bucket][kBucketLogits]: each bucket's largest logits in descending order, and then minus
+  // infinity. A value that is not finite counts as the largest, and is written as NaN.
+  Logit* largest;
+  // [row][bucket]: the sum of exp((logit - the last of those) / temperature) over the bucket's other logits.
+  // A row whose temperature is 0 gets none.
+  float* sums;
+};
+Launch find_top_logits(const TopLogitsCall& call, std::size_t rows);
 
 struct RowPosition {
   int row;

@@ -104,12 +104,6 @@ __global__ void scatter(ScatterCall call) {
   }
 }
 
-struct TopCall {
-  Rows logits;
-  std::size_t cols;
-  Logit* out;
-};
-
 // Returns a key that sorts by the value, and then by the token.
 SLUICE_DEVICE std::uint64_t key_of(float value, Word token) {
   const Word bits = __float_as_uint(is_finite(value) ? value : not_a_number());
@@ -123,7 +117,7 @@ SLUICE_DEVICE Logit logit_of(std::uint64_t key) {
 }
 
 // A warp takes a bucket. Each lane keeps its own largest keys in order, and the warp then merges those lists.
-__global__ void __launch_bounds__(kRowThreads) top(TopCall call) {
+__global__ void __launch_bounds__(kRowThreads) top(TopLogitsCall call) {
   const int bucket = block_y() * (kRowThreads / kLanes) + warp();
   std::uint64_t best[kBucketLogits] = {};
   SLUICE_UNROLL_BY_4 for (Word token = lane() * kLogitBuckets + bucket; token < call.cols;
@@ -136,15 +130,28 @@ __global__ void __launch_bounds__(kRowThreads) top(TopCall call) {
     }
   }
   std::uint64_t own = 0;
+  std::uint64_t winner = 0;
   SLUICE_UNROLL for (int rank = 0; rank < kBucketLogits; ++rank) {
-    const std::uint64_t winner = max_lanes(best[0]);
+    winner = max_lanes(best[0]);
     if (lane() == rank) own = winner;
     if (best[0] != winner) continue;
     SLUICE_UNROLL for (int i = 0; i + 1 < kBucketLogits; ++i) best[i] = best[i + 1];
     best[kBucketLogits - 1] = 0;
   }
-  if (lane() < kBucketLogits)
-    call.out[(block_x() * kLogitBuckets + bucket) * kBucketLogits + lane()] = logit_of(own);
+  const int place = block_x() * kLogitBuckets + bucket;
+  if (lane() < kBucketLogits) call.largest[place * kBucketLogits + lane()] = logit_of(own);
+
+  const float temperature = call.temperatures[block_x()];
+  if (temperature == 0) return;
+  const float last = logit_of(winner).value;
+  float sum = 0;
+  SLUICE_UNROLL_BY_4 for (Word token = lane() * kLogitBuckets + bucket; token < call.cols;
+                          token += kLanes * kLogitBuckets) {
+    const float value = call.logits[block_x()][token];
+    if (key_of(value, token) < winner) sum += Arithmetic::exp((value - last) / temperature);
+  }
+  sum = sum_lanes(sum);
+  if (lane() == 0) call.sums[place] = sum;
 }
 
 struct FlagCall {
@@ -196,12 +203,8 @@ Launch scatter_rows(const ScatterCall& call, std::size_t rows) {
   return {entry<scatter>(), {rows, ceil_div(call.rows.cols, kRowThreads)}, kRowThreads, 0, call};
 }
 
-Launch find_top_logits(Rows logits, std::size_t rows, std::size_t cols, Logit* out) {
-  return {entry<top>(),
-          {rows, kLogitBuckets / (kRowThreads / kLanes)},
-          kRowThreads,
-          0,
-          TopCall{logits, cols, out}};
+Launch find_top_logits(const TopLogitsCall& call, std::size_t rows) {
+  return {entry<top>(), {rows, kLogitBuckets / (kRowThreads / kLanes)}, kRowThreads, 0, call};
 }
 
 Launch normalize(const NormCall& call, std::size_t rows, std::size_t runs) {
