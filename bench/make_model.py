@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Write a model with a release's real layer shapes and random weights, for timing.
 
-Only the number of stored experts is cut, so a token reads as many bytes as in the release. K3 also keeps
-just its first layers. Only mlx4 needs a package: numpy.
+Only the number of stored experts is cut, and any n-gram table with it, so a token reads as many bytes as
+in the release. K3 also keeps just its first layers. Only mlx4 needs a package: numpy.
 """
 
 import argparse
@@ -19,6 +19,7 @@ SHAPES = {
     "trinity-mini": shapes.trinity_mini,
     "qwen3.5-9b": shapes.qwen35_9b,
     "qwen3.5-35b": shapes.qwen35_35b,
+    "flash-next": shapes.flash_next,
 }
 
 

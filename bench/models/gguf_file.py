@@ -8,7 +8,7 @@ from math import prod
 from pathlib import Path
 from typing import BinaryIO
 
-from .shapes import Matrix, Model, Tensor
+from .shapes import LongList, Matrix, Model, Tensor
 
 Value = str | float | list[int] | list[str]
 
@@ -40,6 +40,9 @@ IQ2_XS = BlockType(17, 256, 74, 0, 56)
 IQ2_S = BlockType(22, 256, 82, 0, 56)
 IQ3_XXS = BlockType(18, 256, 98, 0, 142)
 IQ3_S = BlockType(21, 256, 110, 0, 140)
+IQ4_NL = BlockType(20, 32, 18, 0, 68)
+BF16 = BlockType(30, 1, 2)
+NAMED_TYPES = {"iq4_nl": IQ4_NL, "bf16": BF16}
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ source = random.Random(1)
 def type_of(tensor: Tensor, mix: str) -> BlockType:
     if not isinstance(tensor, Matrix):
         return F32
+    if tensor.encoding:
+        return NAMED_TYPES[tensor.encoding]
     types = MIXES[mix]
     # A gate and its up projection share a type, as in published files.
     kind = random.Random(tensor.name.replace("ffn_gate", "ffn_up")).choice(types.ordinary)
@@ -92,6 +97,8 @@ def pool(kind: BlockType, deviation: float) -> memoryview:
     for at in range(kind.scale_at, len(blocks), kind.size):
         if kind is Q4_K:  # every sub-scale and sub-offset is 63, so an offset of 7.5 scales centres the codes
             struct.pack_into("<ee12s", blocks, at, scale, 7.5 * scale, b"\xff" * 12)
+        elif kind is BF16:
+            blocks[at : at + 2] = struct.pack("<f", source.gauss(0, deviation))[2:]
         else:
             struct.pack_into("<e", blocks, at, source.choice((-scale, scale)))
     return memoryview(blocks)
@@ -118,6 +125,8 @@ def typed(value: Value) -> bytes:
         return struct.pack("<I", 8) + text(value)
     if isinstance(value, list) and isinstance(value[0], str):
         return struct.pack("<IIQ", 9, 8, len(value)) + b"".join(text(str(each)) for each in value)
+    if isinstance(value, LongList):
+        return struct.pack(f"<IIQ{len(value)}Q", 9, 10, len(value), *value)
     if isinstance(value, list):
         return struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
     number, code = {int: (4, "I"), float: (6, "f"), bool: (7, "?")}[type(value)]

@@ -7,12 +7,17 @@ from functools import partial
 Settings = dict[str, int | float | bool | list[int]]
 
 
+class LongList(list[int]):
+    """A list that a file holds as unsigned 64-bit integers."""
+
+
 @dataclass(frozen=True)
 class Matrix:
     name: str
     shape: tuple[int, ...]
     gain: float = 1  # of an output over its input
     sensitive: bool = False  # Q4_K_M gives it six bits
+    encoding: str | None = None  # which every mix gives it
 
     @property
     def deviation(self) -> float:
@@ -47,11 +52,16 @@ DECAY_BIASES = (-7, -2)
 
 
 def assemble(
-    architecture: str, settings: Settings, hidden: int, vocabulary: int, layers: list[Tensors]
+    architecture: str,
+    settings: Settings,
+    hidden: int,
+    vocabulary: int,
+    layers: list[Tensors],
+    output_norm: Tensors | None = None,
 ) -> Model:
     tensors: list[Tensor] = [
         Matrix("token_embd.weight", (vocabulary, hidden), gain=hidden**0.5),
-        Floats("output_norm.weight", (hidden,)),
+        *(output_norm or gains(hidden, "output_norm")),
         Matrix("output.weight", (vocabulary, hidden), sensitive=True),
     ]
     for index, layer in enumerate(layers):
@@ -67,8 +77,9 @@ def assemble(
 
 def first_layers(model: Model, count: int) -> Model:
     settings = model.settings | {"block_count": count}
-    if isinstance(by_layer := settings["attention.head_count_kv"], list):
-        settings["attention.head_count_kv"] = by_layer[:count]
+    for key in "attention.head_count_kv", "attention.compress_ratios":
+        if isinstance(by_layer := settings.get(key), list):
+            settings[key] = by_layer[:count]
     tensors = [
         each
         for each in model.tensors
@@ -222,12 +233,14 @@ def k3(experts: int) -> Model:
     return model
 
 
-def grouped_attention(hidden: int, queries: int, head_dim: int, keys: int = 512) -> Tensors:
+def grouped_attention(
+    hidden: int, queries: int, head_dim: int, keys: int = 512, values: int = 4096
+) -> Tensors:
     yield Matrix("attn_q.weight", (queries, hidden))
     yield Matrix("attn_k.weight", (keys, hidden))
     yield Matrix("attn_v.weight", (keys, hidden), sensitive=True)
     yield from gains(head_dim, "attn_q_norm", "attn_k_norm")
-    yield Matrix("attn_output.weight", (hidden, 4096), QUIET)
+    yield Matrix("attn_output.weight", (hidden, values), QUIET)
 
 
 def trinity_mini(experts: int) -> Model:
@@ -266,16 +279,52 @@ def trinity_mini(experts: int) -> Model:
     return assemble("afmoe", settings, hidden, 200192, [layer(index) for index in range(32)])
 
 
-def gated_delta(hidden: int) -> Tensors:
-    yield Matrix("attn_qkv.weight", (8192, hidden))
-    yield Floats("ssm_conv1d.weight", (8192, 4), TAPS)
-    yield Matrix("attn_gate.weight", (4096, hidden))
-    yield Matrix("ssm_alpha.weight", (32, hidden))
-    yield Matrix("ssm_beta.weight", (32, hidden))
-    yield Floats("ssm_a", (32,), DECAY_RATES)
-    yield Floats("ssm_dt.bias", (32,), DECAY_BIASES)
+def gated_delta(hidden: int, heads: int = 32) -> Tensors:
+    values = heads * 128
+    yield Matrix("attn_qkv.weight", (4096 + values, hidden))
+    yield Floats("ssm_conv1d.weight", (4096 + values, 4), TAPS)
+    yield Matrix("attn_gate.weight", (values, hidden))
+    yield Matrix("ssm_alpha.weight", (heads, hidden))
+    yield Matrix("ssm_beta.weight", (heads, hidden))
+    yield Floats("ssm_a", (heads,), DECAY_RATES)
+    yield Floats("ssm_dt.bias", (heads,), DECAY_BIASES)
     yield from gains(128, "ssm_norm")
-    yield Matrix("ssm_out.weight", (hidden, 4096), QUIET)
+    yield Matrix("ssm_out.weight", (hidden, values), QUIET)
+
+
+def qwen_settings(heads: int, kv_heads: int, delta_heads: int) -> Settings:
+    return {
+        "context_length": 262144,
+        "full_attention_interval": 4,
+        "attention.head_count": heads,
+        "attention.head_count_kv": kv_heads,
+        "attention.key_length": 256,
+        "attention.value_length": 256,
+        "rope.freq_base": 1e7,
+        "rope.dimension_count": 64,
+        "rope.dimension_sections": [11, 11, 10, 0],
+        "ssm.conv_kernel": 4,
+        "ssm.group_count": 16,
+        "ssm.state_size": 128,
+        "ssm.time_step_rank": delta_heads,
+        "ssm.inner_size": delta_heads * 128,
+    }
+
+
+def qwen_experts(hidden: int, inner: int, experts: int, sensitive: bool) -> Tensors:
+    yield from router(hidden, experts, biased=False)
+    yield from mlp("_exps", hidden, inner, sensitive, (experts,))
+    yield from mlp("_shexp", hidden, inner, sensitive)
+    yield Floats("ffn_gate_inp_shexp.weight", (hidden,), (-0.04, 0.04))
+
+
+def qwen_expert_settings(inner: int, experts: int, used: int) -> Settings:
+    return {
+        "expert_count": experts,
+        "expert_used_count": used,
+        "expert_feed_forward_length": inner,
+        "expert_shared_feed_forward_length": inner,
+    }
 
 
 def qwen35(
@@ -293,22 +342,7 @@ def qwen35(
         )
         yield from feed_forward(index % 2 == 0)
 
-    settings: Settings = {
-        "context_length": 262144,
-        "full_attention_interval": 4,
-        "attention.head_count": 16,
-        "attention.head_count_kv": kv_heads,
-        "attention.key_length": 256,
-        "attention.value_length": 256,
-        "rope.freq_base": 1e7,
-        "rope.dimension_count": 64,
-        "rope.dimension_sections": [11, 11, 10, 0],
-        "ssm.conv_kernel": 4,
-        "ssm.group_count": 16,
-        "ssm.state_size": 128,
-        "ssm.time_step_rank": 32,
-        "ssm.inner_size": 4096,
-    }
+    settings = qwen_settings(16, kv_heads, 32)
     return assemble(architecture, settings | own, hidden, 248320, [layer(index) for index in range(layers)])
 
 
@@ -319,17 +353,62 @@ def qwen35_9b(_experts: int) -> Model:
 
 def qwen35_35b(experts: int) -> Model:
     hidden, inner = 2048, 512
+    feed_forward = partial(qwen_experts, hidden, inner, experts)
+    return qwen35("qwen35moe", hidden, 40, 2, feed_forward, qwen_expert_settings(inner, experts, 8))
 
-    def feed_forward(sensitive: bool) -> Tensors:
-        yield from router(hidden, experts, biased=False)
-        yield from mlp("_exps", hidden, inner, sensitive, (experts,))
-        yield from mlp("_shexp", hidden, inner, sensitive)
-        yield Floats("ffn_gate_inp_shexp.weight", (hidden,), (-0.04, 0.04))
 
-    settings: Settings = {
-        "expert_count": experts,
-        "expert_used_count": 8,
-        "expert_feed_forward_length": inner,
-        "expert_shared_feed_forward_length": inner,
+def flash_next(experts: int) -> Model:
+    """The n-gram table is cut like the experts: it has its 320 million rows only with all 512."""
+    hidden, inner, streams, rank, ngram_heads = 2560, 640, 4, 320, 16
+    wide = streams * hidden
+    head_rows = 20_000_000 * experts // 512
+
+    def mixer(name: str, injections: int) -> Tensors:
+        yield from gains(wide, f"{name}_norm")
+        yield Matrix(f"{name}_down{'_inject' if injections else ''}.weight", (rank + injections, wide))
+        yield Matrix(f"{name}_up.weight", (wide, rank))
+
+    def layer(index: int) -> Tensors:
+        if index == 1:
+            yield Matrix("ple_key.weight", (wide, hidden))
+            yield Matrix("ple_value.weight", (hidden, hidden), QUIET)
+            yield from gains(wide, "ple_norm_key", "ple_norm_query", "ple_norm_conv")
+            yield Floats("ple_conv1d.weight", (wide, 4), (-QUIET, QUIET))
+        yield from mixer("hc_attn", streams)
+        if index % 4 == 3:
+            yield from grouped_attention(hidden, 12288, 256, values=6144)
+            yield Matrix("indexer.q_proj.weight", (512, hidden), encoding="bf16")
+            yield Matrix("indexer.k_proj.weight", (128, hidden), encoding="bf16")
+            yield from gains(128, "indexer.q_norm", "indexer.k_norm")
+        else:
+            yield from gated_delta(hidden, 48)
+        yield from mixer("hc_ffn", streams)
+        yield from qwen_experts(hidden, inner, experts, index % 2 == 0)
+
+    settings = qwen_settings(24, 2, 48) | qwen_expert_settings(inner, experts, 10)
+    settings |= {
+        "hyper_connection.count": streams,
+        "hyper_connection.low_rank": rank,
+        "attention.indexer.head_count": 4,
+        "attention.indexer.key_length": 128,
+        "attention.indexer.top_k": 2048,
+        "attention.compress_ratios": [0, 0, 0, 4] * 12,
+        "embedding_length_per_layer_input": hidden // ngram_heads,
+        "ple.layers": [1],
+        "ple.ngram_size": 3,
+        "ple.heads_per_ngram": 8,
+        "ple.conv_kernel": 4,
+        "ple.eos_token_id": 248044,
+        "ple.layer_multipliers": LongList([23703573157769, 20109073645365, 8052911324071]),
+        "ple.head_vocab_sizes": LongList(head_rows - 2 * head - 1 for head in range(ngram_heads)),
+        "ple.head_offsets": LongList(head * head_rows for head in range(ngram_heads)),
     }
-    return qwen35("qwen35moe", hidden, 40, 2, feed_forward, settings)
+    model = assemble(
+        "qwen4exp", settings, hidden, 248320, [layer(index) for index in range(48)], mixer("output_hc", 0)
+    )
+    model.tensors.append(
+        Matrix(
+            "per_layer_token_embd.weight", (ngram_heads * head_rows, hidden // ngram_heads), encoding="iq4_nl"
+        )
+    )
+    return model

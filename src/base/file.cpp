@@ -61,6 +61,10 @@ void File::read(std::uint64_t offset, std::span<std::byte> out) const {
   }
 }
 
+void File::prefetch(std::uint64_t offset, std::size_t size) const {
+  if (!remote_) os::advise_will_read(descriptor_->get(), offset, size);
+}
+
 std::span<const std::byte> File::read_directly(std::uint64_t offset, std::size_t size, WorkArea& area) const {
   // Offsets, sizes and addresses must be multiples of the disk's sector size.
   constexpr std::size_t kSector = 4096;

@@ -52,6 +52,8 @@ class File {
   // modification time is then restored.
   const std::string& stamp() const { return stamp_; }
   void read(std::uint64_t offset, std::span<std::byte> out) const;
+  // Starts reading bytes in the background, so that read() need not wait for the disk.
+  void prefetch(std::uint64_t offset, std::size_t size) const;
   // Reads into `area`, bypassing the page cache where the file system allows that.
   std::span<const std::byte> read_directly(std::uint64_t offset, std::size_t size, WorkArea& area) const;
   // Throws if the file has been written to since it was opened. Renaming or replacing it does no harm.

@@ -29,6 +29,8 @@ std::timespec modification_time(const struct stat& status);
 std::timespec change_time(const struct stat& status);
 // Opens an open file again, for reads that bypass the page cache. Returns the new descriptor, or -1.
 int reopen_uncached(int descriptor);
+// Asks the system to start reading these bytes into the page cache. It may ignore that.
+void advise_will_read(int descriptor, std::uint64_t offset, std::size_t bytes);
 // Creates a file without a name in `folder`, for writing. Returns -1 if the system or its file system cannot.
 int create_unnamed(const std::filesystem::path& folder, unsigned permissions);
 // Gives a file from create_unnamed() a name, which must not exist yet. On failure, returns false and sets

@@ -42,6 +42,11 @@ std::timespec modification_time(const struct stat& status) { return status.st_mt
 
 std::timespec change_time(const struct stat& status) { return status.st_ctimespec; }
 
+void advise_will_read(int descriptor, std::uint64_t offset, std::size_t bytes) {
+  radvisory range{static_cast<off_t>(offset), static_cast<int>(bytes)};
+  fcntl(descriptor, F_RDADVISE, &range);
+}
+
 // A duplicate would share F_NOCACHE with the original, so the file is opened by its present path.
 int reopen_uncached(int descriptor) {
   std::array<char, MAXPATHLEN> path{};

@@ -51,6 +51,10 @@ int reopen_uncached(int descriptor) {
   return open(path_of(descriptor).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT);
 }
 
+void advise_will_read(int descriptor, std::uint64_t offset, std::size_t bytes) {
+  posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_WILLNEED);
+}
+
 int create_unnamed(const std::filesystem::path& folder, unsigned permissions) {
   // Without /proc, the file could never be given a name.
   if (access("/proc/self/fd", F_OK) != 0) return -1;

@@ -105,6 +105,22 @@ StoredMatrix Checkpoint::matrix(const std::string& module, const Shape& shape) {
   return tensor(module + ".weight", shape);
 }
 
+StoredMatrix Checkpoint::shard(const std::string& module, const Shape& shape, const std::string& whole) {
+  if (!has(whole + ".weight_scale") || use(module + ".weight").type != "F8_E4M3")
+    return matrix(module, shape);
+  return read_fp8_module(module_of(whole, shape, use(module + ".weight")), quantization_);
+}
+
+std::vector<std::int64_t> Checkpoint::integers(const std::string& name, std::size_t count) {
+  const TensorEntry& entry = use(name);
+  if (entry.type != "I64")
+    fail("{}: tensor '{}' is {}, but must be I64", entry.file->path().string(), name, entry.type);
+  check_shape(name, entry, {count});
+  std::vector<std::int64_t> values(count);
+  entry.file->read(entry.bytes.offset, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
 void Checkpoint::ignore(const std::string& name) {
   if (has(name)) roles_.emplace(&tensors_.at(name), Role::kUnneeded);
 }

@@ -52,6 +52,10 @@ class Checkpoint {
   StoredMatrix tensor(const std::string& name, const Shape& shape);
   // Returns the weight of `module` in whatever encoding it has, including scales that are stored separately.
   StoredMatrix matrix(const std::string& module, const Shape& shape);
+  // Like matrix(), for one of several shards of `whole`, whose FP8 scale they may share.
+  StoredMatrix shard(const std::string& module, const Shape& shape, const std::string& whole);
+  // Reads a safetensors vector of 64-bit integers.
+  std::vector<std::int64_t> integers(const std::string& name, std::size_t count);
   // Declares that a tensor, present or not, is deliberately unused.
   void ignore(const std::string& name);
   // Declares that all tensors whose names start with `prefix` are deliberately unused.

@@ -34,6 +34,8 @@ class CheckedSource : public ByteSource {
     check_(out);
   }
 
+  void prefetch(std::uint64_t offset, std::size_t size) const override { source_->prefetch(offset, size); }
+
   std::span<const std::byte> fetch(std::uint64_t offset, std::size_t size, WorkArea& area) const override {
     const std::span<const std::byte> bytes = source_->fetch(offset, size, area);
     check_({reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()});
@@ -54,16 +56,29 @@ class JoinedSource : public ByteSource {
   std::uint64_t size() const { return starts_.back(); }
 
   void read(std::uint64_t offset, std::span<std::uint8_t> out) const override {
-    while (!out.empty()) {
-      const std::size_t i = std::upper_bound(starts_.begin(), starts_.end(), offset) - starts_.begin() - 1;
-      const std::size_t count = std::min<std::uint64_t>(out.size(), starts_[i + 1] - offset);
-      ranges_[i].source->read(ranges_[i].offset + offset - starts_[i], out.first(count));
-      offset += count;
+    for_each_part(offset, out.size(), [&](const ByteSource& source, std::uint64_t at, std::size_t count) {
+      source.read(at, out.first(count));
       out = out.subspan(count);
-    }
+    });
+  }
+
+  void prefetch(std::uint64_t offset, std::size_t size) const override {
+    for_each_part(offset, size, [](const ByteSource& source, std::uint64_t at, std::size_t count) {
+      source.prefetch(at, count);
+    });
   }
 
  private:
+  template <class Visit>
+  void for_each_part(std::uint64_t offset, std::size_t size, const Visit& visit) const {
+    for (const std::uint64_t end = offset + size; offset < end;) {
+      const std::size_t i = std::upper_bound(starts_.begin(), starts_.end(), offset) - starts_.begin() - 1;
+      const std::size_t count = std::min(end, starts_[i + 1]) - offset;
+      visit(*ranges_[i].source, ranges_[i].offset + offset - starts_[i], count);
+      offset += count;
+    }
+  }
+
   std::vector<ByteRange> ranges_;
   std::vector<std::uint64_t> starts_ = {0};
 };
@@ -112,6 +127,20 @@ StoredMatrix stacked(std::span<const StoredMatrix> parts) {
   std::vector<StoredMatrix> widened;
   for (const StoredMatrix& part : parts) widened.push_back(converted(part, plain_encoding(Scalar::kF32)));
   return joined(widened);
+}
+
+StoredMatrix side_by_side(const StoredMatrix& left, const StoredMatrix& right) {
+  assert(left.rows == right.rows);
+  return computed(left.rows, left.cols + right.cols, plain_encoding(Scalar::kF32),
+                  [=](std::size_t first, std::size_t count, std::span<std::uint8_t> out) {
+                    for (std::size_t row = first; row < first + count; ++row) {
+                      for (const StoredMatrix* part : {&left, &right}) {
+                        std::memcpy(out.data(), part->slice(row, 1).read_floats().data(),
+                                    part->cols * sizeof(float));
+                        out = out.subspan(part->cols * sizeof(float));
+                      }
+                    }
+                  });
 }
 
 StoredMatrix rows_of_each(const StoredMatrix& matrix, std::size_t groups, std::size_t first,

@@ -25,6 +25,9 @@ StoredMatrix computed_floats(std::size_t rows, std::size_t cols, ReadFloats read
 // Concatenates the rows of `parts`. If their encodings differ, the parts are dequantized to f32.
 StoredMatrix stacked(std::span<const StoredMatrix> parts);
 
+// Concatenates the columns of two matrices. The result is f32.
+StoredMatrix side_by_side(const StoredMatrix& left, const StoredMatrix& right);
+
 // Splits the rows into `groups` equal groups and takes `count` rows of each, starting at `first`. This undoes
 // an interleaving by head.
 StoredMatrix rows_of_each(const StoredMatrix& matrix, std::size_t groups, std::size_t first,

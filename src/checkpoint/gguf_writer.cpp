@@ -9,12 +9,13 @@ namespace {
 constexpr std::size_t kAlignment = 32;  // the format's default
 
 template <class T>
-constexpr std::uint32_t kValueType = std::is_same_v<T, std::uint32_t>  ? 4
-                                     : std::is_same_v<T, std::int32_t> ? 5
-                                     : std::is_same_v<T, float>        ? 6
-                                     : std::is_same_v<T, bool>         ? 7
-                                     : std::is_same_v<T, std::string>  ? 8
-                                                                       : 9;
+constexpr std::uint32_t kValueType = std::is_same_v<T, std::uint32_t>   ? 4
+                                     : std::is_same_v<T, std::int32_t>  ? 5
+                                     : std::is_same_v<T, float>         ? 6
+                                     : std::is_same_v<T, bool>          ? 7
+                                     : std::is_same_v<T, std::string>   ? 8
+                                     : std::is_same_v<T, std::uint64_t> ? 10
+                                                                        : 9;
 
 template <class T>
 void put(const T& number, std::string& out) {

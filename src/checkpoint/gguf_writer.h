@@ -16,9 +16,10 @@ struct RawGgufValue {
   std::string bytes;
 };
 
-// A metadata value. GGUF readers insist on these types: sizes are u32, and lists of numbers are i32.
+// A metadata value. GGUF readers insist on these types: sizes are u32, and lists of numbers are i32, but for
+// the constants of hashes.
 using GgufValue = std::variant<bool, std::uint32_t, float, std::string, std::vector<std::int32_t>,
-                               std::vector<std::string>, RawGgufValue>;
+                               std::vector<std::uint64_t>, std::vector<std::string>, RawGgufValue>;
 using GgufKeys = std::map<std::string, GgufValue>;
 
 struct GgufTensor {

@@ -19,6 +19,8 @@ class FileSource : public ByteSource {
     file_->check_unchanged();
   }
 
+  void prefetch(std::uint64_t offset, std::size_t size) const override { file_->prefetch(offset, size); }
+
   std::span<const std::byte> fetch(std::uint64_t offset, std::size_t size, WorkArea& area) const override {
     const std::span<const std::byte> bytes = file_->read_directly(offset, size, area);
     file_->check_unchanged();
@@ -114,6 +116,14 @@ std::vector<float> StoredMatrix::read_floats() const {
   std::vector<float> values(rows * cols);
   dequantize(encoding.scheme, RowReader().read(*this), values);
   return values;
+}
+
+void StoredMatrix::prefetch_row(std::size_t row) const {
+  for (const auto member : kByteRanges) {
+    const ByteRange& range = this->*member;
+    if (const std::uint64_t bytes = range.size / rows; bytes != 0)
+      range.source->prefetch(range.offset + row * bytes, bytes);
+  }
 }
 
 StoredMatrix StoredMatrix::fetched(std::array<WorkArea, 3>& areas) const {

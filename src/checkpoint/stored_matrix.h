@@ -16,6 +16,8 @@ class ByteSource {
   virtual ~ByteSource() = default;
   // Reads whole rows of the matrix that the bytes belong to. Several threads may call this at once.
   virtual void read(std::uint64_t offset, std::span<std::uint8_t> out) const = 0;
+  // Starts reading bytes in the background, if a file holds them unchanged.
+  virtual void prefetch(std::uint64_t /*offset*/, std::size_t /*size*/) const {}
   // Reads bytes into `area` with one read that bypasses the page cache. The result is empty unless a file
   // holds the bytes unchanged. A source that rearranges a file's bytes may instead prepare this thread's next
   // reads.
@@ -55,6 +57,7 @@ struct StoredMatrix {
   }
 
   std::vector<float> read_floats() const;
+  void prefetch_row(std::size_t row) const;
   // Returns a copy of the matrix in which every range that supports fetch() has been read into `areas`.
   StoredMatrix fetched(std::array<WorkArea, 3>& areas) const;
 };

@@ -120,9 +120,15 @@ std::uint64_t prefill_multiply_adds(const Model& model, const BenchOptions& opti
     if (group.experts) count -= group.experts->top_k() * weights_in(group.experts->all().front());
   }
   const std::size_t middle = options.depth + options.prompt_tokens / 2;
-  for (const auto& [shape, layers] : model.state.groups())
-    count +=
-        layers * (middle + 1 - shape.first_seen(middle)) * shape.heads * (shape.key_dim + shape.value_dim);
+  for (const auto& [shape, layers, is_indexer] : model.state.groups()) {
+    const IndexerShape& indexer = shape.indexer;
+    if (!is_indexer) {
+      count += layers * (indexer.attended(middle) - shape.first_seen(middle)) * shape.heads *
+               (shape.key_dim + shape.value_dim);
+    } else if (indexer.selects(middle)) {
+      count += layers * indexer.complete_groups(middle) * indexer.heads * indexer.dim;
+    }
+  }
   return count;
 }
 

@@ -50,6 +50,7 @@ OrderedJson describe(const OpenModel& open, const MemoryAllocation& allocation,
           {"formats", formats},
           {"remarks", warnings_for(open.checkpoint)},
           {"bytes_per_token", static_cast<std::uint64_t>(model.weights.bytes_per_token())},
+          {"table_bytes", model.weights.table_bytes()},
           {"context", needs.context},
           {"recurrent_bytes", model.state.recurrent_bytes()},
           {"window_bytes", needs.window},
@@ -119,6 +120,7 @@ std::string facts_as_text(const OrderedJson& facts) {
     row(std::exchange(label, ""), fmt::format("{}: {}", format.key(), bytes(format.value()["bytes"])));
   }
   row("Read per token", bytes(facts["bytes_per_token"]));
+  if (facts["table_bytes"] != 0) row("Left on disk", bytes(facts["table_bytes"]) + ", the n-gram table");
   const OrderedJson& memory = facts["memory"];
   row("Memory",
       fmt::format("{} of the {} usable here{}", bytes(memory["total"]), bytes(facts["usable_memory_bytes"]),

@@ -89,6 +89,7 @@ struct FusionRow {
 struct FileLayout {
   std::string_view model_type = {};    // in config.json
   std::string_view architecture = {};  // in GGUF
+  Spellings other_model_types = {};
   // Recognizes this family's files among those that declare another's type or architecture.
   bool (*claims)(std::string_view declared, const Config& config) = nullptr;
   std::vector<KeyRow> keys = {};

@@ -14,5 +14,6 @@ FileLayout qwen3_moe_layout();
 FileLayout qwen3_next_layout();
 FileLayout qwen3_5_layout();
 FileLayout qwen3_5_moe_layout();
+FileLayout qwen4_layout();
 
 }  // namespace sluice

@@ -51,7 +51,9 @@ std::string decoder_prefix(const Checkpoint& checkpoint) {
   // Some releases of transformers 5 repeat a part of the prefix when they save.
   for (std::string prefix : {"language_model.model.", "model.language_model.",
                              "model.language_model.language_model.language_model."}) {
-    if (checkpoint.has_module(prefix + "layers.0.input_layernorm")) return prefix;
+    for (const char* norm : {"layers.0.input_layernorm", "layers.0.attn_hyper_connection.hc_norm"}) {
+      if (checkpoint.has_module(prefix + norm)) return prefix;
+    }
   }
   return "model.";
 }
@@ -62,7 +64,7 @@ void check_mtp_file(Checkpoint& file, std::string_view architecture) {
   const std::size_t blocks = std::min(keys.size("block_count"), ModelConfig::kMaxCount);
   for (std::size_t later = 1; later < std::min(keys.size("nextn_predict_layers"), blocks); ++later)
     file.ignore_all(fmt::format("blk.{}.", blocks - later), Checkpoint::Role::kUnneeded);
-  for (const char* prefix : {"token_embd.", "output_norm.", "output."})
+  for (const char* prefix : {"token_embd.", "output_norm.", "output_hc_", "output."})
     file.ignore_all(prefix, Checkpoint::Role::kUnneeded);
   file.check_all_used();
 }
@@ -72,12 +74,13 @@ void check_mtp_file(Checkpoint& file, std::string_view architecture) {
 bool has_mtp_head(const Checkpoint& checkpoint) {
   return std::ranges::any_of(checkpoint.tensors(), [](const auto& entry) {
     return entry.first.find(".nextn.eh_proj.") != std::string::npos ||
-           entry.first.find("mtp.fc.") != std::string::npos;
+           entry.first.find("mtp.fc") != std::string::npos;
   });
 }
 
 bool is_mtp_file(const Checkpoint& checkpoint) {
-  return checkpoint.is_gguf() && !checkpoint.has("blk.0.attn_norm.weight") && has_mtp_head(checkpoint);
+  return checkpoint.is_gguf() && !checkpoint.has("blk.0.attn_norm.weight") &&
+         !checkpoint.has("blk.0.hc_attn_norm.weight") && has_mtp_head(checkpoint);
 }
 
 std::size_t find_layout(const Checkpoint& checkpoint, std::span<const FileLayout* const> layouts) {
@@ -88,10 +91,13 @@ std::size_t find_layout(const Checkpoint& checkpoint, std::span<const FileLayout
     if (layouts[i]->claims != nullptr && layouts[i]->claims(type, text_config(config))) return i;
   }
   std::vector<std::string> supported;
-  for (const FileLayout* layout : layouts) {
-    const std::string& name =
-        supported.emplace_back(checkpoint.is_gguf() ? layout->architecture : layout->model_type);
-    if (type == name || type == name + "_text") return supported.size() - 1;
+  for (std::size_t i = 0; i < layouts.size(); ++i) {
+    const FileLayout& layout = *layouts[i];
+    Spellings names = {checkpoint.is_gguf() ? layout.architecture : layout.model_type};
+    if (!checkpoint.is_gguf()) std::ranges::copy(layout.other_model_types, std::back_inserter(names));
+    for (const std::string_view name : names) {
+      if (type == name || type == supported.emplace_back(name) + "_text") return i;
+    }
   }
   config.refuse(key, fmt::format("is '{}', which is not supported; supported are {}", type,
                                  fmt::join(supported, ", ")));
@@ -145,7 +151,8 @@ std::optional<ModelSource::MtpScopes> ModelSource::mtp() const {
   const std::string block = fmt::format("blk.{}.", config_.count("num_hidden_layers"));
   for (const std::string prefix : kMtpPrefixes) {
     const TensorScope head = TensorScope(context_, files, prefix, block).within("mtp.");
-    if (head.has_module("fc")) return MtpScopes{head, {context_, files, prefix + "mtp.layers.0.", block}};
+    if (head.has_module("fc") || head.has_module("fc_hidden"))
+      return MtpScopes{head, {context_, files, prefix + "mtp.layers.0.", block}};
   }
   return std::nullopt;
 }

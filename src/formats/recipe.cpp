@@ -75,6 +75,8 @@ const Encoding& Recipe::encoding_for(std::string_view tensor, const StoredMatrix
   if (has_role(tensor,
                {"ssm_alpha", "ssm_beta", "ssm_ba", "ssm_f_", "ssm_g_", "attn_k_b", "attn_v_b", "attn_kv_"}))
     name = "Q8_0";
+  // Hyper-connections and indexers are small too, and steer whole layers.
+  if (has_role(tensor, {"hc_", "indexer."})) name = "Q8_0";
   if (matrix.cols % named(name).scheme.block != 0)
     name = name == "Q4_K" ? "Q5_0" : name == "Q5_K" ? "Q5_1" : "Q8_0";
   return named(matrix.cols % named(name).scheme.block == 0 ? name : "F16");

@@ -96,6 +96,8 @@ std::vector<TensorRow> shared_tensors() {
           {"mtp.pre_fc_norm_embedding", {"nextn.enorm"}},
           {"mtp.pre_fc_norm_hidden", {"nextn.hnorm"}},
           {"mtp.fc", {"nextn.eh_proj"}},
+          {"mtp.fc_embedding", {"nextn.e_proj"}},
+          {"mtp.fc_hidden", {"nextn.h_proj"}},
           {"mtp.norm", {"nextn.shared_head_norm"}},
           {"mtp.lm_head", {"nextn.shared_head_head"}}};
 }

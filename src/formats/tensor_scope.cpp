@@ -143,6 +143,15 @@ std::vector<MatrixStack> TensorScope::matrices(const std::vector<TensorRequest>&
   return stacks;
 }
 
+StoredMatrix TensorScope::matrix_or_halves(const TensorRequest& request, std::string_view left,
+                                           std::string_view right) const {
+  if (!has_module(left)) return matrix(request);
+  const auto half = [&](std::string_view name) {
+    return checkpoint_->matrix(module_path(name), {request.shape[0], request.shape[1] / 2});
+  };
+  return declare(request, {side_by_side(half(left), half(right))}).front();
+}
+
 std::vector<FloatTensor> TensorScope::float_matrices(const std::vector<TensorRequest>& requests) const {
   std::vector<FloatTensor> tensors;
   for (const MatrixStack& stack : find(requests).stacks) {

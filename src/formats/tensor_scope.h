@@ -39,6 +39,9 @@ class TensorScope {
   StoredMatrix matrix(const TensorRequest& request) const { return matrices({request}).front().front(); }
   // The weights of modules that a file may hold as one fused matrix.
   std::vector<MatrixStack> matrices(const std::vector<TensorRequest>& requests) const;
+  // Like matrix(), for a module whose left and right halves a file may hold as modules of their own.
+  StoredMatrix matrix_or_halves(const TensorRequest& request, std::string_view left,
+                                std::string_view right) const;
   // Like matrices(), for small modules that are never quantized, such as convolutions.
   std::vector<FloatTensor> float_matrices(const std::vector<TensorRequest>& requests) const;
   // A parameter that is not a module's weight or bias, such as "dt_bias".

@@ -28,6 +28,8 @@ constexpr std::string_view kHarmlessKeys[] = {
     "mrope_sections",
     // Ollama's files include the vision tower.
     "vision.", "image_token_id", "video_token_id", "vision_start_token_id", "vision_end_token_id",
+    // This stands for an image in an n-gram.
+    "ple.image_token_id",
     // These say how the model was trained, or what to do with its output.
     "rope.scaling.finetuned", "pooling_type", "decision.",
     // The converter copies this from any config that has it. No family has a LayerNorm.

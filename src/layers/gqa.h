@@ -1,19 +1,15 @@
 #pragma once
 
-#include "layers/sublayer.h"
-#include "state/state_layout.h"
+#include <optional>
+
+#include "layers/indexer.h"
 
 namespace sluice {
 
-// Grouped-query attention (GQA), with or without a sliding window. QK-norm, RoPE, biases and the sigmoid gate
-// on the output are all optional.
+// Grouped-query attention (GQA), with a sliding window, an indexer or neither. QK-norm, RoPE, biases and the
+// sigmoid gate on the output are all optional.
 class Gqa : public Sublayer {
  public:
-  struct Rope {
-    const Tensor* inv_freq = nullptr;  // null for a layer without RoPE
-    bool is_interleaved = false;
-    float attention_factor = 1;
-  };
   struct Weights {
     Linear q_proj, k_proj, v_proj, o_proj;
     Rope rope = {};
@@ -21,12 +17,14 @@ class Gqa : public Sublayer {
     Norm k_norm = {};
     const Tensor* key_scales = nullptr;
     const Matrix* gate_proj = nullptr;
+    std::optional<Indexer> indexer = {};
   };
 
   Gqa(const AttentionShape& shape, const Weights& weights, StateLayout& state)
       : weights_(weights), cache_(state.reserve_kv(shape)) {}
 
   std::string_view kind() const override {
+    if (weights_.indexer) return "sparse attention";
     return cache_.shape.window == 0 ? "grouped attention" : "sliding attention";
   }
   void check_supported(const Backend& backend) const override { backend.check_attention(cache_.shape); }
@@ -36,7 +34,7 @@ class Gqa : public Sublayer {
   void append_kv(const Batch& batch, Tensor in) const;
 
  private:
-  Widths<5> widths() const;
+  Widths<6> widths() const;
   // Applies a projection's bias, its norm and RoPE to queries or keys.
   void finish_heads(const Batch& batch, const Linear& projection, const Norm& norm, Tensor heads) const;
   // Completes the projected keys and values, and appends them.

@@ -3,27 +3,32 @@
 namespace sluice {
 
 MtpHead::MtpHead(Weights weights, StateLayout& state)
-    : weights_(std::move(weights)), slot_(state.reserve_recurrent(hidden_size(), hidden_size())) {}
+    : weights_(std::move(weights)), slot_(state.reserve_recurrent(state_width(), state_width())) {}
 
-Widths<5> MtpHead::widths() const {
-  return {{2 * hidden_size(), hidden_size(), hidden_size(), hidden_size(),
-           std::max(weights_.attention->scratch_width(), weights_.mlp->scratch_width())}};
+Widths<7> MtpHead::widths() const {
+  const Weights& w = weights_;
+  return {{state_width(), 2 * hidden_size(), state_width(), streams(), hidden_size(), hidden_size(),
+           std::max({w.attention->scratch_width(), w.mlp->scratch_width(), w.output.widths().total()})}};
 }
 
 Tensor MtpHead::kept_hidden_state(const SpanState& span) const {
-  return {span.recurrent + slot_.state * sizeof(float), 1, hidden_size(), hidden_size()};
+  return {span.recurrent + slot_.state * sizeof(float), 1, state_width(), state_width()};
 }
 
-void MtpHead::combine(const Batch& batch, Tensor pairs, Tensor out) const {
+ResidualStream MtpHead::combine(const Batch& batch) const {
+  const auto [before, pairs, sum, injections, normed, update, rest] = widths().carve(batch.scratch);
   batch.backend.embed(*weights_.embedding, batch.tokens, 1, pairs.part(0, 2));
   weights_.embedding_norm.apply(batch.backend, pairs.part(0, 2));
-  weights_.hidden_norm.apply(batch.backend, pairs.part(1, 2));
-  batch.matmul(MatmulArgs{pairs, weights_.fc, out});
+  weights_.hidden_norm.apply(batch.backend, before);
+  for (std::size_t stream = 0; stream < streams(); ++stream) {
+    batch.backend.assign(before.part(stream, streams()), pairs.part(1, 2));
+    batch.matmul(MatmulArgs{pairs, weights_.fc, sum.part(stream, streams())});
+  }
+  return {batch.backend, sum, sum.cols, 0, injections};
 }
 
 void MtpHead::extend(const Batch& batch, Tensor hidden_states) const {
-  const auto [pairs, sum, normed, update, rest] = widths().carve(batch.scratch);
-  const Tensor before = pairs.part(1, 2);
+  const auto [before, pairs, sum, injections, normed, update, rest] = widths().carve(batch.scratch);
   for (const SpanState& span : batch.spans) {
     batch.backend.assign(kept_hidden_state(span), before.slice(span.first_row, 1));
     batch.backend.assign(hidden_states.slice(span.first_row, span.rows - 1),
@@ -32,34 +37,33 @@ void MtpHead::extend(const Batch& batch, Tensor hidden_states) const {
                          kept_hidden_state(span));
   }
   batch.record_drafts(hidden_states, slot_.record);
-  combine(batch, pairs, sum);
-  weights_.attention_norm.apply(batch.backend, sum);
-  weights_.attention->append_kv(batch.with_scratch(rest), sum);
+  combine(batch).read(batch.with_scratch(rest), weights_.attention_input, normed);
+  weights_.attention->append_kv(batch.with_scratch(rest), normed);
 }
 
 void MtpHead::replay(const Batch& batch) const {
   for (const SpanState& span : batch.spans)
-    batch.backend.assign(span.record.slice(span.rows - 1, 1).columns(slot_.record, hidden_size()),
+    batch.backend.assign(span.record.slice(span.rows - 1, 1).columns(slot_.record, state_width()),
                          kept_hidden_state(span));
 }
 
 Tensor MtpHead::propose(const Batch& batch, bool is_first) const {
   const Weights& w = weights_;
-  const auto [pairs, sum, normed, update, rest] = widths().carve(batch.scratch);
-  for (const SpanState& span : batch.spans) {
-    batch.backend.assign(is_first ? kept_hidden_state(span) : sum.slice(span.first_row, 1),
-                         pairs.part(1, 2).slice(span.first_row, 1));
+  const auto [before, pairs, sum, injections, normed, update, rest] = widths().carve(batch.scratch);
+  const Tensor last_step = streams() == 1 ? normed : sum;
+  for (const SpanState& span : batch.spans)
+    batch.backend.assign(is_first ? kept_hidden_state(span) : last_step.slice(span.first_row, 1),
+                         before.slice(span.first_row, 1));
+  const ResidualStream stream = combine(batch);
+  const Batch inner = batch.with_scratch(rest);
+  using Step = std::pair<const ResidualRead&, const Sublayer&>;
+  for (const auto& [input, sublayer] : {Step{w.attention_input, *w.attention}, Step{w.mlp_input, *w.mlp}}) {
+    stream.read(inner, input, normed);
+    sublayer.forward(inner, normed, update);
+    stream.add(input, update);
   }
-  combine(batch, pairs, sum);
-  using Step = std::pair<Norm, const Sublayer*>;
-  for (const auto& [norm, sublayer] :
-       {Step{w.attention_norm, w.attention.get()}, Step{w.mlp_norm, w.mlp.get()}}) {
-    batch.backend.rms_norm(sum, *norm.weight, norm.epsilon, normed);
-    sublayer->forward(batch.with_scratch(rest), normed, update);
-    batch.backend.add(update, sum);
-  }
-  w.output_norm.apply(batch.backend, sum);
-  return sum;
+  stream.read(inner, w.output, normed);
+  return normed;
 }
 
 }  // namespace sluice

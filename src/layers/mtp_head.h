@@ -3,24 +3,28 @@
 #include <memory>
 
 #include "layers/gqa.h"
+#include "layers/residual_stream.h"
 
 namespace sluice {
 
 // A multi-token prediction (MTP) head, for speculative decoding. It is one more decoder layer. From the
 // model's final hidden state at one position and the token at the next, it predicts the token after that. The
 // pair's keys and values lie at that token's position in the KV cache, so position 0 has none.
+//
+// With hyper-connections, the hidden state is all the residual streams, and not what the LM head reads of
+// them.
 class MtpHead {
  public:
   struct Weights {
     const Matrix* embedding = nullptr;
     Norm embedding_norm;
     Norm hidden_norm;
-    const Matrix* fc = nullptr;  // [hidden, 2 * hidden], the embedding first
-    Norm attention_norm;
+    const Matrix* fc = nullptr;  // [hidden, 2 * hidden], the embedding first; for each stream
+    ResidualRead attention_input;
     std::unique_ptr<const Gqa> attention;  // which must skip the first position
-    Norm mlp_norm;
+    ResidualRead mlp_input;
     std::unique_ptr<const Sublayer> mlp;
-    Norm output_norm;
+    ResidualRead output;
     const Matrix* lm_head = nullptr;
   };
 
@@ -44,10 +48,13 @@ class MtpHead {
 
  private:
   std::size_t hidden_size() const { return weights_.fc->rows; }
-  Widths<5> widths() const;
+  std::size_t streams() const { return weights_.hidden_norm.groups; }
+  std::size_t state_width() const { return streams() * hidden_size(); }
+  Widths<7> widths() const;
   Tensor kept_hidden_state(const SpanState& span) const;
-  // Applies `fc`. `pairs` is [T, 2 * hidden], and its second half has the hidden states before the tokens.
-  void combine(const Batch& batch, Tensor pairs, Tensor out) const;
+  // Starts the head's residual stream from the tokens and the hidden states before them, which must be in the
+  // scratch.
+  ResidualStream combine(const Batch& batch) const;
 
   Weights weights_;
   StateLayout::RecurrentSlot slot_;

@@ -12,9 +12,26 @@ namespace sluice {
 struct Norm {
   const Tensor* weight = nullptr;
   float epsilon = 0;
+  std::size_t groups = 1;  // equal runs of the weight, whose values are normalized apart
 
-  void apply(Backend& backend, Tensor values) const {
-    if (weight != nullptr) backend.rms_norm(values, *weight, epsilon, values);
+  void apply(Backend& backend, Tensor values) const { apply(backend, values, values); }
+  void apply(Backend& backend, Tensor in, Tensor out) const {
+    if (weight != nullptr)
+      backend.rms_norm(in, {weight->data, groups, weight->cols / groups, weight->cols / groups}, epsilon,
+                       out);
+  }
+};
+
+// Rotary position embedding (RoPE). Without frequencies it does nothing.
+struct Rope {
+  const Tensor* inv_freq = nullptr;
+  bool is_interleaved = false;
+  float attention_factor = 1;
+
+  void apply(const Batch& batch, std::size_t head_dim, Tensor heads, Position shift = 0) const {
+    if (inv_freq != nullptr)
+      batch.backend.rope({head_dim, *inv_freq, is_interleaved, attention_factor, shift}, batch.positions,
+                         heads);
   }
 };
 
@@ -70,6 +87,8 @@ class Sublayer {
   virtual std::size_t work_width() const { return scratch_width(); }
   // The same without copies of an operation's inputs, which a GPU does not make.
   virtual std::size_t intermediate_width() const { return 0; }
+  // Starts the reads from disk that forward() will need for this batch.
+  virtual void prefetch(const Batch& /*batch*/) const {}
   virtual void forward(const Batch& batch, Tensor in, Tensor out) const = 0;
   // Advances the recurrent state by accepted draft tokens. Each span's rows are the first of its record.
   virtual void replay(const Batch& /*batch*/) const {}

@@ -26,9 +26,7 @@ void turn_into_key_scales(std::span<float> weights, std::size_t pairs, bool are_
   for (float& weight : weights) weight = weight >= least ? 1 : std::max(weight / least, kSmallestScale);
 }
 
-std::size_t rotated_pairs(const Gqa::Rope& rope) {
-  return rope.inv_freq == nullptr ? 0 : rope.inv_freq->cols;
-}
+std::size_t rotated_pairs(const Rope& rope) { return rope.inv_freq == nullptr ? 0 : rope.inv_freq->cols; }
 
 // Keys that have no norm take their scales from the lengths of the projection's rows, each with its bias.
 StoredMatrix key_scales_without_norm(const GqaConfig& config, const StoredMatrix& projection,
@@ -51,9 +49,27 @@ StoredMatrix key_scales_without_norm(const GqaConfig& config, const StoredMatrix
   return computed_floats(config.shape.kv_heads, dim, compute);
 }
 
+Indexer read_indexer(const WeightScope& scope, const GqaConfig& config, StateLayout& state) {
+  const IndexerShape& shape = config.shape.indexer;
+  const std::vector<MatrixStack> qk =
+      scope.tensors().matrices({{"q_proj", {shape.heads * shape.dim, scope.hidden_size()}},
+                                {"k_proj", {shape.dim, scope.hidden_size()}}});
+  const auto mean = [shape] {
+    return std::vector<float>(shape.group * shape.dim, 1 / static_cast<float>(shape.group));
+  };
+  return {config.shape,
+          {.q_proj = scope.add(qk[0].front()),
+           .k_proj = scope.add(qk[1].front()),
+           .q_norm = scope.norm("q_layernorm", shape.dim),
+           .k_norm = scope.norm("k_layernorm", shape.dim),
+           .pooling = scope.constants(computed_floats(shape.group, shape.dim, mean)),
+           .rope = config.rope},
+          state};
+}
+
 }  // namespace
 
-StoredMatrix key_scales_from_norm(const FloatTensor& weight, std::size_t key_dim, const Gqa::Rope& rope) {
+StoredMatrix key_scales_from_norm(const FloatTensor& weight, std::size_t key_dim, const Rope& rope) {
   const auto compute = [values = weight.values, pairs = rotated_pairs(rope),
                         are_interleaved = rope.is_interleaved, key_dim] {
     std::vector<float> scales = values.read_floats();
@@ -74,6 +90,23 @@ AttentionShape read_attention_shape(const ModelConfig& config, std::size_t defau
       config.count("head_dim", AttentionShape::kDimUnit,
                    default_head_dim == 0 ? std::nullopt : std::optional(default_head_dim));
   return {heads, kv_heads, head_dim, head_dim};
+}
+
+IndexerShape read_indexer_shape(const ModelConfig& config, const Rope& rope) {
+  // Each token of a chunk has a list of its groups in the scratch.
+  constexpr std::size_t kMaxBudget = 65536;
+  if (config.size("indexer_kv_heads", 1) != 1) config.refuse("indexer_kv_heads", "must be 1");
+  const std::size_t group = config.size("indexer_compress_ratio");
+  if (IndexerShape::kMaxGroup % group != 0)
+    config.refuse("indexer_compress_ratio", fmt::format("is {}; supported are 1, 2 and 4", group));
+  const std::size_t budget = config.size("indexer_budget");
+  if (budget % group != 0 || budget > kMaxBudget)
+    config.refuse("indexer_budget",
+                  fmt::format("must be a multiple of {}, and at most {}", group, kMaxBudget));
+  const std::size_t dim = config.count("indexer_head_dim");
+  if (dim < 2 * rotated_pairs(rope))
+    config.refuse("indexer_head_dim", "is less than the width that RoPE rotates");
+  return {config.count("indexer_n_heads"), dim, group, budget / group};
 }
 
 std::unique_ptr<Gqa> read_gqa(const WeightScope& layer, const GqaConfig& config, StateLayout& state) {
@@ -116,6 +149,7 @@ std::unique_ptr<Gqa> read_gqa(const WeightScope& layer, const GqaConfig& config,
     weights.gate_proj = scope.add(rows_of_each(queries, shape.heads, shape.key_dim, shape.key_dim));
   if (config.output_gate == GqaConfig::Gate::kOwnProjection)
     weights.gate_proj = scope.matrix("gate_proj", values, hidden);
+  if (shape.indexer.heads != 0) weights.indexer = read_indexer(scope.within("indexer."), config, state);
   return std::make_unique<Gqa>(shape, weights, state);
 }
 

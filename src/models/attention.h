@@ -15,7 +15,7 @@ struct GqaConfig {
   };
 
   AttentionShape shape = {};
-  Gqa::Rope rope = {};
+  Rope rope = {};
   bool has_qk_norm = false;
   bool has_bias = false;  // on all four projections
   Gate output_gate = Gate::kNone;
@@ -24,9 +24,12 @@ struct GqaConfig {
 // If `default_head_dim` is 0, the config must state `head_dim`.
 AttentionShape read_attention_shape(const ModelConfig& config, std::size_t default_head_dim);
 
+// The indexer of Qwen's sparse attention, whose heads must have room for `rope`.
+IndexerShape read_indexer_shape(const ModelConfig& config, const Rope& rope);
+
 // Returns the key scales that suit a norm of the first of a key's `key_dim` channels, which `rope` then
 // rotates.
-StoredMatrix key_scales_from_norm(const FloatTensor& weight, std::size_t key_dim, const Gqa::Rope& rope);
+StoredMatrix key_scales_from_norm(const FloatTensor& weight, std::size_t key_dim, const Rope& rope);
 
 // Reads a layer's `self_attn`, and reserves its KV cache.
 std::unique_ptr<Gqa> read_gqa(const WeightScope& layer, const GqaConfig& config, StateLayout& state);

@@ -14,5 +14,6 @@ void compose_llama(const ModelSource& source, Model& model);
 void compose_qwen3(const ModelSource& source, Model& model);
 void compose_qwen3_moe(const ModelSource& source, Model& model);
 void compose_qwen3_next(const ModelSource& source, Model& model);
+void compose_qwen4(const ModelSource& source, Model& model);
 
 }  // namespace sluice

@@ -14,6 +14,8 @@ class DecoderBuilder {
   struct Defaults {
     std::size_t max_position_embeddings = 0;
     float rms_norm_eps = 1e-6F;
+    std::size_t hc_count = 0;  // 0 for a family without hyper-connections
+    std::size_t hc_lowrank = 0;
   };
 
   // The source and the model must outlive the builder.
@@ -25,7 +27,11 @@ class DecoderBuilder {
     return {tensors, model_.weights, hidden_size_, rms_norm_eps_};
   }
   WeightScope layer(std::size_t index) const { return scope(source_.layer(index)); }
-  Gqa::Rope rope(std::size_t head_dim, RopeUse use = {}) const;
+  // How a sublayer reads and writes the residual streams, from the module of this name.
+  ResidualRead hyper_connection(const WeightScope& parent, const std::string& name) const;
+  // How an LM head reads the residual stream: through the scope's `norm`, or its `hyper_connection_mixer`.
+  ResidualRead output(const WeightScope& parent) const;
+  Rope rope(std::size_t head_dim, RopeUse use = {}) const;
   // For each layer, whether it has full attention and not `other_type`. Without `layer_types` in the config,
   // that is the last layer of each `period`.
   std::vector<bool> full_attention_layers(std::string_view other_type, std::size_t period) const;
@@ -38,6 +44,7 @@ class DecoderBuilder {
   std::size_t hidden_size_;
   std::size_t layers_;
   float rms_norm_eps_;
+  std::size_t hc_lowrank_ = 0;
 };
 
 }  // namespace sluice

@@ -18,6 +18,7 @@ std::span<const Family> all_families() {
       {"Qwen3-Next", qwen3_next_layout(), compose_qwen3_next, kQwenSampling},
       {"Qwen3.5", qwen3_5_layout(), compose_qwen3_next, kQwenSampling},
       {"Qwen3.5 MoE", qwen3_5_moe_layout(), compose_qwen3_next, kQwenSampling},
+      {"Qwen4 (Qwen3.8-Flash-Next)", qwen4_layout(), compose_qwen4, kQwenSampling},
       {"Qwen3", qwen3_layout(), compose_qwen3, kQwenSampling},
       {"Qwen3 MoE", qwen3_moe_layout(), compose_qwen3_moe, kQwenSampling},
       {"Llama", llama_layout(), compose_llama, {.temperature = 0.6F, .top_p = 0.9F}}};

@@ -5,10 +5,12 @@
 namespace sluice {
 namespace {
 
-Widths<4> widths_of(const Model& model) {
-  std::size_t widest = model.mtp_head ? model.mtp_head->scratch_width() : 0;
-  for (const SublayerBlock& block : model.blocks) widest = std::max(widest, block.sublayer->scratch_width());
-  return {{model.residual_width(), model.hidden_size(), model.hidden_size(), widest}};
+Widths<5> widths_of(const Model& model) {
+  std::size_t widest =
+      std::max(model.mtp_head ? model.mtp_head->scratch_width() : 0, model.output.widths().total());
+  for (const SublayerBlock& block : model.blocks)
+    widest = std::max({widest, block.sublayer->scratch_width(), block.input.widths().total()});
+  return {{model.residual_width(), model.hidden_size(), model.hidden_size(), widest, model.streams}};
 }
 
 // Runs a model's blocks over a batch, from a given block on.
@@ -18,16 +20,21 @@ class LayerLoop {
       : LayerLoop(model, batch, block, widths_of(model).carve(batch.scratch)) {}
 
   void run_until(std::size_t end) {
+    for (std::size_t i = next_; i < end; ++i) model_.blocks[i].sublayer->prefetch(layer_batch);
     for (; next_ < end; ++next_) {
       const SublayerBlock& block = model_.blocks[next_];
       model_.weights.enter(Model::group_of(next_));
-      stream.read(block.input, normed);
+      if (block.input.norm.weight == nullptr) {
+        block.sublayer->forward(layer_batch, stream.sum(), stream.sum());
+        continue;
+      }
+      stream.read(layer_batch, block.input, normed);
       block.sublayer->forward(layer_batch, normed, update_);
       block.output_norm.apply(layer_batch.backend, update_);
       if (block.starts_residual_block) {
         stream.start_block(update_);
       } else {
-        stream.add(update_);
+        stream.add(block.input, update_);
       }
     }
   }
@@ -46,10 +53,11 @@ class LayerLoop {
   Batch layer_batch;
 
  private:
-  LayerLoop(const Model& model, const Batch& batch, std::size_t block, const std::array<Tensor, 4>& parts)
-      : stream(batch.backend, parts[0], model.hidden_size(),
+  LayerLoop(const Model& model, const Batch& batch, std::size_t block, const std::array<Tensor, 5>& parts)
+      : stream(batch.backend, parts[0], model.streams * model.hidden_size(),
                std::ranges::count_if(std::span(model.blocks).first(block),
-                                     &SublayerBlock::starts_residual_block)),
+                                     &SublayerBlock::starts_residual_block),
+               parts[4]),
         normed(parts[1]),
         layer_batch(batch.with_scratch(parts[3])),
         model_(model),
@@ -74,7 +82,7 @@ void Model::check_supported(const Backend& backend) const {
 }
 
 std::size_t Model::residual_width() const {
-  return (1 + std::ranges::count_if(blocks, &SublayerBlock::starts_residual_block)) * hidden_size();
+  return (1 + std::ranges::count_if(blocks, &SublayerBlock::starts_residual_block)) * streams * hidden_size();
 }
 
 std::size_t Model::scratch_width() const { return widths_of(*this).total(); }
@@ -82,7 +90,7 @@ std::size_t Model::scratch_width() const { return widths_of(*this).total(); }
 std::size_t Model::work_width() const {
   std::size_t widest = mtp_head ? mtp_head->work_width() : 0;
   for (const SublayerBlock& block : blocks) widest = std::max(widest, block.sublayer->work_width());
-  return widest + 2 * hidden_size();
+  return widest + 2 * streams * hidden_size();
 }
 
 std::size_t Model::intermediate_width() const {
@@ -99,7 +107,9 @@ std::size_t Model::stateful_end() const {
 }
 
 void Model::embed(const Batch& batch) const {
-  batch.backend.embed(*embedding, batch.tokens, embedding_scale, residuals(batch, 0));
+  const Tensor all = residuals(batch, 0);
+  batch.backend.embed(*embedding, batch.tokens, embedding_scale, all.part(0, streams));
+  for (std::size_t i = 1; i < streams; ++i) batch.backend.assign(all.part(0, streams), all.part(i, streams));
 }
 
 void Model::run(const Batch& batch, BlockRange range) const {
@@ -115,13 +125,13 @@ Tensor Model::final_hidden_states(const Batch& batch, std::span<const std::size_
   LayerLoop at(*this, batch, stateful_end());
   batch.backend.find_non_finite(at.stream.sum(), non_finite_rows);
   if (mtp_head) {
-    at.stream.read(output, at.normed);
-    mtp_head->extend(at.layer_batch, at.normed);
+    if (streams == 1) at.stream.read(at.layer_batch, output, at.normed);
+    mtp_head->extend(at.layer_batch, streams == 1 ? at.normed : at.stream.sum());
   }
   at.keep(wanted);
   if (wanted.empty()) return at.normed;
   at.run_until(blocks.size());
-  at.stream.read(output, at.normed);
+  at.stream.read(at.layer_batch, output, at.normed);
   return at.normed;
 }
 

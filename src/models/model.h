@@ -12,6 +12,7 @@
 namespace sluice {
 
 // Half of a decoder layer: residual += output_norm(sublayer(input(residual))).
+// A block without an input norm instead has a sublayer that changes the whole residual stream in place.
 struct SublayerBlock {
   ResidualRead input;
   std::unique_ptr<const Sublayer> sublayer;
@@ -41,6 +42,7 @@ struct Model {
 
   const Matrix* embedding = nullptr;
   float embedding_scale = 1;
+  std::size_t streams = 1;  // with hyper-connections, each starts as the embedding
   std::vector<SublayerBlock> blocks;
   ResidualRead output;
   const Matrix* lm_head = nullptr;

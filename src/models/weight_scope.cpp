@@ -27,6 +27,12 @@ Norm WeightScope::norm(const FloatTensor& weight, std::optional<float> epsilon) 
   return {add(weight), epsilon.value_or(rms_norm_eps_)};
 }
 
+Norm WeightScope::stream_norm(const std::string& name, std::size_t streams) const {
+  Norm grouped = norm(name, streams * hidden_size_);
+  grouped.groups = streams;
+  return grouped;
+}
+
 Mlp WeightScope::mlp(std::size_t intermediate_size, Activation activation) const {
   return {matrix("gate_proj", intermediate_size, hidden_size_),
           matrix("up_proj", intermediate_size, hidden_size_),

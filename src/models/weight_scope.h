@@ -23,6 +23,8 @@ class WeightScope {
   const TensorScope& tensors() const { return tensors_; }
   const Matrix* add(const StoredMatrix& matrix) const { return store_->add_matrix(matrix); }
   const Tensor* add(const FloatTensor& tensor) const;
+  // Adds values that no file holds.
+  const Tensor* constants(const StoredMatrix& values) const { return store_->add_floats(values); }
   const Tensor* key_scales(const StoredMatrix& scales) const { return store_->add_key_scales(scales); }
 
   // The weight of a linear module, [rows, cols].
@@ -34,6 +36,8 @@ class WeightScope {
   // An RMSNorm over `size` values, with the config's epsilon unless one is given.
   Norm norm(const std::string& name, std::size_t size, std::optional<float> epsilon = {}) const;
   Norm norm(const FloatTensor& weight, std::optional<float> epsilon) const;
+  // An RMSNorm over each of several residual streams.
+  Norm stream_norm(const std::string& name, std::size_t streams) const;
   // The modules gate_proj, up_proj and down_proj.
   Mlp mlp(std::size_t intermediate_size, Activation activation = {}) const;
   // Like mlp(), for an MLP that is a whole sublayer, and so may be offloaded from a GPU.

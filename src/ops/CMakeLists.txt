@@ -4,7 +4,7 @@ sluice_library(ops
     check/cases.cpp check/random_weights.cpp check/self_test.cpp check/workbench.cpp
     reference/reference_backend.cpp
     cpu/attention_driver.cpp cpu/attention_plan.cpp cpu/cpu_backend.cpp cpu/moe_driver.cpp cpu/isa.cpp
-    cpu/matmul_driver.cpp cpu/router.cpp
+    cpu/gathered_segment.cpp cpu/indexer_driver.cpp cpu/matmul_driver.cpp cpu/router.cpp
     packed/packing.cpp
   USES sluice_checkpoint)
 
@@ -21,7 +21,8 @@ function(sluice_kernels isa vector_bytes)
   set_property(SOURCE cpu/isa.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${is_built})
   add_library(sluice_kernels_${isa} OBJECT
     cpu/kernels/attention.cpp cpu/kernels/byte_attention.cpp cpu/kernels/delta.cpp cpu/kernels/float_attention.cpp
-    cpu/kernels/float_matrix.cpp cpu/kernels/matrix.cpp cpu/kernels/rows.cpp cpu/kernels/short_attention.cpp)
+    cpu/kernels/float_matrix.cpp cpu/kernels/indexer.cpp cpu/kernels/matrix.cpp cpu/kernels/rows.cpp
+    cpu/kernels/short_attention.cpp)
   target_include_directories(sluice_kernels_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(sluice_kernels_${isa} PRIVATE
     SLUICE_ISA=${isa} SLUICE_ISA_HEADER="ops/cpu/kernels/isa_${isa}.h" SLUICE_VECTOR_BYTES=${vector_bytes})

@@ -95,13 +95,24 @@ class Backend : public StateMemory {
                     std::size_t first_row) const = 0;
 
   virtual void embed(const Matrix& table, std::span<const Token> tokens, float scale, Tensor out) = 0;
-  // Applies RMSNorm to each run of weight.cols values in a row. `out` may be `in`.
+  // Reads rows of a table that stays in its file. Each row of `out` takes several of them, side by side.
+  virtual void look_up(const StoredMatrix& table, std::span<const std::size_t> rows, Tensor out) = 0;
+  // Applies RMSNorm to each run of weight.cols values in a row. The runs take the weight's rows in turn.
+  // `out` may be `in`.
   virtual void rms_norm(Tensor in, Tensor weight, float epsilon, Tensor out) = 0;
   // sum += term. A term whose stride is 0 is added to every row.
   virtual void add(Tensor term, Tensor sum) = 0;
   // values *= sigmoid(logits).
   virtual void gate(Tensor logits, Tensor values) = 0;
+  // values = silu(values * scale).
+  virtual void silu(float scale, Tensor values) = 0;
   virtual void attention_residual(const AttentionResidualArgs& operands) = 0;
+  // Sets `out` to the mean of stream * sigmoid(logits) over the streams, which lie side by side and are as
+  // wide as `out`.
+  virtual void mix_streams(Tensor logits, Tensor streams, Tensor out) = 0;
+  // stream += update * 2 * sigmoid(its logit / the number of streams). `logits` is [T, streams].
+  virtual void add_to_streams(Tensor update, Tensor logits, Tensor streams) = 0;
+  virtual void match_gate(const MatchGateArgs& operands) = 0;
   virtual void assign(Tensor from, Tensor to) = 0;
   // Copies the last `width` columns of each head.
   virtual void assign_head_suffixes(std::size_t heads, std::size_t width, Tensor from, Tensor to) = 0;
@@ -120,9 +131,11 @@ class Backend : public StateMemory {
   virtual void experts(const MoeArgs& operands) = 0;
 
   virtual void delta_rule(const DeltaRuleArgs& operands, Spans spans) = 0;
+  virtual void convolve(const ConvolutionArgs& operands, Spans spans) = 0;
   // Rotates each row of `heads` by its entry in `positions`.
   virtual void rope(const RopeArgs& operands, std::span<const Position> positions, Tensor heads) = 0;
   virtual void append_kv(const KvAppendArgs& operands, Spans spans) = 0;
+  virtual void select_groups(const IndexerArgs& operands, Spans spans) = 0;
   virtual void attention(const AttentionArgs& operands, Spans spans) = 0;
 
  protected:

@@ -19,7 +19,7 @@ void rotate_token(const RopeArgs& op, Position position, std::span<float> heads)
   const std::size_t pairs = op.inv_freq.cols;
   const std::size_t gap = op.is_interleaved ? 1 : pairs;
   for (std::size_t pair = 0; pair < pairs; ++pair) {
-    const float angle = static_cast<float>(position) * op.inv_freq.row(0)[pair];
+    const float angle = static_cast<float>(position + op.shift) * op.inv_freq.row(0)[pair];
     const float cosine = std::cos(angle) * op.attention_factor;
     const float sine = std::sin(angle) * op.attention_factor;
     const std::size_t first = op.is_interleaved ? 2 * pair : pair;
@@ -86,6 +86,41 @@ void HostBackend::find_non_finite(Tensor values, std::vector<std::size_t>& rows)
   rows.clear();
   for (std::size_t row = 0; row < values.rows; ++row) {
     if (!all_finite({values.row(row), values.cols})) rows.push_back(row);
+  }
+}
+
+void HostBackend::look_up(const StoredMatrix& table, std::span<const std::size_t> rows, Tensor out) {
+  const Profile::Zone zone(profile(), "table");
+  const std::size_t per_token = out.cols / table.cols;
+  pool_.run(rows.size(), [&](std::size_t i, std::size_t thread) {
+    dequantize(table.encoding.scheme, readers_[thread].read(table.slice(rows[i], 1)),
+               {out.row(i / per_token) + i % per_token * table.cols, table.cols});
+  });
+}
+
+const float* HostBackend::tap_input(const ConvolutionArgs& op, const SpanState& span, std::size_t token,
+                                    std::size_t tap) {
+  const std::size_t back = (op.weight.rows - 1 - tap) * op.dilation;
+  if (back <= token) return op.in.row(span.first_row + token - back);
+  return back <= span.position + token ? op.history.row(span, span.position + token - back).row(0) : nullptr;
+}
+
+void HostBackend::advance_history(const ConvolutionArgs& op, Spans spans) {
+  for (const SpanState& span : spans) {
+    for (std::size_t token = saturating_sub(span.rows, op.history.rows()); token < span.rows; ++token)
+      assign(op.in.slice(span.first_row + token, 1), op.history.row(span, span.position + token));
+  }
+}
+
+void HostBackend::store_group_keys(const IndexerArgs& op, Spans spans) {
+  for (const SpanState& span : spans) {
+    for (std::size_t token = 0; token < span.rows; ++token) {
+      const std::size_t position = span.position + token;
+      if ((position + 1) % op.shape.group != 0) continue;
+      float* key = op.key(span, position / op.shape.group);
+      for (std::size_t i = 0; i < op.shape.dim; ++i)
+        key[i * op.shape.page_groups()] = op.keys.row(span.first_row + token)[i];
+    }
   }
 }
 

@@ -23,17 +23,27 @@ class HostBackend : public Backend {
   void save(Address from, std::span<std::byte> to) const override;
   void restore(std::span<const std::byte> from, Address to) override;
 
+  void look_up(const StoredMatrix& table, std::span<const std::size_t> rows, Tensor out) override;
   void assign(Tensor from, Tensor to) override;
   void assign_head_suffixes(std::size_t heads, std::size_t width, Tensor from, Tensor to) override;
   void find_non_finite(Tensor values, std::vector<std::size_t>& rows) override;
   void rope(const RopeArgs& op, std::span<const Position> positions, Tensor heads) override;
 
  protected:
+  // Returns the input of a convolution's tap for one of a span's tokens, or null if that lies before position
+  // 0.
+  static const float* tap_input(const ConvolutionArgs& op, const SpanState& span, std::size_t token,
+                                std::size_t tap);
+  // Copies the spans' last inputs into their histories.
+  void advance_history(const ConvolutionArgs& op, Spans spans);
+  static void store_group_keys(const IndexerArgs& op, Spans spans);
+
   ThreadPool& pool() { return pool_; }
   std::size_t threads() const { return pool_.size(); }
 
  private:
   ThreadPool pool_;
+  std::vector<RowReader> readers_{pool_.size()};  // one for each thread
 };
 
 }  // namespace sluice

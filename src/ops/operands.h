@@ -134,6 +134,40 @@ struct AttentionResidualArgs {
   Tensor out;  // [T, width]
 };
 
+// A part of a sequence's recurrent state that keeps a row for each of its latest positions. It has room for
+// draft tokens too, so a rejected one needs no undoing: its row is replaced before anything reads it.
+struct RowHistory {
+  std::size_t state_offset = 0;  // in floats
+  std::size_t reach = 0;         // how far back a token looks
+  std::size_t width = 0;
+
+  std::size_t rows() const { return reach + 1 + kMaxDrafts; }
+  std::size_t floats() const { return rows() * width; }
+  Tensor row(const SpanState& span, std::size_t position) const {
+    return {span.recurrent + (state_offset + position % rows() * width) * sizeof(float), 1, width, width};
+  }
+};
+
+// A causal convolution of each channel over the positions. Inputs before position 0 are zeros.
+struct ConvolutionArgs {
+  Tensor in;      // [T, width]
+  Tensor weight;  // [taps, width]; the last row multiplies the current token
+  std::size_t dilation = 1;
+  RowHistory history;  // of `in`; it must reach the first tap
+  Tensor out;          // [T, width]
+};
+
+// For each of several streams, out = value * sigmoid(the signed square root of key . query / sqrt(width)).
+struct MatchGateArgs {
+  // The magnitude under the root is at least this, unless it is 0.
+  static constexpr float kLeastMatch = 1e-6F;
+
+  Tensor keys;     // [T, streams * width]
+  Tensor queries;  // the same
+  Tensor value;    // [T, width]
+  Tensor out;      // like `keys`, and may be that
+};
+
 // The dimensions of a delta-rule (linear attention) layer.
 struct DeltaShape {
   static constexpr std::size_t kDimUnit = 32;
@@ -194,11 +228,62 @@ struct RopeArgs {
   Tensor inv_freq;              // [1, pairs]; entries of a head past 2 * pairs stay as they are
   bool is_interleaved = false;  // the pairs are (2i, 2i + 1), and not (i, i + pairs)
   float attention_factor = 1;   // multiplies the rotated entries
+  Position shift = 0;           // is added to every position
 };
 
 // How the KV cache is stored: as f32, or in 16 or 8 bits. With kInt8, attention also multiplies in 8 bits.
 // The exact layout depends on the backend.
 enum class KvCacheType { kF32, kQ16, kQ8, kInt8 };
+
+// The indexer of sparse attention. It keeps one key for each group of neighboring positions. A token attends
+// to the complete groups whose keys score highest, and to its own unfinished group.
+struct IndexerShape {
+  static constexpr std::size_t kMaxGroup = 4;
+
+  std::size_t heads = 0;  // 0 for dense attention
+  std::size_t dim = 0;
+  std::size_t group = 1;  // the positions in a group; divides kMaxGroup
+  std::size_t top_k = 0;  // the groups that a token selects
+
+  bool operator==(const IndexerShape&) const = default;
+  std::size_t complete_groups(std::size_t position) const { return (position + 1) / group; }
+  // Whether the token at `position` has more groups than it may select.
+  bool selects(std::size_t position) const { return heads != 0 && complete_groups(position) > top_k; }
+  // The number of a span's first rows that attend to every position.
+  std::size_t dense_rows(const SpanState& span) const {
+    const std::size_t first_sparse = (top_k + 1) * group - 1;
+    if (heads == 0 || span.position + span.rows <= first_sparse) return span.rows;
+    return span.position < first_sparse ? first_sparse - span.position : 0;
+  }
+  // The number of positions that the token at `position` attends to, without a sliding window.
+  std::size_t attended(std::size_t position) const {
+    return selects(position) ? top_k * group + (position + 1) % group : position + 1;
+  }
+  // On every backend, a layer's keys in one page are f32 [dim][page_groups()].
+  std::size_t page_groups() const { return kPageTokens / group; }
+  std::size_t page_floats() const { return dim * page_groups(); }
+};
+
+// For each token whose indexer selects, its groups in ascending order: [T, top_k]. Other rows are not used.
+using Selection = View<std::uint32_t>;
+
+// Stores the keys of the groups that the batch completes, and selects each token's groups. A score is the sum
+// over the heads of max(query . key, 0). Ties go to the lower position.
+struct IndexerArgs {
+  IndexerShape shape;
+  std::size_t group = 0;  // the cache group that has the keys
+  std::size_t layer = 0;  // within that group
+  Tensor keys = {};       // [T, dim]; only the row of a group's last token counts
+  Tensor queries = {};    // [T, heads * dim], or empty if only the keys are to be stored
+  Selection out = {};
+
+  PageAddresses pages(const SpanState& span) const { return span.page_tables.data()[group]; }
+  // Returns the first value of a group's key. The others lie page_groups() apart.
+  float* key(const SpanState& span, std::size_t index) const {
+    return pages(span).data()[index / shape.page_groups()].as<float>() + layer * shape.page_floats() +
+           index % shape.page_groups();
+  }
+};
 
 struct AttentionShape {
   static constexpr std::size_t kDimUnit = 8;
@@ -210,6 +295,7 @@ struct AttentionShape {
   bool values_in_keys = false;  // as in MLA: a value is a prefix of its key
   std::size_t window = 0;       // the sliding window, including the token itself; 0 for none
   bool skips_first = false;     // no later token sees position 0
+  IndexerShape indexer = {};    // not with a window
 
   bool operator==(const AttentionShape&) const = default;
   // Returns the first position that the token at `position` attends to.
@@ -253,8 +339,9 @@ struct KvAppendArgs : KvCacheSlot {
 // Causal attention over the KV cache, which must already hold the batch's own positions.
 struct AttentionArgs : KvCacheSlot {
   float scale = 1;
-  Tensor queries;  // [T, heads * key_dim]
-  Tensor out;      // [T, heads * value_dim]
+  Tensor queries;            // [T, heads * key_dim]
+  Tensor out;                // [T, heads * value_dim]
+  Selection selection = {};  // from the indexer, if the shape has one
 };
 
 }  // namespace sluice

@@ -9,9 +9,11 @@ namespace sluice {
 // The matrices that one step of a forward pass needs: those of a block, the embedding, the LM head or the MTP
 // head.
 struct WeightGroup {
+  static constexpr std::size_t kMlpMatrices = 3;
+
   WeightList matrices;                     // all except the routed experts
   std::unique_ptr<RoutedExperts> experts;  // null if the group has no routed experts
-  std::unique_ptr<RoutedExperts> mlp;      // `matrices` as a layer of one expert, if they are a dense MLP
+  std::unique_ptr<RoutedExperts> mlp;      // a dense MLP at the end of `matrices`, as one expert
   bool may_stream = false;                 // whether its users call WeightStore::enter()
   bool is_held = true;                     // whether `matrices` belong to this rank
   // Whether `experts` or `mlp` is in main memory, though the model runs on a GPU.
@@ -24,7 +26,8 @@ struct WeightGroup {
   }
   // Returns this rank's matrices that are not among those.
   std::span<WeightHandle* const> held_matrices() const {
-    return std::span(matrices).first(is_held && !(is_offloaded && mlp) ? matrices.size() : 0);
+    return std::span(matrices).first(is_held ? matrices.size() - (is_offloaded && mlp ? kMlpMatrices : 0)
+                                             : 0);
   }
   // The size of this rank's routed experts once `backend` has loaded them.
   std::uint64_t expert_bytes(const Backend& backend) const {

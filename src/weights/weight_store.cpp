@@ -45,6 +45,11 @@ void WeightStore::count(const StoredMatrix& stored, double reads_per_token) {
   count_per_token(stored, reads_per_token);
 }
 
+void WeightStore::count_table(const StoredMatrix& table, std::size_t rows_per_token) {
+  count(table, static_cast<double>(rows_per_token) / static_cast<double>(table.rows));
+  table_bytes_ += table.stored_bytes();
+}
+
 void WeightStore::count_per_token(const StoredMatrix& stored, double reads) {
   bytes_per_token_ += reads * static_cast<double>(stored.stored_bytes());
   weights_per_token_ += reads * static_cast<double>(stored.rows * stored.cols);
@@ -72,8 +77,8 @@ const ExpertProvider* WeightStore::add_experts(std::vector<std::array<StoredMatr
 
 void WeightStore::mark_dense_mlp(Activation activation) {
   WeightGroup& group = groups_.back();
-  if (group.matrices.size() == 3)
-    group.mlp = std::make_unique<RoutedExperts>(std::vector(1, group.matrices), activation, 1);
+  const WeightList mlp(group.matrices.end() - WeightGroup::kMlpMatrices, group.matrices.end());
+  group.mlp = std::make_unique<RoutedExperts>(std::vector(1, mlp), activation, 1);
 }
 
 void WeightStore::offload_experts() {
@@ -84,7 +89,7 @@ void WeightStore::offload_experts() {
 bool WeightStore::offload_mlp() {
   std::vector<WeightGroup*> dense;
   for (WeightGroup& group : groups_) {
-    if (group.mlp && group.matrices.size() == 3) dense.push_back(&group);
+    if (group.mlp && group.may_stream) dense.push_back(&group);
   }
   const std::size_t span = std::bit_ceil(dense.size());
   for (std::size_t count = 0; count < span; ++count) {

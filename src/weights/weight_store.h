@@ -29,13 +29,15 @@ class WeightStore {
   const Tensor* add_key_scales(StoredMatrix stored);
   // Adds to the statistics a stored matrix that is read, but is not registered in its stored form.
   void count(const StoredMatrix& stored, double reads_per_token = 1);
+  // Adds to the statistics a table that stays in its file, and of which a token reads a few rows.
+  void count_table(const StoredMatrix& table, std::size_t rows_per_token);
   // Adds a second use of a registered matrix to the per-token statistics.
   void count_reads(const Matrix& matrix);
   // Registers routed experts, each as its gate, up and down projections. A group has at most one layer of
   // experts.
   const ExpertProvider* add_experts(std::vector<std::array<StoredMatrix, 3>> experts, Activation activation,
                                     std::size_t top_k);
-  // Notes that the current group is a dense MLP, if it has nothing but those three matrices.
+  // Notes that the current group has a dense MLP, which is its last three matrices so far.
   void mark_dense_mlp(Activation activation);
   // Ends the current weight group. Whatever is registered next belongs to a new one.
   void end_group(bool may_stream);
@@ -48,6 +50,8 @@ class WeightStore {
   const std::map<std::string, EncodingUse>& encodings() const { return encodings_; }
   double bytes_per_token() const { return bytes_per_token_; }
   double weights_per_token() const { return weights_per_token_; }
+  // The size of the tables that stay in their files.
+  std::uint64_t table_bytes() const { return table_bytes_; }
   // The memory that this rank's weights would take if all were resident.
   std::uint64_t loaded_bytes(const Backend& backend) const;
   // The part of loaded_bytes() that is routed experts.
@@ -91,6 +95,7 @@ class WeightStore {
   std::map<std::string, EncodingUse> encodings_;
   double bytes_per_token_ = 0;
   double weights_per_token_ = 0;
+  std::uint64_t table_bytes_ = 0;
   Placement placement_;
   std::vector<Buffer> matrix_memory_;
   Buffer float_memory_;

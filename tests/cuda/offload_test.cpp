@@ -195,10 +195,10 @@ TEST_P(OffloadedModel, BatchesDraftsSwappingAndARestartChangeNoLogit) {
 }
 
 // With a shared expert and a dense layer; latent experts and SiTU; a gated shared expert and an MTP head; no
-// experts at all; and experts that are wide enough for every encoding.
+// experts at all; hyper-connections and an n-gram table; and experts that are wide enough for every encoding.
 INSTANTIATE_TEST_SUITE_P(Families, OffloadedModel,
                          testing::Values(Quantized{"kimi"}, Quantized{"k3"}, Quantized{"qwen3.5-moe.gguf"},
-                                         Quantized{"qwen3.5", false},
+                                         Quantized{"qwen3.5", false}, Quantized{"qwen4-exp.gguf"},
                                          Quantized{"quantised/qwen3.5-moe.gguf", true, 0},
                                          Quantized{"quantised/qwen3.5-moe.gguf", true, 1},
                                          Quantized{"quantised/qwen3.5-moe.gguf", true, 2}));

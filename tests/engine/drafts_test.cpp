@@ -16,8 +16,22 @@ std::vector<float> visible_state(const Model& model, Sequence& sequence) {
   const SpanState span = sequence.look_ahead(0, 0);
   const float* recurrent = span.recurrent.as<float>();
   std::vector<float> values(recurrent, recurrent + model.state.recurrent_bytes() / sizeof(float));
+  for (const RowHistory& history : model.state.histories()) {
+    for (std::size_t unseen = span.position; unseen < span.position + history.rows() - history.reach;
+         ++unseen)
+      std::fill_n(&values[history.row(span, unseen).row(0) - recurrent], history.width, 0);
+  }
   for (std::size_t group = 0; group < model.state.groups().size(); ++group) {
-    const auto& [shape, layers] = model.state.groups()[group];
+    const auto& [shape, layers, is_indexer] = model.state.groups()[group];
+    if (is_indexer) {
+      const IndexerShape& indexer = shape.indexer;
+      for (std::size_t i = 0; i < span.position / indexer.group * layers; ++i) {
+        const float* key = IndexerArgs{indexer, group, i % layers}.key(span, i / layers);
+        for (std::size_t dim = 0; dim < indexer.dim; ++dim)
+          values.push_back(key[dim * indexer.page_groups()]);
+      }
+      continue;
+    }
     for (std::size_t head = 0; head < layers * shape.kv_heads; ++head) {
       const KvCacheSlot op{shape, group};
       for (std::size_t position = shape.first_seen(span.position); position < span.position; ++position) {
@@ -76,10 +90,8 @@ void expect_plain_results(TinyModel& tiny, std::size_t drafts, std::size_t round
 class Replay : public testing::TestWithParam<std::string> {
  protected:
   static TinyModel load(std::unique_ptr<Backend> backend) {
-    return {model_path(GetParam()),
-            std::move(backend),
-            300,
-            {.mtp_head = GetParam() == std::string("qwen3.5-moe")}};
+    const bool has_head = has_mtp_head(Checkpoint(ModelPath::locate(model_path(GetParam()))));
+    return {model_path(GetParam()), std::move(backend), 300, {.mtp_head = has_head}};
   }
 };
 

@@ -46,7 +46,7 @@ TEST(Keys, AnUnknownKeyOfTheArchitectureIsRefusedInEveryFamily) {
     const char* name = file.c_str();
     const auto architecture =
         Checkpoint({model_path(file), true}).config().get<std::string>("general.architecture");
-    EXPECT_TRUE(gguf_refuses(name, architecture + ".attention.indexer.top_k", 2048U));
+    EXPECT_TRUE(gguf_refuses(name, architecture + ".attention.indexer.block_size", 128U));
     EXPECT_TRUE(gguf_refuses(name, architecture + ".attention.causal", false));
     EXPECT_TRUE(gguf_refuses(name, architecture + ".final_logit_softcapping", 30.0F));
   }

@@ -1,6 +1,7 @@
 # The tests of CUDA link these too.
 add_library(operation_suites OBJECT
-  arithmetic_test.cpp attention_test.cpp delta_test.cpp matmul_test.cpp rig.cpp routing_test.cpp rows_test.cpp)
+  arithmetic_test.cpp attention_test.cpp delta_test.cpp matmul_test.cpp rig.cpp routing_test.cpp rows_test.cpp
+  indexer_test.cpp streams_test.cpp)
 target_link_libraries(operation_suites PUBLIC test_support sluice_ops)
 
 sluice_tests(ops SOURCES attention_plan_test.cpp cpu_backends.cpp USES operation_suites)

@@ -1,5 +1,7 @@
+#include <bit>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "base/numeric.h"
 #include "ops/rig.h"
@@ -13,6 +15,7 @@ struct AttentionInputs {
   Floats queries, keys, values;
   Floats key_scales = {};
   float scale = 0.25;
+  Floats selection = {};  // the bits of each token's groups
 };
 
 // Runs one sequence, cut into pieces of the given lengths.
@@ -24,7 +27,10 @@ Floats run(Rig rig, const AttentionInputs& in, const std::vector<std::size_t>& p
   const KvCacheSlot slot{shape, 1, kLayer,
                          in.key_scales.empty() ? Tensor() : rig.tensor(shape.key_dim, in.key_scales)};
   const AttentionArgs op{slot, in.scale, rig.tensor(shape.heads * shape.key_dim, in.queries),
-                         rig.output(tokens, shape.heads * shape.value_dim)};
+                         rig.output(tokens, shape.heads * shape.value_dim),
+                         in.selection.empty()
+                             ? Selection()
+                             : rig.tensor(shape.indexer.top_k, in.selection).holding<std::uint32_t>()};
   const KvAppendArgs rows{
       slot, rig.tensor(shape.kv_heads * shape.key_dim, in.keys),
       shape.values_in_keys ? Tensor() : rig.tensor(shape.kv_heads * shape.value_dim, in.values)};
@@ -44,9 +50,71 @@ Floats run(Rig rig, const AttentionInputs& in, const std::vector<std::size_t>& p
 class Attend : public BackendTest {
  protected:
   AttentionInputs random_inputs(const AttentionShape& shape, std::size_t tokens) {
-    return {shape, normal(tokens * shape.heads * shape.key_dim),
+    return {shape,
+            normal(tokens * shape.heads * shape.key_dim),
             normal(tokens * shape.kv_heads * shape.key_dim),
-            normal(tokens * shape.kv_heads * shape.value_dim)};
+            normal(tokens * shape.kv_heads * shape.value_dim),
+            {},
+            0.25F,
+            random_selection(shape.indexer, tokens)};
+  }
+
+  Floats random_selection(const IndexerShape& indexer, std::size_t tokens) {
+    Floats selection;
+    for (std::size_t position = 0; position < tokens; ++position) {
+      std::vector<std::uint32_t> all(std::max((position + 1) / indexer.group, indexer.top_k));
+      std::iota(all.begin(), all.end(), 0);
+      std::vector<std::uint32_t> chosen;
+      if (indexer.top_k != 0)
+        std::sample(all.begin(), all.end(), std::back_inserter(chosen), indexer.top_k, random);
+      for (const std::uint32_t group : chosen) selection.push_back(std::bit_cast<float>(group));
+    }
+    return selection;
+  }
+
+  // A sparse token's output must have the bits of dense attention over a context of only its own positions.
+  void expect_sparse_to_be_dense_over_the_selection(const std::string& backend, KvCacheType cache) {
+    constexpr std::size_t kTokens = 330;
+    // The first two attend to more than one segment. The second has more heads than any block.
+    for (const AttentionShape& shape : {AttentionShape{4, 2, 40, 24, false, 0, false, {1, 1, 4, 66}},
+                                        {33, 1, 16, 8, true, 0, false, {1, 1, 1, 300}},
+                                        {2, 1, 8, 8, false, 0, true, {1, 1, 2, 140}}}) {
+      AttentionInputs in = random_inputs(shape, kTokens);
+      for (std::size_t i = 0; i < in.values.size(); i += 61) in.keys[i] = in.values[i] = 40;  // outliers
+      const Floats out = run(Rig(backend, 2, cache), in, {250, 70, 1, 8, 1});
+      for (const std::size_t position : {std::size_t{319}, kTokens - 1}) {
+        const AttentionInputs own = selected_by(position, in);
+        const std::size_t count = own.keys.size() / (shape.kv_heads * shape.key_dim);
+        const Floats dense = run(Rig(backend, 2, cache), own, {count});
+        const std::size_t width = shape.heads * shape.value_dim;
+        EXPECT_TRUE(
+            std::ranges::equal(std::span(out).subspan(position * width, width), std::span(dense).last(width)))
+            << shape.heads << " heads, position " << position;
+      }
+    }
+  }
+
+  static AttentionInputs selected_by(std::size_t position, const AttentionInputs& in) {
+    const IndexerShape& indexer = in.shape.indexer;
+    const std::span<const float> groups =
+        std::span(in.selection).subspan(position * indexer.top_k, indexer.top_k);
+    const auto has = [&](std::size_t group) {
+      return std::ranges::count(groups, group,
+                                [](float bits) { return std::bit_cast<std::uint32_t>(bits); }) != 0;
+    };
+    AttentionInputs own{in.shape, {}, {}, {}};
+    own.shape.indexer = {};
+    own.shape.skips_first = in.shape.skips_first && has(0);
+    for (std::size_t at = 0; at <= position; ++at) {
+      if (!has(at / indexer.group) && at / indexer.group != (position + 1) / indexer.group) continue;
+      const auto add = [](const Floats& from, std::size_t row, std::size_t width, Floats& to) {
+        std::copy_n(&from[row * width], width, std::back_inserter(to));
+      };
+      add(in.queries, position, in.shape.heads * in.shape.key_dim, own.queries);
+      add(in.keys, at, in.shape.kv_heads * in.shape.key_dim, own.keys);
+      add(in.values, at, in.shape.kv_heads * in.shape.value_dim, own.values);
+    }
+    return own;
   }
 };
 
@@ -104,6 +172,10 @@ TEST_P(Attend, AnySplitAndAnyThreadsGiveTheSameBits) {
   }
 }
 
+TEST_P(Attend, SparseAttentionIsDenseAttentionOverTheSelectedPositions) {
+  expect_sparse_to_be_dense_over_the_selection(GetParam(), KvCacheType::kF32);
+}
+
 TEST_P(Attend, RotationTurnsEitherKindOfPairAndLeavesTheRest) {
   constexpr float kQuarter = std::numbers::pi_v<float> / 2;
   for (const bool adjacent : {false, true}) {
@@ -146,6 +218,11 @@ TEST_P(AttendIntegers, EachPositionSeesItsWindowAndNothingElse) {
   // Equal weights in a page are codes of at least 1,000.
   for (const KvCacheType cache : kIntegerCaches)
     expect_each_position_to_see_its_window(GetParam(), cache, 0.5 / 1000);
+}
+
+TEST_P(AttendIntegers, SparseAttentionIsDenseAttentionOverTheSelectedPositions) {
+  for (const KvCacheType cache : kIntegerCaches)
+    expect_sparse_to_be_dense_over_the_selection(GetParam() + "_fast", cache);
 }
 
 TEST_P(AttendIntegers, StaysWithinItsRoundingOfThePlainTwin) {

@@ -97,8 +97,10 @@ void hybrid_config_to_gguf(const ModelConfig& config, GgufKeys& keys) {
   const std::size_t period = std::find(is_full.begin(), is_full.end(), true) - is_full.begin() + 1;
   for (std::size_t i = 0; i < is_full.size(); ++i)
     config.check_exportable(is_full[i] == ((i + 1) % period == 0), "layer_types");
-  config.check_exportable(config.as_read<std::string_view>("output_gate_type") != "sigmoid",
-                          "output_gate_type");
+  // No key names the gate. llama.cpp takes a sigmoid in the models with hyper-connections, and SiLU in the
+  // others.
+  const bool has_sigmoid = config.as_read<std::string_view>("output_gate_type") == "sigmoid";
+  config.check_exportable(has_sigmoid == config.was_read("hc_count"), "output_gate_type");
   require_normalized_sparse_layers(config, keys);
   keys["full_attention_interval"] = static_cast<std::uint32_t>(period);
   keys["ssm.inner_size"] =

@@ -120,6 +120,32 @@ Case rows_case(std::size_t tokens, std::size_t width) {
       }};
 }
 
+// The operations of hyper-connections and of the n-gram embedding, one after another.
+Case streams_case(std::size_t tokens, std::size_t width) {
+  constexpr std::size_t kStreams = 4;
+  return {fmt::format("hyper-connections, convolution, {} tokens", tokens), kFloatTolerance,
+          [=](Workbench& bench) {
+            const RowHistory history{0, 9, kStreams * width};
+            const Tensor streams = bench.normal(tokens, history.width);
+            const Tensor weights = bench.normal(4, history.width, 0.5F);
+            const Tensor normed = bench.zeros(tokens, history.width);
+            const Tensor single = bench.zeros(tokens, width);
+            const Address state = bench.zeroed(history.floats() * sizeof(float));
+            const Tensor out = bench.zeros(tokens, history.width);
+            return Trial{[=, &bench](std::size_t first, std::size_t count) {
+                           const auto own = [&](Tensor all) { return all.slice(first, count); };
+                           bench->rms_norm(own(streams), weights.columns(0, width), 1e-5F, own(normed));
+                           bench->mix_streams(own(streams), own(normed), own(single));
+                           bench->silu(0.25F, own(single));
+                           bench->match_gate({own(normed), own(streams), own(single), own(normed)});
+                           bench->convolve({normed, weights, 3, history, out},
+                                           std::array{SpanState{first, count, first, state, {}}});
+                           bench->add_to_streams(own(single), own(streams).columns(0, kStreams), own(out));
+                         },
+                         out};
+          }};
+}
+
 // Each row is a permutation of evenly spaced values, so that no rounding changes a choice.
 Tensor spaced_logits(Workbench& bench, std::size_t rows, std::size_t experts) {
   std::mt19937 random(1);
@@ -253,50 +279,78 @@ Case delta_case(DeltaShape shape, BatchSize batch) {
       batch.tokens == 1 ? real(2 * rows * shape.state_floats() * sizeof(float)) : 0};
 }
 
+// Products of these are exact, so that no rounding changes what an indexer selects.
+Tensor small_integers(Workbench& bench, std::size_t rows, std::size_t cols) {
+  if (cols == 0) return {};
+  std::mt19937 random(rows * cols);
+  Floats values(rows * cols);
+  for (float& value : values) value = static_cast<float>(random() % 15) - 7;
+  return bench.tensor(cols, values);
+}
+
 Case attention_case(AttentionShape shape, BatchSize batch, std::size_t depth, KvCacheType cache) {
   // Scores have a standard deviation of 1, so outputs are off by a few times the KV cache's rounding error.
   const double tolerance = cache == KvCacheType::kF32   ? kFloatTolerance
                            : cache == KvCacheType::kQ16 ? 8 * 0x1p-11
                                                         : 8.0 / 254;
   const std::size_t middle = depth + batch.tokens / 2;
-  const std::size_t seen = batch.rows() * (middle + 1 - shape.first_seen(middle));
+  const IndexerShape indexer = shape.indexer;
+  const std::size_t seen = batch.rows() * (indexer.attended(middle) - shape.first_seen(middle));
   const std::size_t value_bytes = cache == KvCacheType::kF32 ? 4 : cache == KvCacheType::kQ16 ? 2 : 1;
-  return {fmt::format("{} attention, {} after {}",
-                      shape.values_in_keys ? "latent"
-                      : shape.window != 0  ? "sliding"
-                                           : "grouped",
-                      batch.name(), depth),
-          tolerance,
-          [=](Workbench& bench) {
-            const auto keys_and_values = [&](std::size_t rows) {
-              return KvAppendArgs{
-                  {shape},
-                  bench.normal(rows, shape.kv_heads * shape.key_dim),
-                  shape.values_in_keys ? Tensor() : bench.normal(rows, shape.kv_heads * shape.value_dim)};
-            };
-            const KvAppendArgs earlier = keys_and_values(depth + batch.sequences);
-            std::vector<SpanState> spans;
-            for (std::size_t i = 0; i < batch.sequences; ++i) {
-              auto& pages = bench.keep(std::vector<Address>(ceil_div(depth + batch.tokens, kPageTokens)));
-              for (Address& page : pages) page = bench.zeroed(bench->page_bytes(shape));
-              const auto& tables = bench.keep(std::vector<PageAddresses>{pages});
-              bench->append_kv(earlier, std::array{SpanState{i, depth, 0, {}, tables}});
-              spans.push_back({i, 1, depth, {}, tables});
-            }
-            const KvAppendArgs latest = keys_and_values(batch.rows());
-            const AttentionArgs op{{shape},
-                                   1 / std::sqrt(static_cast<float>(shape.key_dim)),
-                                   bench.normal(batch.rows(), shape.heads * shape.key_dim),
-                                   bench.zeros(batch.rows(), shape.heads * shape.value_dim)};
-            return Trial{[=, &bench](std::size_t first, std::size_t count) {
-                           const std::vector<SpanState> part = batch.cut(spans, first, count);
-                           bench->append_kv(latest, part);
-                           bench->attention(op, part);
-                         },
-                         op.out};
-          },
-          batch.tokens == 1 ? real(seen * shape.kv_heads * shape.row_width() * value_bytes) : 0,
-          batch.tokens == 1 ? 0 : real(seen * shape.heads * (shape.key_dim + shape.value_dim))};
+  return {
+      fmt::format("{} attention, {} after {}",
+                  shape.values_in_keys ? "latent"
+                  : shape.window != 0  ? "sliding"
+                  : indexer.heads != 0 ? "sparse"
+                                       : "grouped",
+                  batch.name(), depth),
+      tolerance,
+      [=](Workbench& bench) {
+        const auto keys_and_values = [&](std::size_t rows) {
+          return KvAppendArgs{
+              {shape},
+              bench.normal(rows, shape.kv_heads * shape.key_dim),
+              shape.values_in_keys ? Tensor() : bench.normal(rows, shape.kv_heads * shape.value_dim)};
+        };
+        const KvAppendArgs earlier = keys_and_values(depth + batch.sequences);
+        const IndexerArgs earlier_index{indexer, 1, 0,
+                                        small_integers(bench, depth + batch.sequences, indexer.dim)};
+        std::vector<SpanState> spans;
+        for (std::size_t i = 0; i < batch.sequences; ++i) {
+          auto& tables = bench.keep(std::vector<PageAddresses>());
+          for (const std::size_t bytes : {bench->page_bytes(shape), indexer.page_floats() * sizeof(float)}) {
+            auto& pages = bench.keep(
+                std::vector<Address>(bytes == 0 ? 0 : ceil_div(depth + batch.tokens, kPageTokens)));
+            for (Address& page : pages) page = bench.zeroed(bytes);
+            tables.emplace_back(pages);
+          }
+          const std::array context = {SpanState{i, depth, 0, {}, tables}};
+          bench->append_kv(earlier, context);
+          if (indexer.heads != 0) bench->select_groups(earlier_index, context);
+          spans.push_back({i, 1, depth, {}, tables});
+        }
+        const IndexerArgs index{indexer,
+                                1,
+                                0,
+                                small_integers(bench, batch.rows(), indexer.dim),
+                                small_integers(bench, batch.rows(), indexer.heads * indexer.dim),
+                                small_integers(bench, batch.rows(), indexer.top_k).holding<std::uint32_t>()};
+        const KvAppendArgs latest = keys_and_values(batch.rows());
+        const AttentionArgs op{{shape},
+                               1 / std::sqrt(static_cast<float>(shape.key_dim)),
+                               bench.normal(batch.rows(), shape.heads * shape.key_dim),
+                               bench.zeros(batch.rows(), shape.heads * shape.value_dim),
+                               index.out};
+        return Trial{[=, &bench](std::size_t first, std::size_t count) {
+                       const std::vector<SpanState> part = batch.cut(spans, first, count);
+                       bench->append_kv(latest, part);
+                       if (indexer.heads != 0) bench->select_groups(index, part);
+                       bench->attention(op, part);
+                     },
+                     op.out};
+      },
+      batch.tokens == 1 ? real(seen * shape.kv_heads * shape.row_width() * value_bytes) : 0,
+      batch.tokens == 1 ? 0 : real(seen * shape.heads * (shape.key_dim + shape.value_dim))};
 }
 
 // The quick shapes lie just past the thresholds at which the GPU switches kernels, so that the last row, run
@@ -311,7 +365,8 @@ std::vector<Case> quick_cases(Precision precision, KvCacheType cache) {
        routing_case(2), experts_case({6, 3, 64, 32}, 9, {4, 25}, *gguf_encoding(kBF16), precision),
        delta_case({1, 1, 128, 128, 4}, {1, 18}), delta_case({2, 1, 32, 32, 4}, {2, 1}),
        attention_case({16, 1, 576, 512, true}, {2, 1}, 70, cache),
-       attention_case({32, 2, 16, 16, false, 50}, {1, 33}, 60, cache)});
+       attention_case({32, 2, 16, 16, false, 50}, {1, 33}, 60, cache), streams_case(3, 40),
+       attention_case({12, 1, 16, 16, false, 0, false, {4, 8, 4, 5}}, {1, 3}, 70, cache)});
   return cases;
 }
 
@@ -356,6 +411,7 @@ std::vector<Case> real_cases(Precision precision, KvCacheType cache) {
   constexpr AttentionShape kLatent{32, 1, 576, 512, true};
   constexpr AttentionShape kGrouped{16, 2, 256, 256};
   constexpr AttentionShape kSliding{32, 4, 128, 128, false, 2048};
+  constexpr AttentionShape kSparse{24, 2, 256, 256, false, 0, false, {4, 128, 4, 512}};
   std::vector<Case> cases;
   for (const Encoding& encoding : all_encodings()) {
     const LazyMatrix matrix(encoding, 3 * 4096, 2304);
@@ -371,7 +427,8 @@ std::vector<Case> real_cases(Precision precision, KvCacheType cache) {
        delta_case({32, 16, 128, 128, 4}, {64, 1}), delta_case({32, 32, 128, 128, 4}, {1, 8192}),
        delta_case({96, 96, 128, 128, 4}, {1, 2048}), attention_case(kLatent, {16, 1}, 8192, cache),
        attention_case(kLatent, {1, 512}, 4096, cache), attention_case(kGrouped, {16, 1}, 8192, cache),
-       attention_case(kSliding, {1, 512}, 4096, cache)});
+       attention_case(kSliding, {1, 512}, 4096, cache), streams_case(512, 2560),
+       attention_case(kSparse, {4, 1}, 32768, cache), attention_case(kSparse, {1, 128}, 8192, cache)});
   return cases;
 }
 

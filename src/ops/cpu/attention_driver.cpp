@@ -1,5 +1,7 @@
 #include "ops/cpu/attention_driver.h"
 
+#include "ops/cpu/gathered_segment.h"
+
 namespace sluice::cpu {
 namespace {
 
@@ -18,7 +20,8 @@ AttentionDriver::AttentionDriver(Workers& workers, KvCacheType type)
 
 std::size_t AttentionDriver::work_bytes(const AttentionShape& shape, std::size_t context) const {
   const std::size_t tasks = kTasksPerThread * workers_.count();
-  return ((tasks + kMaxRun * workers_.count()) * (packed_query_floats(shape) + partial_floats(shape)) +
+  return (workers_.count() * GatheredSegment::work_floats(shape, type_) +
+          (tasks + kMaxRun * workers_.count()) * (packed_query_floats(shape) + partial_floats(shape)) +
           (ceil_div(context, kSegmentTokens) + kMaxSharedPrefixes + 1) * partial_floats(shape)) *
          sizeof(float);
 }
@@ -79,8 +82,8 @@ void AttentionDriver::attend_on_one_thread(Blocks blocks, WorkArea& area) const 
   const AttentionShape& shape = blocks[0].op->shape;
   const ValueRange all{0, shape.value_dim};
   const std::size_t block_floats = packed_query_floats(shape) + partial_floats(shape);
-  auto* work = area.take<float>(kSegmentWorkFloats + partial_floats(shape) + blocks.size() * block_floats);
-  float* partial = work + kSegmentWorkFloats;
+  auto* work = area.take<float>(segment_floats(shape) + partial_floats(shape) + blocks.size() * block_floats);
+  float* partial = work + segment_floats(shape);
   const auto total = [&](std::size_t i) { return partial + partial_floats(shape) + i * block_floats; };
   const auto queries = [&](std::size_t i) { return total(i) + partial_floats(shape); };
 
@@ -96,7 +99,7 @@ void AttentionDriver::attend_on_one_thread(Blocks blocks, WorkArea& area) const 
   for (std::size_t segment = first; segment < end; ++segment) {
     for (std::size_t i = 0; i < blocks.size(); ++i) {
       if (segment < blocks[i].first_segment() || segment >= blocks[i].end_segment()) continue;
-      cache_.attend(blocks[i], queries(i), segment, work, so_far[i] == nullptr ? total(i) : partial);
+      attend_segment(blocks[i], queries(i), segment, work, so_far[i] == nullptr ? total(i) : partial);
       if (so_far[i] != nullptr) kernels_.merge(blocks[i], all, so_far[i], partial, total(i));
       so_far[i] = total(i);
     }
@@ -124,8 +127,8 @@ void AttentionDriver::attend_by_segments() {
   workers_.run_parts(
       split_, [](const SplitBlock& split) { return split.block->segments(); },
       [&](const SplitBlock& split, std::size_t segment, WorkArea& area) {
-        cache_.attend(*split.block, split.queries, split.block->first_segment() + segment,
-                      area.take<float>(kSegmentWorkFloats), split.partials + segment * stride);
+        attend_segment(*split.block, split.queries, split.block->first_segment() + segment,
+                       area.take<float>(segment_floats(shape)), split.partials + segment * stride);
       });
 
   // Each dimension is merged on its own, in the order of the segments.
@@ -143,6 +146,17 @@ void AttentionDriver::attend_by_segments() {
     }
     finish(*split.block, range, so_far);
   });
+}
+
+std::size_t AttentionDriver::segment_floats(const AttentionShape& shape) const {
+  return kSegmentWorkFloats + GatheredSegment::work_floats(shape, type_);
+}
+
+void AttentionDriver::attend_segment(const Block& block, const float* queries, std::size_t segment,
+                                     float* work, float* partial) const {
+  if (!block.is_sparse) return cache_.attend(block, queries, segment, work, partial);
+  const GatheredSegment gathered(block, segment, cache_, work + kSegmentWorkFloats);
+  cache_.attend(gathered.block(), queries, segment, work, partial);
 }
 
 const float* AttentionDriver::prefix_result(const Block& block) const {

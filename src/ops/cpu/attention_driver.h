@@ -38,6 +38,10 @@ class AttentionDriver {
   void attend_on_one_thread(Blocks blocks, WorkArea& area) const;
   // Runs the blocks in `split_`, with a task for each segment.
   void attend_by_segments();
+  // The size, in floats, of the working memory of attend_segment().
+  std::size_t segment_floats(const AttentionShape& shape) const;
+  void attend_segment(const Block& block, const float* queries, std::size_t segment, float* work,
+                      float* partial) const;
   // Returns the partial result that a block continues from, or null.
   const float* prefix_result(const Block& block) const;
   // Writes a block's outputs, or keeps its partial result if it is a shared prefix's.

@@ -47,12 +47,9 @@ std::size_t AttentionPlan::make(const AttentionArgs& op, Spans spans, KvCacheTyp
       const QueryBlock blank{.op = &op, .cache = type, .kv_head = kv_head};
       if (group.size() > 1) {
         add_group(blank, group);
-        continue;
+      } else {
+        add_span(blank, *group[0].span, lanes);
       }
-      const std::span<const Query> queries = list_queries(op.shape, *group[0].span, kv_head);
-      for (std::size_t first = 0; first < queries.size(); first += lanes)
-        blocks_.push_back(
-            block_of(blank, *group[0].span, queries.subspan(first, std::min(lanes, queries.size() - first))));
     }
   }
 
@@ -67,9 +64,10 @@ std::span<AttentionPlan::Candidate> AttentionPlan::take_group(const AttentionArg
                                                               std::size_t lanes) {
   const SpanState& first = *candidates[0].span;
   std::size_t filled = queries_per_kv_head(op.shape, first);
-  if (op.shape.window != 0 || filled >= lanes) return candidates.first(1);
+  const auto is_dense = [&](const SpanState& span) { return op.shape.indexer.dense_rows(span) == span.rows; };
+  if (op.shape.window != 0 || filled >= lanes || !is_dense(first)) return candidates.first(1);
   for (Candidate& other : candidates.subspan(1))
-    other.shared_segments = common_segments(op, first, *other.span);
+    other.shared_segments = is_dense(*other.span) ? common_segments(op, first, *other.span) : 0;
 
   std::size_t size = 1;
   for (std::size_t saved = 0; size < candidates.size(); ++size) {
@@ -85,6 +83,23 @@ std::span<AttentionPlan::Candidate> AttentionPlan::take_group(const AttentionArg
     std::swap(others[0], best);
   }
   return candidates.first(size);
+}
+
+void AttentionPlan::add_span(const QueryBlock& blank, const SpanState& span, std::size_t lanes) {
+  const AttentionShape& shape = blank.op->shape;
+  const auto add_blocks = [&](std::span<const Query> queries, bool is_sparse) {
+    for (std::size_t first = 0; first < queries.size(); first += lanes)
+      blocks_
+          .emplace_back(
+              block_of(blank, span, queries.subspan(first, std::min(lanes, queries.size() - first))))
+          .is_sparse = is_sparse;
+  };
+  const std::span<const Query> queries = list_queries(shape, span, blank.kv_head);
+  const std::size_t sharing = shape.heads / shape.kv_heads;
+  const std::size_t dense = shape.indexer.dense_rows(span);
+  add_blocks(queries.first(dense * sharing), false);
+  for (std::size_t token = dense; token < span.rows; ++token)
+    add_blocks(queries.subspan(token * sharing, sharing), true);
 }
 
 void AttentionPlan::add_group(const QueryBlock& blank, std::span<const Candidate> group) {
@@ -110,7 +125,7 @@ std::span<const Query> AttentionPlan::list_queries(const AttentionShape& shape, 
     for (std::size_t head = kv_head * sharing; head < (kv_head + 1) * sharing; ++head) {
       queries_.push_back({static_cast<std::uint32_t>(span.first_row + token),
                           static_cast<std::uint32_t>(head),
-                          static_cast<std::uint32_t>(span.position + token)});
+                          static_cast<std::uint32_t>(shape.indexer.attended(span.position + token) - 1)});
     }
   }
   return std::span(queries_).last(span.rows * sharing);

@@ -21,6 +21,8 @@ class AttentionPlan {
     // For a block that continues from a shared prefix: that prefix's block, and this one's first lane in it.
     std::size_t prefix = kNoPrefix;
     std::size_t prefix_lane = 0;
+    // A sparse block has one token. Its positions count only those that the token attends to.
+    bool is_sparse = false;
 
     std::size_t first_segment() const { return first_seen / kSegmentTokens; }
     std::size_t end_segment() const { return last_seen / kSegmentTokens + 1; }
@@ -45,6 +47,8 @@ class AttentionPlan {
   static std::span<Candidate> take_group(const AttentionArgs& op, std::span<Candidate> candidates,
                                          std::size_t lanes);
   void add_group(const QueryBlock& blank, std::span<const Candidate> group);
+  // Adds the blocks of a span that shares none.
+  void add_span(const QueryBlock& blank, const SpanState& span, std::size_t lanes);
   // Lists a span's queries for one key/value head, tokens slowest.
   std::span<const Query> list_queries(const AttentionShape& shape, const SpanState& span,
                                       std::size_t kv_head);

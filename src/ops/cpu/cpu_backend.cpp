@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "ops/cpu/attention_driver.h"
+#include "ops/cpu/indexer_driver.h"
 #include "ops/cpu/isa.h"
 #include "ops/cpu/moe_driver.h"
 #include "ops/cpu/router.h"
@@ -33,7 +34,8 @@ class CpuBackend : public OffloadHost {
         workers_(pool(), kernels_for(isa_)),
         matmul_driver_(workers_, options.precision),
         moe_driver_(workers_, matmul_driver_),
-        attention_driver_(workers_, kv_cache_of(options)) {}
+        attention_driver_(workers_, kv_cache_of(options)),
+        indexer_driver_(workers_) {}
 
   std::string description() const override {
     return fmt::format("cpu, {}, {} thread{}", isa_, threads(), threads() == 1 ? "" : "s");
@@ -65,7 +67,8 @@ class CpuBackend : public OffloadHost {
   std::size_t work_bytes(std::size_t floats, const AttentionShape& shape,
                          std::size_t context) const override {
     constexpr std::size_t kThreadBytes = std::size_t{4} << 20;  // its stack and a dequantized tile
-    return floats * sizeof(float) + attention_driver_.work_bytes(shape, context) + threads() * kThreadBytes;
+    return floats * sizeof(float) + attention_driver_.work_bytes(shape, context) +
+           IndexerDriver::work_bytes(shape.indexer, context) + threads() * kThreadBytes;
   }
 
   std::size_t loaded_bytes(const StoredMatrix& matrix) const override {
@@ -113,25 +116,21 @@ class CpuBackend : public OffloadHost {
   }
 
   void rms_norm(Tensor in, Tensor weight, float epsilon, Tensor out) override {
-    const Profile::Zone zone(profile(), "norm");
-    workers_.run_light(in.rows, in.cols, [&](std::size_t row, WorkArea& /*area*/) {
+    for_each_row("norm", in, [&](std::size_t row) {
       for (std::size_t at = 0; at < in.cols; at += weight.cols) {
-        workers_.kernels().row.rms_norm(in.row(row) + at, weight.row(0), weight.cols, epsilon,
-                                        out.row(row) + at);
+        workers_.kernels().row.rms_norm(in.row(row) + at, weight.row(at / weight.cols % weight.rows),
+                                        weight.cols, epsilon, out.row(row) + at);
       }
     });
   }
 
   void add(Tensor term, Tensor sum) override {
-    const Profile::Zone zone(profile(), "add");
-    workers_.run_light(sum.rows, sum.cols, [&](std::size_t row, WorkArea& /*area*/) {
-      workers_.kernels().row.add(term.row(row), sum.cols, sum.row(row));
-    });
+    for_each_row("add", sum,
+                 [&](std::size_t row) { workers_.kernels().row.add(term.row(row), sum.cols, sum.row(row)); });
   }
 
   void gate(Tensor logits, Tensor values) override {
-    const Profile::Zone zone(profile(), "gate");
-    workers_.run_light(values.rows, values.cols, [&](std::size_t row, WorkArea& /*area*/) {
+    for_each_row("gate", values, [&](std::size_t row) {
       workers_.kernels().row.gate(logits.row(row), values.cols, values.row(row));
     });
   }
@@ -141,6 +140,25 @@ class CpuBackend : public OffloadHost {
     workers_.run(op.out.rows, [&](std::size_t row, WorkArea& area) {
       workers_.kernels().row.attention_residual(op, row, area.take<float>(op.entries.cols / op.out.cols));
     });
+  }
+
+  void silu(float scale, Tensor values) override {
+    for_each_row("gate", values, [&](std::size_t row) { workers_.kernels().row.silu(scale, values, row); });
+  }
+
+  void mix_streams(Tensor logits, Tensor streams, Tensor out) override {
+    for_each_row("residuals", streams,
+                 [&](std::size_t row) { workers_.kernels().row.mix_streams(logits, streams, out, row); });
+  }
+
+  void add_to_streams(Tensor update, Tensor logits, Tensor streams) override {
+    for_each_row("residuals", streams, [&](std::size_t row) {
+      workers_.kernels().row.add_to_streams(update, logits, streams, row);
+    });
+  }
+
+  void match_gate(const MatchGateArgs& op) override {
+    for_each_row("gate", op.out, [&](std::size_t row) { workers_.kernels().row.match_gate(op, row); });
   }
 
   void matmul(std::span<const MatmulArgs> products) override {
@@ -192,6 +210,26 @@ class CpuBackend : public OffloadHost {
     });
   }
 
+  void convolve(const ConvolutionArgs& op, Spans spans) override {
+    for (const SpanState& span : spans) {
+      const Tensor out = op.out.slice(span.first_row, span.rows);
+      for_each_row("convolution", out, [&](std::size_t token) {
+        std::fill_n(out.row(token), out.cols, 0);
+        for (std::size_t tap = 0; tap < op.weight.rows; ++tap) {
+          if (const float* in = tap_input(op, span, token, tap))
+            workers_.kernels().row.add_product(op.weight.row(tap), in, out.cols, out.row(token));
+        }
+      });
+    }
+    advance_history(op, spans);
+  }
+
+  void select_groups(const IndexerArgs& op, Spans spans) override {
+    const Profile::Zone zone(profile(), "indexer");
+    store_group_keys(op, spans);
+    if (!op.queries.empty()) indexer_driver_.select(op, spans);
+  }
+
   void append_kv(const KvAppendArgs& op, Spans spans) override {
     const Profile::Zone zone(profile(), "attention");
     attention_driver_.append(op, spans);
@@ -203,6 +241,13 @@ class CpuBackend : public OffloadHost {
   }
 
  private:
+  // Calls body(row) for an operation that passes once over each of these rows.
+  template <class Body>
+  void for_each_row(std::string_view zone_name, Tensor rows, const Body& body) {
+    const Profile::Zone zone(profile(), zone_name);
+    workers_.run_light(rows.rows, rows.cols, [&](std::size_t row, WorkArea& /*area*/) { body(row); });
+  }
+
   // Keeps each NUMA node's tiles of all the matrices together, so that huge pages can lie on one node each. A
   // page comes from the node of the thread that first writes to it. The tables of the parts come first.
   LoadedMatrices lay_out_by_node(std::span<const StoredMatrix> matrices) {
@@ -229,6 +274,7 @@ class CpuBackend : public OffloadHost {
   MatmulDriver matmul_driver_;
   MoeDriver moe_driver_;
   AttentionDriver attention_driver_;
+  IndexerDriver indexer_driver_;
   std::vector<std::size_t> parts_left_;
 };
 

@@ -49,6 +49,32 @@ struct QueryBlock {
   std::size_t last_seen = 0;
 };
 
+// Whole groups of one KV head's rows, which sparse attention copies into a page of their own.
+struct GatherPage {
+  const AttentionShape* shape = nullptr;
+  KvCacheType cache = KvCacheType::kF32;
+  std::size_t count = 0;  // of groups
+  // For each group, the head's part of its page, and its first row there.
+  const std::uint8_t* pages[kPageTokens] = {};
+  std::uint8_t rows[kPageTokens] = {};
+  std::uint8_t* to = nullptr;
+};
+
+// Neighboring tokens of one span, and the groups [first_group, end_group) that the indexer scores for them.
+struct IndexerTile {
+  const IndexerArgs* op = nullptr;
+  const SpanState* span = nullptr;
+  std::size_t first_row = 0;  // in the batch
+  std::size_t rows = 0;
+  std::size_t first_group = 0;  // a multiple of kScoreUnit
+  std::size_t end_group = 0;
+  float* scores = nullptr;  // [row][group], from group 0 on
+  std::size_t stride = 0;
+};
+
+// Scores are written and read in runs of up to this many, so their rows are padded.
+inline constexpr std::size_t kScoreUnit = 32;
+
 // The size, in floats, of a block's packed queries.
 constexpr std::size_t packed_query_floats(const AttentionShape& shape) {
   return 2 * (shape.key_dim + kStripDims) * kMaxQueryLanes;
@@ -107,6 +133,13 @@ struct RowKernels {
   void (*score_experts)(Routing::Score kind, const float* logits, std::size_t count, float* scores);
   // `work` has room for one float for each entry.
   void (*attention_residual)(const AttentionResidualArgs& op, std::size_t row, float* work);
+  // sum += a * b.
+  void (*add_product)(const float* a, const float* b, std::size_t count, float* sum);
+  // The kernels below compute one row of the Backend's operation of that name.
+  void (*silu)(float scale, Tensor values, std::size_t row);
+  void (*mix_streams)(Tensor logits, Tensor streams, Tensor out, std::size_t row);
+  void (*add_to_streams)(Tensor update, Tensor logits, Tensor streams, std::size_t row);
+  void (*match_gate)(const MatchGateArgs& op, std::size_t row);
 };
 
 // The kernels for the KV cache types that share their arithmetic.
@@ -116,6 +149,15 @@ struct CacheKernels {
   void (*pack_queries)(const QueryBlock& block, float* queries);
   void (*attend)(const QueryBlock& block, const float* queries, std::size_t segment, float* work,
                  float* partial);
+  // Rows after the last group keep their contents.
+  void (*gather)(const GatherPage& page);
+};
+
+struct IndexerKernels {
+  void (*score)(const IndexerTile& tile);
+  // Writes the indices of the `top_k` highest of `count` scores, in ascending order. It may change their
+  // padding.
+  void (*select)(float* scores, std::size_t count, std::size_t top_k, std::uint32_t* out);
 };
 
 struct AttentionKernels {
@@ -143,6 +185,7 @@ struct Kernels {
   RowKernels row;
   AttentionKernels attention;
   DeltaKernels delta;
+  IndexerKernels indexer;
 };
 
 // Each kernels() may be called only on a processor that has its instruction set.

@@ -1,11 +1,12 @@
 # sluice_cuda is the backend, or a refusal where there is no nvcc. The tests build the same sources again.
 set(host_sources
   attention_driver.cpp cuda_backend.cpp delta_driver.cpp device.cpp expert_driver.cpp graphs.cpp matmul_driver.cpp
-  peak_rates.cpp queue.cpp staging.cpp top_logits.cpp weights.cpp
+  indexer_driver.cpp peak_rates.cpp queue.cpp staging.cpp top_logits.cpp weights.cpp
   offload/copy_buffers.cpp offload/copy_policy.cpp offload/expert_cache.cpp offload/layer.cpp offload/measure_rates.cpp
   offload/offloader.cpp)
 set(kernel_sources
-  kernels/attention.cu kernels/peak_rates.cu kernels/delta.cu kernels/experts.cu kernels/matrix.cu kernels/rows.cu)
+  kernels/attention.cu kernels/peak_rates.cu kernels/delta.cu kernels/experts.cu kernels/indexer.cu kernels/matrix.cu
+  kernels/rows.cu)
 foreach(kind host kernel)
   list(TRANSFORM ${kind}_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
   set_property(GLOBAL PROPERTY sluice_cuda_${kind}_sources ${${kind}_sources})

@@ -1,18 +1,18 @@
 #include "ops/cuda/attention_driver.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ops/cuda/thresholds.h"
 
 namespace sluice::cuda {
 namespace {
 
-std::size_t queries_in(const AttentionShape& shape, const SpanState& span) {
-  return span.rows * (shape.heads / shape.kv_heads);
-}
-
+// Each token that attends sparsely has tiles of its own.
 std::size_t tiles_in(const AttentionShape& shape, const SpanState& span) {
-  return ceil_div(queries_in(shape, span), kTileQueries);
+  const std::size_t sharing = shape.heads / shape.kv_heads;
+  const std::size_t dense = shape.indexer.dense_rows(span);
+  return ceil_div(dense * sharing, kTileQueries) + (span.rows - dense) * ceil_div(sharing, kTileQueries);
 }
 
 bool is_split(const AttentionShape& shape, const SpanState& span) {
@@ -68,12 +68,20 @@ void AttentionDriver::list_tiles(const AttentionArgs& op, Spans spans) {
   split_tiles_.clear();
   whole_tiles_.clear();
   for (const SpanState& span : spans) {
-    const auto queries = static_cast<int>(queries_in(op.shape, span));
-    for (int first = 0; first < queries; first += kTileQueries) {
-      (is_split(op.shape, span) ? split_tiles_ : whole_tiles_)
-          .push_back({pages, static_cast<int>(span.first_row), static_cast<int>(span.position), first,
-                      std::min(kTileQueries, queries - first)});
-    }
+    std::vector<QueryTile>& tiles = is_split(op.shape, span) ? split_tiles_ : whole_tiles_;
+    const auto add_tiles = [&](std::size_t token, std::size_t count, const std::uint32_t* selected) {
+      const auto queries = static_cast<int>(count * (op.shape.heads / op.shape.kv_heads));
+      const std::size_t position = span.position + token;
+      for (int first = 0; first < queries; first += kTileQueries) {
+        tiles.push_back({pages, static_cast<int>(span.first_row + token),
+                         static_cast<int>(op.shape.indexer.attended(position) - 1), first,
+                         std::min(kTileQueries, queries - first), selected, position});
+      }
+    };
+    const std::size_t dense = op.shape.indexer.dense_rows(span);
+    add_tiles(0, dense, nullptr);
+    for (std::size_t token = dense; token < span.rows; ++token)
+      add_tiles(token, 1, op.selection.row(span.first_row + token));
     pages += op.pages(span).size();
   }
 }
@@ -91,7 +99,9 @@ void AttentionDriver::attend(const AttentionArgs& op, Spans spans) {
                   .group = static_cast<int>(shape.heads / shape.kv_heads),
                   .window = static_cast<int>(std::min<std::size_t>(shape.window, INT32_MAX)),
                   .skips_first = shape.skips_first,
-                  .scale = op.scale};
+                  .scale = op.scale,
+                  .top_k = static_cast<int>(shape.indexer.top_k),
+                  .group_shift = std::countr_zero(shape.indexer.group)};
   list_tiles(op, spans);
   call.tiles = queue_.stage(whole_tiles_);
   queue_.add(attend_whole(type_, call, whole_tiles_.size()));

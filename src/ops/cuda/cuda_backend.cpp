@@ -6,8 +6,10 @@
 #include "base/thread_pool.h"
 #include "ops/cuda/attention_driver.h"
 #include "ops/cuda/delta_driver.h"
+#include "ops/cuda/indexer_driver.h"
 #include "ops/cuda/matmul_driver.h"
 #include "ops/cuda/offload/offloader.h"
+#include "ops/cuda/thresholds.h"
 #include "ops/cuda/top_logits.h"
 #include "ops/cuda/weights.h"
 #include "ops/packed/packing.h"
@@ -35,6 +37,7 @@ class CudaBackend final : public Backend, public Gpu {
         offloader_(queue_, expert_driver_, *host_, options.rates),
         delta_driver_(queue_),
         attention_driver_(queue_, kv_cache_of(options.cpu)),
+        indexer_driver_(queue_),
         top_logits_(queue_) {}
 
   // Kernels may still be writing to pinned memory that is about to be freed.
@@ -126,9 +129,10 @@ class CudaBackend final : public Backend, public Gpu {
   }
 
   std::size_t work_bytes(std::size_t floats, const AttentionShape& shape,
-                         std::size_t /*context*/) const override {
+                         std::size_t context) const override {
     constexpr std::size_t kTaskBytes = std::size_t{4} << 20;  // the experts' tasks, and their lists of rows
-    return std::max(floats * sizeof(float) + kTaskBytes, AttentionDriver::work_bytes(shape));
+    return std::max({floats * sizeof(float) + kTaskBytes, AttentionDriver::work_bytes(shape),
+                     IndexerDriver::work_bytes(shape.indexer, context)});
   }
 
   std::size_t loaded_bytes(const StoredMatrix& matrix) const override {
@@ -168,8 +172,21 @@ class CudaBackend final : public Backend, public Gpu {
     });
   }
 
+  // The host reads the rows, and they cross the bus as a staged input.
+  void look_up(const StoredMatrix& table, std::span<const std::size_t> rows, Tensor out) override {
+    const std::size_t per_token = out.cols / table.cols;
+    for (std::size_t first = 0; first < out.rows; first += kMaxLookedUpTokens) {
+      const Tensor part = out.slice(first, std::min(kMaxLookedUpTokens, out.rows - first));
+      looked_up_.resize(part.rows * part.cols);
+      host_->look_up(table, rows.subspan(first * per_token, part.rows * per_token), dense(looked_up_, part));
+      if (first != 0) queue_.wait();  // which frees the staging memory
+      assign(dense({queue_.stage(looked_up_), looked_up_.size()}, part), part);
+    }
+  }
+
   void rms_norm(Tensor in, Tensor weight, float epsilon, Tensor out) override {
-    const NormCall call{in, out, weight.row(0), static_cast<int>(weight.cols), epsilon};
+    const NormCall call{in,      out,         weight.row(0), static_cast<int>(weight.cols),
+                        epsilon, weight.rows, weight.stride};
     launch("norm", normalize(call, in.rows, in.cols / weight.cols));
   }
 
@@ -183,6 +200,23 @@ class CudaBackend final : public Backend, public Gpu {
     const NormCall norm{op.out, op.out, op.weight.row(0), static_cast<int>(op.out.cols), op.epsilon};
     launch("residuals", attention_residual_rows(
                             {op.entries, op.score.row(0), norm, op.entries.cols / op.out.cols}, op.out.rows));
+  }
+
+  void silu(float scale, Tensor values) override {
+    launch("gate", silu_rows({values, static_cast<int>(values.cols), scale}, values.rows));
+  }
+
+  void mix_streams(Tensor logits, Tensor streams, Tensor out) override {
+    launch("residuals", mix_stream_rows(streams_call(streams, logits, out), out.rows));
+  }
+
+  void add_to_streams(Tensor update, Tensor logits, Tensor streams) override {
+    launch("residuals", add_to_stream_rows(streams_call(streams, logits, update), update.rows));
+  }
+
+  void match_gate(const MatchGateArgs& op) override {
+    launch("gate", match_gate_rows({op.keys, op.queries, op.value, op.out, op.value.cols}, op.out.rows,
+                                   op.out.cols / op.value.cols));
   }
 
   void assign(Tensor from, Tensor to) override { assign_head_suffixes(1, from.cols, from, to); }
@@ -245,7 +279,7 @@ class CudaBackend final : public Backend, public Gpu {
   void rope(const RopeArgs& op, std::span<const Position> positions, Tensor heads) override {
     positions_.clear();
     for (const Position position : positions)
-      positions_.push_back({static_cast<int>(positions_.size()), position});
+      positions_.push_back({static_cast<int>(positions_.size()), position + op.shift});
     const auto pairs = static_cast<int>(op.inv_freq.cols);
     const RopeCall call{.heads = heads,
                         .rows = queue_.stage(positions_),
@@ -257,6 +291,30 @@ class CudaBackend final : public Backend, public Gpu {
                         .attention_factor = op.attention_factor,
                         .pair_step = op.is_interleaved ? 2 : 1};
     launch("rope", apply_rope(call, positions_.size()));
+  }
+
+  void convolve(const ConvolutionArgs& op, Spans spans) override {
+    convolved_rows_.clear();
+    for (const SpanState& span : spans) {
+      for (std::size_t i = 0; i < span.rows; ++i) {
+        convolved_rows_.push_back({op.history.row(span, 0).row(0), static_cast<int>(span.first_row + i),
+                                   static_cast<int>(span.position + i), static_cast<int>(i),
+                                   static_cast<int>(span.rows - 1 - i)});
+      }
+    }
+    const ConvolutionCall call{.in = op.in,
+                               .weight = op.weight,
+                               .out = op.out,
+                               .rows = queue_.stage(convolved_rows_),
+                               .cols = static_cast<int>(op.in.cols),
+                               .taps = static_cast<int>(op.weight.rows),
+                               .dilation = static_cast<int>(op.dilation),
+                               .history_rows = static_cast<int>(op.history.rows())};
+    for (const Launch& each : convolve_rows(call, convolved_rows_.size())) launch("convolution", each);
+  }
+
+  void select_groups(const IndexerArgs& op, Spans spans) override {
+    timed("indexer", [&] { indexer_driver_.run(op, spans); });
   }
 
   void append_kv(const KvAppendArgs& op, Spans spans) override {
@@ -272,6 +330,11 @@ class CudaBackend final : public Backend, public Gpu {
   static Tensor dense(std::span<const float> values, Tensor like) {
     assert(values.size() == like.rows * like.cols);
     return {Address(const_cast<float*>(values.data())), like.rows, like.cols, like.cols};
+  }
+
+  static StreamsCall streams_call(Tensor streams, Tensor logits, Tensor single) {
+    return {streams, logits, single, static_cast<int>(single.cols),
+            static_cast<int>(streams.cols / single.cols)};
   }
 
   template <class Action>
@@ -295,7 +358,10 @@ class CudaBackend final : public Backend, public Gpu {
   Offloader offloader_;
   DeltaDriver delta_driver_;
   AttentionDriver attention_driver_;
+  IndexerDriver indexer_driver_;
   TopLogitsFinder top_logits_;
+  std::vector<float> looked_up_;
+  std::vector<ConvolvedRow> convolved_rows_;
   std::vector<RowPosition> positions_;
   PinnedMemory flags_;
   std::size_t flagged_rows_ = 0;

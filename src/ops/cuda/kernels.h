@@ -35,6 +35,54 @@ struct ElementwiseCall {
 Launch add_rows(const ElementwiseCall& pairing, std::size_t rows);
 Launch gate_rows(const ElementwiseCall& pairing, std::size_t rows);
 
+struct SiluCall {
+  Rows values;
+  int cols;
+  float scale;
+};
+Launch silu_rows(const SiluCall& call, std::size_t rows);
+
+struct StreamsCall {
+  Rows streams;
+  Rows logits;
+  Rows single;  // as wide as one stream
+  int width;
+  int count;
+};
+Launch mix_stream_rows(const StreamsCall& call, std::size_t rows);
+Launch add_to_stream_rows(const StreamsCall& call, std::size_t rows);
+
+struct MatchGateCall {
+  Rows keys;
+  Rows queries;
+  Rows value;
+  Rows out;
+  std::size_t width;
+};
+Launch match_gate_rows(const MatchGateCall& call, std::size_t rows, std::size_t streams);
+
+// One token of a convolution.
+struct ConvolvedRow {
+  float* history;
+  int row;
+  int position;
+  int before;  // the rows of its span before it
+  int after;
+};
+
+struct ConvolutionCall {
+  Rows in;
+  Rows weight;
+  Rows out;
+  const ConvolvedRow* rows;
+  int cols;
+  int taps;
+  int dilation;
+  int history_rows;
+};
+// The second launch advances the histories.
+std::array<Launch, 2> convolve_rows(const ConvolutionCall& call, std::size_t rows);
+
 // Describes a copy of several runs of `cols` columns in each row.
 struct Copy {
   Rows from;
@@ -58,6 +106,8 @@ struct NormCall {
   const float* weight;
   int width;
   float epsilon;
+  std::size_t weight_rows = 1;  // which the runs take in turn
+  std::size_t weight_stride = 0;
 };
 Launch normalize(const NormCall& call, std::size_t rows, std::size_t runs);
 
@@ -310,6 +360,10 @@ struct QueryTile {
   int position;
   int first_query;
   int queries;
+  // A sparse tile has one token, which counts as its span. `position` then counts only the positions that it
+  // attends to.
+  const std::uint32_t* selected = nullptr;
+  std::size_t cached_position = 0;
 };
 
 // The size, in floats, of a query's partial result for one strand: its weighted values, its maximum score,
@@ -326,9 +380,35 @@ struct AttendCall {
   int window;
   int skips_first;
   float scale;
+  int top_k;        // the groups that a sparse tile has selected
+  int group_shift;  // the logarithm of their size
 };
 Launch attend_whole(KvCacheType type, const AttendCall& call, std::size_t tiles);
 std::array<Launch, 2> attend_split(KvCacheType type, const AttendCall& call, std::size_t tiles);
+
+// ---- kernels/indexer.cu
+
+struct IndexedRow {
+  std::uint8_t* const* pages;
+  int row;
+  int position;
+};
+
+struct IndexerCall {
+  const IndexedRow* rows;
+  Rows keys;
+  Rows queries;
+  Rows out;
+  Rows scores;              // one for each of a launch's rows
+  std::size_t first_float;  // where this layer starts in a page
+  int heads;
+  int dim;
+  int group;
+  int top_k;
+};
+Launch store_index_keys(const IndexerCall& call, std::size_t rows);
+// Scores and then selects.
+std::array<Launch, 2> select_top_groups(const IndexerCall& call, std::size_t rows);
 
 // ---- kernels/peak_rates.cu
 

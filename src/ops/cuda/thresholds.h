@@ -16,6 +16,10 @@ inline constexpr std::size_t kMaxFusedRows = 1 + kMaxDrafts;
 inline constexpr std::size_t kMaxSplitBlocks = 64;
 // Split attention runs in rounds whose partial sums take about this many bytes.
 inline constexpr std::size_t kPartialBytes = std::size_t{128} << 20;
+// The indexer runs in rounds whose scores take this many bytes, which is a power of two.
+inline constexpr std::size_t kScoreBytes = std::size_t{32} << 20;
+// A table's rows cross the bus for this many tokens at a time.
+inline constexpr std::size_t kMaxLookedUpTokens = 256;
 
 // Up to this many tokens, a kernel sends an offloaded layer's input to the host along with the routes. For
 // more, the host fetches the input only if it needs it.

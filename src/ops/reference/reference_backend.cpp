@@ -149,20 +149,30 @@ void delta_step(const DeltaRuleArgs& op, std::size_t row, std::size_t head, floa
   write(out, op.out.row(row) + head * values);
 }
 
+std::vector<std::size_t> positions_seen(const AttentionArgs& op, std::size_t row, std::size_t position) {
+  const IndexerShape& indexer = op.shape.indexer;
+  std::vector<std::size_t> seen;
+  for (std::size_t at = op.shape.first_seen(position); at <= position; ++at) {
+    const std::size_t group = at / indexer.group;
+    if (!indexer.selects(position) || group == indexer.complete_groups(position) ||
+        std::binary_search(op.selection.row(row), op.selection.row(row) + indexer.top_k, group))
+      seen.push_back(at);
+  }
+  return seen;
+}
+
 void attend(const AttentionArgs& op, const SpanState& span, std::size_t token, std::size_t head) {
   const AttentionShape& shape = op.shape;
   const std::size_t row = span.first_row + token;
   const std::size_t kv_head = head / (shape.heads / shape.kv_heads);
   const Vector query = read(op.queries.row(row) + head * shape.key_dim, shape.key_dim);
-  const std::size_t first = shape.first_seen(span.position + token);
+  const std::vector<std::size_t> seen = positions_seen(op, row, span.position + token);
   Vector scores;
-  for (std::size_t at = first; at <= span.position + token; ++at) {
-    scores.push_back(op.scale * dot(query, op.float_row(span, kv_head, at)));
-  }
+  for (const std::size_t at : seen) scores.push_back(op.scale * dot(query, op.float_row(span, kv_head, at)));
   const Vector weights = softmax(scores);
   Vector out(shape.value_dim);
   for (std::size_t at = 0; at < weights.size(); ++at) {
-    const float* value = op.float_row(span, kv_head, first + at) + shape.value_start();
+    const float* value = op.float_row(span, kv_head, seen[at]) + shape.value_start();
     for (std::size_t i = 0; i < out.size(); ++i) out[i] += weights[at] * value[i];
   }
   write(out, op.out.row(row) + head * shape.value_dim);
@@ -206,7 +216,9 @@ void ReferenceBackend::embed(const Matrix& table, std::span<const Token> tokens,
 void ReferenceBackend::rms_norm(Tensor in, Tensor weight, float epsilon, Tensor out) {
   for (std::size_t row = 0; row < in.rows; ++row) {
     for (std::size_t at = 0; at < in.cols; at += weight.cols) {
-      write(rms_normalized(read(in.row(row) + at, weight.cols), weight.row(0), epsilon), out.row(row) + at);
+      write(rms_normalized(read(in.row(row) + at, weight.cols), weight.row(at / weight.cols % weight.rows),
+                           epsilon),
+            out.row(row) + at);
     }
   }
 }
@@ -237,6 +249,48 @@ void ReferenceBackend::attention_residual(const AttentionResidualArgs& op) {
     for (std::size_t i = 0; i < op.entries.cols; ++i)
       mixed[i % width] += weights[i / width] * op.entries.row(row)[i];
     write(rms_normalized(mixed, op.weight.row(0), op.epsilon), op.out.row(row));
+  }
+}
+
+void ReferenceBackend::silu(float scale, Tensor values) {
+  for (std::size_t row = 0; row < values.rows; ++row) {
+    for (float& value : std::span(values.row(row), values.cols))
+      value = static_cast<float>(sluice::silu(double{value} * scale));
+  }
+}
+
+void ReferenceBackend::mix_streams(Tensor logits, Tensor streams, Tensor out) {
+  const double share = static_cast<double>(out.cols) / static_cast<double>(streams.cols);
+  for (std::size_t row = 0; row < out.rows; ++row) {
+    Vector mean(out.cols);
+    for (std::size_t i = 0; i < streams.cols; ++i)
+      mean[i % out.cols] += share * sigmoid(logits.row(row)[i]) * streams.row(row)[i];
+    write(mean, out.row(row));
+  }
+}
+
+void ReferenceBackend::add_to_streams(Tensor update, Tensor logits, Tensor streams) {
+  for (std::size_t row = 0; row < streams.rows; ++row) {
+    Vector sums = read(streams.row(row), streams.cols);
+    for (std::size_t i = 0; i < streams.cols; ++i) {
+      sums[i] += 2 * sigmoid(logits.row(row)[i / update.cols] / static_cast<double>(logits.cols)) *
+                 update.row(row)[i % update.cols];
+    }
+    write(sums, streams.row(row));
+  }
+}
+
+void ReferenceBackend::match_gate(const MatchGateArgs& op) {
+  const std::size_t width = op.value.cols;
+  for (std::size_t row = 0; row < op.out.rows; ++row) {
+    for (std::size_t at = 0; at < op.out.cols; at += width) {
+      const double match =
+          dot(read(op.keys.row(row) + at, width), op.queries.row(row) + at) / std::sqrt(width);
+      const double root = std::sqrt(std::max<double>(std::abs(match), MatchGateArgs::kLeastMatch));
+      Vector value = read(op.value.row(row), width);
+      for (double& each : value) each *= sigmoid(match == 0 ? 0 : std::copysign(root, match));
+      write(value, op.out.row(row) + at);
+    }
   }
 }
 
@@ -322,6 +376,40 @@ void ReferenceBackend::append_kv(const KvAppendArgs& op, Spans spans) {
         if (shape.values_in_keys) continue;
         std::copy_n(op.values.row(row) + head * shape.value_dim, shape.value_dim, cached + shape.key_dim);
       }
+    }
+  }
+}
+
+void ReferenceBackend::convolve(const ConvolutionArgs& op, Spans spans) {
+  for (const SpanState& span : spans) {
+    for (std::size_t token = 0; token < span.rows; ++token) {
+      Vector sums(op.in.cols);
+      for (std::size_t tap = 0; tap < op.weight.rows; ++tap) {
+        const float* in = tap_input(op, span, token, tap);
+        for (std::size_t i = 0; in != nullptr && i < sums.size(); ++i)
+          sums[i] += double{op.weight.row(tap)[i]} * in[i];
+      }
+      write(sums, op.out.row(span.first_row + token));
+    }
+  }
+  advance_history(op, spans);
+}
+
+void ReferenceBackend::select_groups(const IndexerArgs& op, Spans spans) {
+  const IndexerShape& shape = op.shape;
+  store_group_keys(op, spans);
+  if (op.queries.empty()) return;
+  for (const SpanState& span : spans) {
+    for (std::size_t token = shape.dense_rows(span); token < span.rows; ++token) {
+      const std::size_t row = span.first_row + token;
+      Vector scores(shape.complete_groups(span.position + token));
+      for (std::size_t group = 0; group < scores.size(); ++group) {
+        Vector key(shape.dim);
+        for (std::size_t i = 0; i < shape.dim; ++i) key[i] = op.key(span, group)[i * shape.page_groups()];
+        for (std::size_t head = 0; head < shape.heads; ++head)
+          scores[group] += std::fmax(dot(key, op.queries.row(row) + head * shape.dim), 0);
+      }
+      std::sort(op.out.row(row), std::copy_n(ranking(scores).begin(), shape.top_k, op.out.row(row)));
     }
   }
 }

@@ -27,12 +27,18 @@ class ReferenceBackend : public HostBackend {
   void add(Tensor term, Tensor sum) override;
   void gate(Tensor logits, Tensor values) override;
   void attention_residual(const AttentionResidualArgs& op) override;
+  void silu(float scale, Tensor values) override;
+  void mix_streams(Tensor logits, Tensor streams, Tensor out) override;
+  void add_to_streams(Tensor update, Tensor logits, Tensor streams) override;
+  void match_gate(const MatchGateArgs& op) override;
   void matmul(std::span<const MatmulArgs> products) override;
   void mlp(const Mlp& weights, Tensor in, Tensor out) override;
   void route(const Routing& routing, Tensor logits, Tensor bias, const Routes& out) override;
   void experts(const MoeArgs& op) override;
   void delta_rule(const DeltaRuleArgs& op, Spans spans) override;
   void append_kv(const KvAppendArgs& op, Spans spans) override;
+  void convolve(const ConvolutionArgs& op, Spans spans) override;
+  void select_groups(const IndexerArgs& op, Spans spans) override;
   void attention(const AttentionArgs& op, Spans spans) override;
 };
 

@@ -201,6 +201,67 @@ VISION = {
     "num_position_embeddings": 4,
     "out_hidden_size": 32,
 }
+FLASH_NEXT = {
+    **NARROW["qwen3.5-moe"],
+    "model_type": "qwen4_exp_text",
+    "num_hidden_layers": 4,
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2,
+    "num_experts": 5,
+    "shared_expert_intermediate_size": 32,
+    "output_gate_type": "sigmoid",
+    "hc_count": 4,
+    "hc_lowrank": 32,
+    # With so many heads, two scores are seldom both 0. mlx-vlm breaks ties in its own way.
+    "indexer_n_heads": 13,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 12,
+    "indexer_budget": 48,
+    "indexer_compress_ratio": 4,
+    "ple_layer_ids": [3],
+    "ple_embed_dim": 128,
+    "ple_conv_kernel_size": 4,
+    "ngram_size": 3,
+    "heads_per_ngram": 2,
+    "ngram_vocab_size_base": 50,
+    "make_ngram_vocab_size_divisible_by": 6,
+    "split_ngram_parts": 3,
+}
+# These two change each setting of the one above.
+QWEN4_MOE = {
+    **FLASH_NEXT,
+    "model_type": "qwen4_moe_text",
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "num_experts": 3,
+    "norm_topk_prob": False,
+    "output_gate_type": None,
+    "hc_count": 3,
+    "hc_lowrank": 10,
+    "indexer_n_heads": 2,
+    "indexer_head_dim": 8,
+    "indexer_budget": 70,
+    "indexer_compress_ratio": 2,
+    "ple_layer_ids": [1, 3],
+    "ple_embed_dim": 96,
+    "ple_conv_kernel_size": 3,
+    "ngram_size": 4,
+    "heads_per_ngram": 1,
+    "ngram_vocab_size_base": 30,
+    "seed": 7,
+    "split_ngram_parts": 2,
+}
+QWEN4 = {
+    **NARROW["qwen3.5"],
+    "model_type": "qwen4_text",
+    "hc_count": 2,
+    "hc_lowrank": 32,
+    "indexer_n_heads": 4,
+    "indexer_head_dim": 16,
+    "indexer_budget": 37,
+    "indexer_compress_ratio": 1,
+}
 UNUSUAL_YARN_SCALING = {**YARN_SCALING, "attention_factor": 1.3, "truncate": False, "beta_fast": 8.0}
 LINEAR_SCALING = {"rope_type": "linear", "factor": 4.0}
 

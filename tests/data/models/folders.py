@@ -41,6 +41,8 @@ def write_tokenizer(folder):
 
 
 def random_like(name, tensor):
+    if not tensor.is_floating_point():  # the constants of a hash
+        return tensor
     if name.endswith("A_log"):
         return torch.rand(tensor.shape) * 2
     if name.endswith("dt_bias"):
@@ -50,6 +52,10 @@ def random_like(name, tensor):
     if tensor.dim() == 1:
         return 0.5 + torch.rand(tensor.shape)
     return torch.randn(tensor.shape) / tensor.shape[-1] ** 0.5
+
+
+def narrowed(tensor):
+    return tensor.bfloat16() if tensor.is_floating_point() else tensor
 
 
 def write_folder(folder, config, tensors):
@@ -80,7 +86,7 @@ def random_checkpoint(settings):
         blank.save_pretrained(scratch)
         tensors = load_file(Path(scratch, "model.safetensors"))
     return config, {
-        published(key): random_like(key, value).bfloat16() for key, value in sorted(tensors.items())
+        published(key): narrowed(random_like(key, value)) for key, value in sorted(tensors.items())
     }
 
 

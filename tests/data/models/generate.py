@@ -1,7 +1,8 @@
 """Write the tiny random checkpoints in this folder, and their logits according to other libraries.
 
-Needs torch, transformers 5.27, compressed-tensors and mlx-lm 0.32, and llama.cpp at f5e6915c2 with its
-tools built. No gain, bias or decay rate is left at its default. NAME.logits holds float32
+Needs torch, transformers 5.27, compressed-tensors, mlx-lm 0.32, mlx-vlm 0.8, and llama.cpp at f5e6915c2
+with its tools built.
+No gain, bias or decay rate is left at its default. NAME.logits holds float32
 [positions, vocabulary] for the last positions of tokens.json.
 
 narrow/ has each family as transformers, mlx-lm and llama.cpp's converter write it. quantised/ has each
@@ -28,6 +29,7 @@ from folders import (
 )
 from gguf_files import LlamaCpp
 from mlx_folders import random_k3, write_early_kimi, write_mlx, write_mlx_logits
+from qwen4 import write_qwen4
 
 FUSED = ("--fuse-qkv",)
 FUSED_EXPERTS = ("--fuse-qkv", "--fuse-gate-up-exps")
@@ -159,6 +161,7 @@ def main():
         (HERE / folder).mkdir(exist_ok=True)
     write_main_set(llama_cpp)
     write_qwen3_moe(llama_cpp)
+    write_qwen4(llama_cpp)
     write_llama_with_biases(llama_cpp)
     write_narrow_llama(llama_cpp)
     write_narrow_hybrids(llama_cpp)

@@ -24,6 +24,7 @@ ARCHITECTURES = {
     "qwen3_5_text": "Qwen3_5ForCausalLM",
     "qwen3_5_moe": "Qwen3_5MoeForConditionalGeneration",
     "qwen3_5_moe_text": "Qwen3_5MoeForCausalLM",
+    "qwen4_exp": "Qwen4ExpForConditionalGeneration",
     "kimi_linear": "KimiLinearForCausalLM",
     "kimi_k3": "KimiK3ForConditionalGeneration",
 }

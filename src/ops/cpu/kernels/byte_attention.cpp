@@ -298,8 +298,40 @@ void attend(const QueryBlock& block, const float* queries, std::size_t segment, 
                                                            partial);
 }
 
+template <std::size_t kRows>
+void gather_piece(const GatherPage& page, std::size_t start, std::size_t dim) {
+  if (dim == 0) return;
+  constexpr std::size_t kBytes = kRows * sizeof(Quad);
+  const BytePiece to{dim, page.to + start};
+  std::memset(to.outliers(0), 0, outlier_slots(dim) * kPageTokens * sizeof(Quad));
+  for (std::size_t i = 0; i < page.count; ++i) {
+    const BytePiece from{dim, const_cast<std::uint8_t*>(page.pages[i]) + start};
+    const std::size_t row = page.rows[i];
+    std::memcpy(to.scales() + i * kRows, from.scales() + row, kBytes);
+    const Quad* codes = from.codes(row);
+    Quad* copies = to.codes(i * kRows);
+    for (std::size_t at = 0; at < to.quads() * kLineRows; at += kLineRows)
+      std::memcpy(copies + at, codes + at, kBytes);
+    for (std::size_t slot = 0; slot < outlier_slots(dim); ++slot) {
+      Quad any = 0;
+      SLUICE_UNROLL for (std::size_t r = 0; r < kRows; ++r) any |= to.outliers(slot)[i * kRows + r] =
+          from.outliers(slot)[row + r];
+      if (any == 0) break;
+    }
+  }
+}
+
+void gather_groups(const GatherPage& page) {
+  static_assert(IndexerShape::kMaxGroup == 4);
+  const std::size_t rows = page.shape->indexer.group;
+  const auto copy = rows == 4 ? gather_piece<4> : rows == 2 ? gather_piece<2> : gather_piece<1>;
+  const std::size_t key_dim = page.shape->row_width() - page.shape->value_dim;
+  copy(page, 0, key_dim);
+  copy(page, piece_bytes(KvCacheType::kInt8, key_dim), page.shape->value_dim);
+}
+
 }  // namespace
 
-CacheKernels byte_cache_kernels() { return {append, pack_queries, attend}; }
+CacheKernels byte_cache_kernels() { return {append, pack_queries, attend, gather_groups}; }
 
 }  // namespace sluice::cpu::SLUICE_ISA

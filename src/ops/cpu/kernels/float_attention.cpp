@@ -90,8 +90,15 @@ void attend(const QueryBlock& block, const float* queries, std::size_t segment, 
   }
 }
 
+void gather_groups(const GatherPage& page) {
+  const std::size_t row_bytes = page.shape->row_width() * sizeof(float);
+  const std::size_t bytes = page.shape->indexer.group * row_bytes;
+  for (std::size_t i = 0; i < page.count; ++i)
+    std::memcpy(page.to + i * bytes, page.pages[i] + page.rows[i] * row_bytes, bytes);
+}
+
 }  // namespace
 
-CacheKernels float_cache_kernels() { return {append, pack_queries, attend}; }
+CacheKernels float_cache_kernels() { return {append, pack_queries, attend, gather_groups}; }
 
 }  // namespace sluice::cpu::SLUICE_ISA

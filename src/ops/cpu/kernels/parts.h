@@ -13,5 +13,6 @@ CacheKernels float_cache_kernels();
 CacheKernels short_cache_kernels();
 CacheKernels byte_cache_kernels();
 DeltaKernels delta_kernels();
+IndexerKernels indexer_kernels();
 
 }  // namespace sluice::cpu::SLUICE_ISA

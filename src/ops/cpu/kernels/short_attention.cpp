@@ -303,8 +303,27 @@ void attend(const QueryBlock& block, const float* queries, std::size_t segment, 
                                                            partial);
 }
 
+// A page is a series of arrays, each with an entry for every row.
+void gather_groups(const GatherPage& page) {
+  const std::size_t rows = page.shape->indexer.group;
+  std::size_t start = 0;
+  const auto copy_array = [&](std::size_t entry_bytes) {
+    for (std::size_t i = 0; i < page.count; ++i)
+      std::memcpy(page.to + start + i * rows * entry_bytes,
+                  page.pages[i] + start + page.rows[i] * entry_bytes, rows * entry_bytes);
+    start += kPageTokens * entry_bytes;
+  };
+  for (const std::size_t dim : {page.shape->row_width() - page.shape->value_dim, page.shape->value_dim}) {
+    if (dim != 0) copy_array(sizeof(float));
+    for (std::size_t first = 0; first < dim; first += kStripDims) {
+      copy_array(page.cache == KvCacheType::kQ8 ? kStripDims : 2 * kStripDims);
+      if (page.cache == KvCacheType::kQ8) copy_array(1);
+    }
+  }
+}
+
 }  // namespace
 
-CacheKernels short_cache_kernels() { return {append, pack_queries, attend}; }
+CacheKernels short_cache_kernels() { return {append, pack_queries, attend, gather_groups}; }
 
 }  // namespace sluice::cpu::SLUICE_ISA

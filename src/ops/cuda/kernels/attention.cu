@@ -86,6 +86,54 @@ struct Queries {
   int last_page;
 };
 
+// The rows that a tile takes at once. They are one page of the KV cache, or as many of the positions that a
+// sparse tile has selected.
+class TileRows {
+ public:
+  SLUICE_DEVICE TileRows(const Queries& queries, int index)
+      : queries_(queries), first_(index * kPage), page_(page_at(first_)) {}
+
+  // Counts only the positions that the tile attends to.
+  SLUICE_DEVICE int nth(int slot) const { return first_ + slot; }
+
+  // A slot past the token's own gives some position in the cache.
+  SLUICE_DEVICE int position(int slot) const {
+    if (!is_sparse()) return nth(slot);
+    const int shift = queries_.call.group_shift;
+    const int group = nth(slot) >> shift;
+    const int within = nth(slot) - (group << shift);
+    if (group < queries_.call.top_k) return (load<int>(queries_.tile.selected + group) << shift) + within;
+    return static_cast<int>(queries_.tile.cached_position) - max(queries_.position(0) - nth(slot), 0);
+  }
+
+  SLUICE_DEVICE const std::uint8_t* row(int slot) const {
+    if (!is_sparse()) return page_.row(slot);
+    const int at = position(slot);
+    return page_at(at).row(at % kPage);
+  }
+
+  // Returns the marks of four slots, from a multiple of four on.
+  SLUICE_DEVICE Vec<float, 4> marks(int slot) const {
+    if (!is_sparse()) return load<Vec<float, 4>>(page_.marks() + slot);
+    Vec<float, 4> all;
+    SLUICE_UNROLL for (int i = 0; i < 4; ++i) {
+      const int at = position(slot + i);
+      all[i] = load<float>(page_at(at).marks() + at % kPage);
+    }
+    return all;
+  }
+
+ private:
+  SLUICE_DEVICE bool is_sparse() const { return queries_.tile.selected != nullptr; }
+  SLUICE_DEVICE HeadPage page_at(int at) const {
+    return {queries_.call.shape, queries_.tile.pages[at / kPage], queries_.kv_head};
+  }
+
+  const Queries& queries_;
+  int first_;
+  HeadPage page_;
+};
+
 // The online softmax state: the maximum score so far, and the sum of exp(score - top). Masked positions leave
 // it unchanged.
 struct Softmax {
@@ -155,10 +203,10 @@ class AttentionBlock {
     Values values = {};
     Softmax own;
     SLUICE_KEEP_LOOP for (int at = queries_.first_of(strand); at <= queries_.last_page; at += kStrands) {
-      const HeadPage page(shape_, queries_.tile.pages[at], queries_.kv_head);
+      const TileRows page(queries_, at);
       score(page);
       __syncthreads();
-      weigh(page, at * kPage, own);
+      weigh(page, own);
       __syncthreads();
       if (8 * warp() * kDims < shape_.value_dim) add_values(page, values);
     }
@@ -182,10 +230,10 @@ class AttentionBlock {
                   : typename Cache::template Run<kCount>{};
   }
 
-  SLUICE_DEVICE void score(const HeadPage& page) {
+  SLUICE_DEVICE void score(const TileRows& page) {
     const int key_dim = shape_.key_dim;
     const std::uint8_t* row = page.row(8 * warp() + lane() / 4);
-    for (int at = lane() % 4 * 128; at < page.row_bytes; at += 4 * 128) prefetch(row + at);
+    for (int at = lane() % 4 * 128; at < shape_.row_bytes; at += 4 * 128) prefetch(row + at);
     Vec<float, 4> sums = {};
     SLUICE_UNROLL_BY_4 for (int first = 0; first < key_dim; first += 32) {
       const int at = first + lane() % 4 * 8;
@@ -209,16 +257,15 @@ class AttentionBlock {
   }
 
   // Sixteen threads share a query, and keep its Softmax in `own`.
-  SLUICE_DEVICE void weigh(const HeadPage& page, int first_position, Softmax& own) {
+  SLUICE_DEVICE void weigh(const TileRows& page, Softmax& own) {
     const int index = thread_index() / 16;
     const int slot = thread_index() % 16 * 4;
     const int last = queries_.position(index);
     const int first = queries_.first_seen(last);
-    Vec<float, 4> scores = load<Vec<float, 4>>(page.marks() + slot);
+    Vec<float, 4> scores = page.marks(slot);
     float top = own.top;
     SLUICE_UNROLL for (int i = 0; i < 4; ++i) {
-      const int position = first_position + slot + i;
-      scores[i] = first <= position && position <= last
+      scores[i] = first <= page.position(slot + i) && page.nth(slot + i) <= last
                       ? fmaf(memory_.scores[index][slot + i], queries_.call.scale, scores[i])
                       : minus_infinity();
       top = fmaxf(top, scores[i]);
@@ -237,7 +284,7 @@ class AttentionBlock {
     memory_.rescales[index] = rescale;
   }
 
-  SLUICE_DEVICE void add_values(const HeadPage& page, Values& values) const {
+  SLUICE_DEVICE void add_values(const TileRows& page, Values& values) const {
     SLUICE_UNROLL for (int i = 0; i < 4 * kDims; ++i) values[i / 4][i % 4] *=
         memory_.rescales[query(i % 4 / 2)];
     const int at = (8 * warp() + lane() / 4) * kDims;

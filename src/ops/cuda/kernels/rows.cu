@@ -37,16 +37,18 @@ SLUICE_DEVICE float inverse_rms(const float* values, const NormCall& call) {
 }
 
 // Each thread reads and writes only its own columns.
-SLUICE_DEVICE void normalize_run(const NormCall& call, int first) {
+SLUICE_DEVICE void normalize_run(const NormCall& call, int run) {
+  const int first = run * call.width;
+  const float* weight = call.weight + run % static_cast<int>(call.weight_rows) * call.weight_stride;
   const float* in = call.in[block_x()] + first;
   const float factor = inverse_rms(in, call);
   SLUICE_UNROLL_BY_4 for (int i = thread_index(); i < call.width; i += thread_count()) {
-    call.out[block_x()][first + i] = in[i] * factor * call.weight[i];
+    call.out[block_x()][first + i] = in[i] * factor * weight[i];
   }
 }
 
 __global__ void __launch_bounds__(kMaxWarps* kLanes, 1) norm(NormCall call) {
-  normalize_run(call, block_y() * call.width);
+  normalize_run(call, block_y());
 }
 
 __global__ void __launch_bounds__(kMaxWarps* kLanes, 1) mix(AttentionResidualCall call) {
@@ -85,6 +87,66 @@ __global__ void add(ElementwiseCall call) {
 __global__ void gate(ElementwiseCall call) {
   if (const std::size_t col = own_column(); col < call.cols)
     call.to[block_x()][col] *= sigmoid(call.from[block_x()][col]);
+}
+
+__global__ void silu(SiluCall call) {
+  if (const std::size_t col = own_column(); col < static_cast<std::size_t>(call.cols)) {
+    const float value = call.values[block_x()][col] * call.scale;
+    call.values[block_x()][col] = value * sigmoid(value);
+  }
+}
+
+__global__ void mix_streams(StreamsCall call) {
+  const auto col = static_cast<int>(own_column());
+  if (col >= call.width) return;
+  float sum = 0;
+  for (int at = col; at < call.count * call.width; at += call.width)
+    sum = fmaf(call.streams[block_x()][at], sigmoid(call.logits[block_x()][at]), sum);
+  call.single[block_x()][col] = sum / static_cast<float>(call.count);
+}
+
+__global__ void add_to_streams(StreamsCall call) {
+  const auto col = static_cast<int>(own_column());
+  if (col >= call.width) return;
+  const float factor = 2 * sigmoid(call.logits[block_x()][block_z()] / static_cast<float>(call.count));
+  float& sum = call.streams[block_x()][block_z() * call.width + col];
+  sum = fmaf(call.single[block_x()][col], factor, sum);
+}
+
+// Each thread reads and writes only its own columns.
+__global__ void __launch_bounds__(kMaxWarps* kLanes, 1) match_gate(MatchGateCall call) {
+  const auto width = static_cast<int>(call.width);
+  const int first = block_y() * width;
+  const float match = dot_block(call.keys[block_x()] + first, call.queries[block_x()] + first, width) /
+                      sqrtf(static_cast<float>(width));
+  const float root =
+      sqrtf(fabsf(match) < MatchGateArgs::kLeastMatch ? MatchGateArgs::kLeastMatch : fabsf(match));
+  const float factor = sigmoid(match == 0 ? 0 : copysignf(root, match));
+  for (int i = thread_index(); i < width; i += thread_count())
+    call.out[block_x()][first + i] = call.value[block_x()][i] * factor;
+}
+
+__global__ void convolve(ConvolutionCall call) {
+  const auto col = static_cast<int>(own_column());
+  if (col >= call.cols) return;
+  const ConvolvedRow token = call.rows[block_x()];
+  float sum = 0;
+  for (int tap = 0; tap < call.taps; ++tap) {
+    const int back = (call.taps - 1 - tap) * call.dilation;
+    if (back > token.position) continue;
+    const float* in = back <= token.before
+                          ? call.in[token.row - back]
+                          : token.history + (token.position - back) % call.history_rows * call.cols;
+    sum = fmaf(call.weight[tap][col], in[col], sum);
+  }
+  call.out[token.row][col] = sum;
+}
+
+__global__ void advance_history(ConvolutionCall call) {
+  const auto col = static_cast<int>(own_column());
+  const ConvolvedRow token = call.rows[block_x()];
+  if (col < call.cols && token.after < call.history_rows)
+    token.history[token.position % call.history_rows * call.cols + col] = call.in[token.row][col];
 }
 
 struct CopyCall {
@@ -193,6 +255,32 @@ Launch add_rows(const ElementwiseCall& pairing, std::size_t rows) {
 
 Launch gate_rows(const ElementwiseCall& pairing, std::size_t rows) {
   return {entry<gate>(), {rows, ceil_div(pairing.cols, kRowThreads)}, kRowThreads, 0, pairing};
+}
+
+Launch silu_rows(const SiluCall& call, std::size_t rows) {
+  return {entry<silu>(), {rows, ceil_div(call.cols, kRowThreads)}, kRowThreads, 0, call};
+}
+
+Launch mix_stream_rows(const StreamsCall& call, std::size_t rows) {
+  return {entry<mix_streams>(), {rows, ceil_div(call.width, kRowThreads)}, kRowThreads, 0, call};
+}
+
+Launch add_to_stream_rows(const StreamsCall& call, std::size_t rows) {
+  return {entry<add_to_streams>(),
+          {rows, ceil_div(call.width, kRowThreads), static_cast<std::size_t>(call.count)},
+          kRowThreads,
+          0,
+          call};
+}
+
+Launch match_gate_rows(const MatchGateCall& call, std::size_t rows, std::size_t streams) {
+  return {entry<match_gate>(), {rows, streams}, threads_for(call.width), kMaxWarps * sizeof(float), call};
+}
+
+std::array<Launch, 2> convolve_rows(const ConvolutionCall& call, std::size_t rows) {
+  const Grid grid{rows, ceil_div(call.cols, kRowThreads)};
+  return {Launch(entry<convolve>(), grid, kRowThreads, 0, call),
+          Launch(entry<advance_history>(), grid, kRowThreads, 0, call)};
 }
 
 Launch copy_rows(const Copy* staged, std::size_t rows, std::size_t cols, std::size_t parts) {
