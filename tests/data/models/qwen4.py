@@ -35,7 +35,7 @@ def modeling(family):
 
 @contextlib.contextmanager
 def stable_ties():
-    """transformers leaves ties among the indexer's scores to torch.topk, unless it is asked for the lower position."""
+    """Makes transformers give the indexer's ties to the lower position. torch.topk leaves them open."""
     with contextlib.ExitStack() as patches:
         for module in map(modeling, ("qwen4_exp", "qwen4_moe", "qwen4")):
             stable = partial(module.select_topk_indices, deterministic=True)
@@ -74,7 +74,7 @@ def last_streams(model, tokens, first_streams=None):
 
 @contextlib.contextmanager
 def first_position_hidden():
-    """The head's position 0 has no hidden state before it. No later token sees it, but it is in the indexer's first group."""
+    """Hides the head's position 0, which has no hidden state before it. It stays in the indexer's group."""
     module = modeling("qwen4_exp")
     build = module.build_attention_mask_from_topk
 
@@ -134,7 +134,7 @@ def write_mlx_vlm(name, config, tensors, bits):
 
 
 def with_fp8_table(tensors):
-    """Returns the tensors with the shards in FP8 under one scale, as the FP8 release has them, and then their values."""
+    """Returns the tensors with the shards in FP8 under one scale, as released, and then their values."""
     scale = torch.tensor([2**-8])
     stored, values = dict(tensors), dict(tensors)
     for key in (key for key in tensors if ".shard_" in key):
