@@ -17,7 +17,7 @@ using Tokens = std::vector<Token>;
 constexpr const char* kUsage = R"(usage: serving_bench resume MODEL NEW_FOLDER [HISTORY]
        serving_bench turns MODEL NEW_FOLDER MEMORY
        serving_bench together MODEL
-       serving_bench speculate MODEL ngram|mtp|DRAFT_MODEL [ROUNDS])";
+       serving_bench speculate MODEL auto|ngram|mtp|DRAFT_MODEL [ROUNDS])";
 
 constexpr const char* kRewrite = R"(Here is the file inventory.py:
 

@@ -36,8 +36,9 @@ const char* version() { return SLUICE_VERSION; }
 
 void on_warning(std::function<void(std::string_view)> handler) { set_warning_handler(std::move(handler)); }
 
+// An MTP head would add its state to saved sequences, so the library loads none.
 Model::Impl::Impl(const ModelOptions& options)
-    : serving({.model = options, .cache_dir = {}, .cache_size = 0}),
+    : serving({.model = options, .cache_dir = {}, .cache_size = 0, .speculate = "ngram"}),
       served{"sluice",
              read_text_model(serving.open().checkpoint, options.chat_template),
              {},

@@ -170,7 +170,7 @@ void add_serving(CLI::App& app, ServingOptions& options) {
   add_size(app, "--cache-size", options.cache_size,
            "The most that is saved there, by default 10G; 0 saves nothing");
   app.add_option("--speculate", options.speculate, "The source of drafts, which never change a reply")
-      ->type_name("off|ngram|mtp|MODEL")
+      ->type_name("auto|off|ngram|mtp|MODEL")
       ->capture_default_str();
   add_count(app, "--draft-tokens", options.draft_tokens,
             "A fixed number of drafts, in place of as many as pay", 1, kMaxDrafts);

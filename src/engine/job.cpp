@@ -76,12 +76,12 @@ Span Job::begin_pass(std::size_t count) {
   progress_ = {.from = position(), .was_prefill = reply_.tokens.empty() || !is_decoding(), .generated = {}};
   is_in_pass_ = true;
   replied_before_ = reply_.tokens.size();
-  drafts_ = is_decoding() ? draft_state_.drafts : 0;
+  const std::span<const Token> drafts = draft_state_.verified();
+  drafts_ = drafts.size();
   const bool samples = count == uncomputed_tokens() && request_.max_tokens != 0;
   const std::span<const Token> certain = tokens().subspan(position(), count);
   fed_.assign(certain.begin(), certain.end());
-  fed_.insert(fed_.end(), draft_state_.draft_tokens.begin(),
-              draft_state_.draft_tokens.begin() + static_cast<std::ptrdiff_t>(drafts_));
+  fed_.insert(fed_.end(), drafts.begin(), drafts.end());
   const bool reports_prompt = request_.on_prompt_token && reported_prompt_tokens_ < prompt_size_;
   // A caller's state keeps the logits of wherever it stops.
   const bool needs_logits = samples || request_.state != nullptr;

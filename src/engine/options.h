@@ -25,8 +25,9 @@ struct DraftOptions {
   enum class Source { kNone, kContext, kMtp, kModel };
 
   Source source = Source::kNone;
-  Runner* model = nullptr;  // for kModel; it must use the same MemoryBudget as the main runner
-  std::size_t length = 0;   // draft tokens per step; 0 adapts the number to the measured gain
+  Runner* model = nullptr;   // for kModel; it must use the same MemoryBudget as the main runner
+  std::size_t length = 0;    // draft tokens per step; 0 adapts the number to the measured gain
+  bool adds_ngrams = false;  // whether each step chooses between n-grams and the MTP head or draft model
 };
 
 struct EngineOptions {

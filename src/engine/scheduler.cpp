@@ -164,7 +164,7 @@ void Scheduler::add_drafts(std::span<const Slot> slots) {
   std::size_t room = runner_.chunk();
   for (const auto& [job, tokens] : slots) {
     room -= tokens;
-    job->draft_state().draft_tokens.clear();
+    job->draft_state().clear_proposals();
     // The first token is not delayed by drafting.
     if (job->is_decoding())
       streams_.push_back({job->tokens(), &job->state(), &job->draft_state(),

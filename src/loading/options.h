@@ -48,8 +48,8 @@ struct ServingOptions {
   ModelOptions model;
   std::optional<std::string> cache_dir;
   std::uint64_t cache_size = DiskOptions::kDefaultLimit;
-  std::string speculate = "ngram";  // or "off", "mtp", or a draft model
-  std::size_t draft_tokens = 0;     // 0 adapts the number to the measured gain
+  std::string speculate = "auto";  // or "off", "ngram", "mtp", or a draft model
+  std::size_t draft_tokens = 0;    // 0 adapts the number to the measured gain
 };
 
 }  // namespace sluice

@@ -15,13 +15,39 @@ using Source = DraftOptions::Source;
 
 Source source_of(const std::string& name) {
   if (name == "off") return Source::kNone;
-  if (name == "ngram") return Source::kContext;
+  if (name == "ngram" || name == "auto") return Source::kContext;
   return name == "mtp" ? Source::kMtp : Source::kModel;
 }
 
 ServingOptions with_mtp_file(ServingOptions options) {
   if (names_mtp_file(options.speculate)) options.model.mtp_file = std::exchange(options.speculate, "mtp");
   return options;
+}
+
+// Whether the head's memory is to spare: all weights stay where they were, and the longest context still
+// fits.
+bool head_displaces_nothing(const OpenModel& with_head, const OpenModel& without) {
+  const LoadRequirements requirements{.draft_rows = Scheduler::kDraftRows};
+  const MemoryAllocation after = with_head.plan(requirements).estimate(with_head.options.chunk);
+  const Placement before = without.model->weights.placement();
+  return after.shortfall.empty() && after.weights.is_resident() &&
+         after.weights.offloaded_mlps == before.offloaded_mlps &&
+         (after.weights.offloaded_expert_layers == 0 || before.offloaded_expert_layers != 0) &&
+         after.state_bytes >= with_head.needs(with_head.model->context_length, after.chunk).state;
+}
+
+std::unique_ptr<OpenModel> open_for(const ServingOptions& options) {
+  auto open = std::make_unique<OpenModel>(options.model, source_of(options.speculate) == Source::kMtp);
+  // Ranks must agree on the head, and none knows the others' memory yet.
+  if (options.speculate != "auto" || options.model.launch.ranks > 1 || !has_mtp_head(open->checkpoint))
+    return open;
+  try {
+    auto with_head = std::make_unique<OpenModel>(open->options, open->located, true, open->backend);
+    if (head_displaces_nothing(*with_head, *open)) return with_head;
+  } catch (const Error& error) {
+    warn(fmt::format("the MTP head is not used: {}", error.what()));
+  }
+  return open;
 }
 
 std::string identity_of(const OpenModel& open) {
@@ -63,14 +89,14 @@ bool work_for_leader(const ServingOptions& options) {
 }
 
 Serving::Serving(const ServingOptions& options)
-    : options_(with_mtp_file(options)), open_(options_.model, source_of(options_.speculate) == Source::kMtp) {
+    : options_(with_mtp_file(options)), open_(open_for(options_)) {
   if (source_of(options_.speculate) != Source::kModel) return;
   ModelOptions draft = options.model;
   draft.model = options.speculate;
   try {
-    draft_.emplace(draft, false, open_.backend);
+    draft_.emplace(draft, false, open_->backend);
   } catch (const Error& error) {
-    fail("--speculate takes off, ngram, mtp or a draft model: {}", error.what());
+    fail("--speculate takes auto, off, ngram, mtp or a draft model: {}", error.what());
   }
 }
 
@@ -90,18 +116,18 @@ void Serving::check_draft_model(const Tokenizer& tokenizer) const {
 
 Engine& Serving::start(std::size_t sequences, std::uint64_t request_bytes) {
   mention_unused_gpu(options_.model);
-  const Source source = source_of(options_.speculate);
+  const Source source = open_->model->mtp_head ? Source::kMtp : source_of(options_.speculate);
   const std::size_t draft_rows =
       source == Source::kNone ? 0 : std::min(Scheduler::kDraftRows, sequences * kMaxDrafts);
-  runner_.emplace(open_.load({draft_rows, sequences, draft_ ? &*draft_ : nullptr, request_bytes}));
-  EngineOptions options{.sequences = sequences, .disk = disk_options(options_, open_, draft_)};
+  runner_.emplace(open_->load({draft_rows, sequences, draft_ ? &*draft_ : nullptr, request_bytes}));
+  EngineOptions options{.sequences = sequences, .disk = disk_options(options_, *open_, draft_)};
   // Every snapshot ends a forward pass, so a shorter interval would shrink the chunks.
   options.snapshot_interval = std::max(options.snapshot_interval, runner_->chunk());
   // With offloaded weights, each pass of a long prefill copies nearly all of them to the GPU.
-  if (open_.model->weights.placement().movable_bytes != 0)
+  if (open_->model->weights.placement().movable_bytes != 0)
     options.message_gap = std::max(options.message_gap, runner_->chunk() / 2);
   options.drafts = {source, draft_ ? &draft_runner_.emplace(draft_->load_beside(*runner_)) : nullptr,
-                    options_.draft_tokens};
+                    options_.draft_tokens, options_.speculate == "auto"};
   return engine_.emplace(*runner_, options);
 }
 

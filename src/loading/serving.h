@@ -17,7 +17,7 @@ class Serving {
  public:
   explicit Serving(const ServingOptions& options);
 
-  const OpenModel& open() const { return open_; }
+  const OpenModel& open() const { return *open_; }
   // Requires start(). Only the engine's thread may run forward passes with the runner.
   Runner& runner() { return runner_.value(); }
   // Throws if a draft model's vocabulary differs too much from `tokenizer`'s, since its drafts would only
@@ -29,7 +29,7 @@ class Serving {
  private:
   // An MTP file that was given as `speculate` has been moved to the model's options.
   ServingOptions options_;
-  OpenModel open_;
+  std::unique_ptr<OpenModel> open_;
   std::optional<OpenModel> draft_;
   std::optional<Runner> runner_;
   std::optional<Runner> draft_runner_;

@@ -156,7 +156,7 @@ class Speculating(Cached):
             flags = ["-p", PROMPT, *sampling]
             expected, report = self.answer(model, *flags, "--speculate", "off")
             self.assertNotIn("drafts", report)
-            for source in "mtp", MODELS / "qwen3.5", model:
+            for source in "auto", "mtp", MODELS / "qwen3.5", model:
                 said, report = self.answer(model, *flags, "--speculate", source, "--draft-tokens", 3)
                 self.assertEqual(said, expected)
                 self.assertIn("drafts accepted", report)
@@ -175,6 +175,27 @@ class Speculating(Cached):
             said, report = self.answer(model, *flags, source)
             self.assertEqual(said, expected)
             self.assertIn("drafts accepted", report)
+
+    def loads_the_head_by_default(self, model, *flags):
+        """Saved state is reused only if both runs have the head, or neither has."""
+        flags = ["-p", PROMPT, "--temperature", 0, *flags]
+        self.answer(model, *flags, "--speculate", "ngram")
+        return self.reused(model, *flags) == 0
+
+    def test_the_default_takes_a_head_that_works_and_leaves_room_for_the_context(self):
+        self.assertTrue(self.loads_the_head_by_default(MODELS / "qwen3.5-moe"))
+
+        vast = shutil.copytree(MODELS / "qwen3.5-moe", self.folder / "vast")
+        config = json.loads((vast / "config.json").read_text())
+        config["text_config"]["max_position_embeddings"] = 2**24
+        (vast / "config.json").write_text(json.dumps(config))
+        self.assertFalse(self.loads_the_head_by_default(vast, "--memory", "1G"))
+
+        broken = shutil.copytree(MODELS / "qwen3.5-moe", self.folder / "broken")
+        for path in broken.glob("model*"):
+            path.write_bytes(path.read_bytes().replace(b"mtp.norm.", b"mtp.nrom."))
+        self.assertFalse(self.loads_the_head_by_default(broken))
+        self.assertRegex(self.answer(broken, "-p", "Hi")[1], "the MTP head is not used: .*mtp.norm")
 
     def test_a_source_that_cannot_work_is_refused(self):
         self.assert_fails(self.call("run", KIMI, "-p", "Hi", "--speculate", "mtp"), "no MTP head")

@@ -211,7 +211,7 @@ TEST_P(Stress, WithTooLittleOfEverythingResultsStayTheSame) {
 
 // Several passes are in flight, and drafts are replayed after later ones have run.
 TEST_P(Stress, PlacedOnThreeRanksByLayers) {
-  ServingRig::Setup tight = setup(20, true, {DraftOptions::Source::kMtp, nullptr, 3});
+  ServingRig::Setup tight = setup(20, true, {DraftOptions::Source::kMtp, nullptr, 3, true});
   if (!GetParam().has_mtp_head()) {
     tight.options.drafts = {.length = 3};
     tight.draft_model = tight.model;

@@ -53,6 +53,9 @@ struct BatchEstimate {
   // second. Returns how many it added.
   std::size_t add_drafts(const AcceptanceEstimator& acceptance, std::size_t evidence, std::size_t most,
                          double seconds_each);
+  bool is_faster_than(const BatchEstimate& other) const {
+    return tokens * other.seconds > other.tokens * seconds;
+  }
 };
 
 }  // namespace sluice

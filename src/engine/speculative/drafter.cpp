@@ -3,25 +3,6 @@
 namespace sluice {
 namespace {
 
-// N-gram drafting (prompt lookup): proposes the tokens that followed an earlier occurrence of the context's
-// suffix.
-class NgramDrafter : public Drafter {
- public:
-  bool is_free() const override { return true; }
-
-  void propose(std::span<const DecodingSequence> streams) override {
-    for (const DecodingSequence& stream : streams) {
-      DraftState& draft_state = *stream.draft_state;
-      const SuffixIndex::Match match = draft_state.index.find(stream.tokens);
-      draft_state.evidence = match.length;
-      // If the copied tokens reach the end of the context, they repeat cyclically.
-      const std::span<const Token> source = stream.tokens.subspan(match.next);
-      for (std::size_t i = 0; match.length != 0 && i < stream.count; ++i)
-        draft_state.draft_tokens.push_back(source[i % source.size()]);
-    }
-  }
-};
-
 class MtpDrafter : public Drafter {
  public:
   MtpDrafter(Runner& runner, PrefixCache& cache) : runner_(runner), cache_(cache) {
@@ -33,7 +14,7 @@ class MtpDrafter : public Drafter {
     for (const DecodingSequence& stream : streams) {
       if (stream.count > 0 && cache_.try_reserve(stream.state->main, stream.count))
         batch_.push_back(
-            {&stream.state->main, stream.tokens.back(), stream.count, &stream.draft_state->draft_tokens});
+            {&stream.state->main, stream.tokens.back(), stream.count, &stream.draft_state->model.tokens});
     }
     runner_.propose(batch_);
   }
@@ -70,7 +51,7 @@ class ModelDrafter : public Drafter {
     for (std::size_t step = 1; !batch_.empty(); ++step) {
       batch_.clear();
       for (std::size_t i = 0; i < streams.size(); ++i) {
-        const std::vector<Token>& draft_tokens = streams[i].draft_state->draft_tokens;
+        const std::vector<Token>& draft_tokens = streams[i].draft_state->model.tokens;
         const std::optional<Sequence>& own = streams[i].state->draft;
         if (draft_tokens.size() != step || step >= streams[i].count || !own) continue;
         std::optional<Sequence>& fork = forks[i];
@@ -85,7 +66,7 @@ class ModelDrafter : public Drafter {
  private:
   // Returns a span that adds the likeliest next token to the stream's drafts.
   Span drafting(const DecodingSequence& stream, Sequence& sequence, std::span<const Token> tokens) const {
-    std::vector<Token>* drafts = &stream.draft_state->draft_tokens;
+    std::vector<Token>* drafts = &stream.draft_state->model.tokens;
     return {
         .sequence = &sequence,
         .tokens = tokens,
@@ -144,14 +125,23 @@ class ModelDrafter : public Drafter {
 
 }  // namespace
 
+void propose_ngram(const DecodingSequence& stream) {
+  Proposal& proposal = stream.draft_state->ngram;
+  const SuffixIndex::Match match = stream.draft_state->index.find(stream.tokens);
+  proposal.evidence = match.length;
+  // If the copied tokens reach the end of the context, they repeat cyclically.
+  const std::span<const Token> source = stream.tokens.subspan(match.next);
+  for (std::size_t i = 0; match.length != 0 && i < stream.count; ++i)
+    proposal.tokens.push_back(source[i % source.size()]);
+}
+
 std::unique_ptr<Drafter> make_drafter(const DraftOptions& options, Runner& runner, PrefixCache& cache) {
   switch (options.source) {
-    case DraftOptions::Source::kContext:
-      return std::make_unique<NgramDrafter>();
     case DraftOptions::Source::kMtp:
       return std::make_unique<MtpDrafter>(runner, cache);
     case DraftOptions::Source::kModel:
       return std::make_unique<ModelDrafter>(*options.model, runner.model().vocabulary(), cache);
+    case DraftOptions::Source::kContext:
     case DraftOptions::Source::kNone:
       break;
   }

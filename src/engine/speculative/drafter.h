@@ -6,14 +6,31 @@
 
 namespace sluice {
 
+// The next tokens of a request, as one source of drafts proposes them.
+struct Proposal {
+  std::vector<Token> tokens;
+  std::size_t evidence = 0;  // the first token's; see AcceptanceEstimator
+  AcceptanceEstimator acceptance;
+};
+
 // The speculative decoding state of one request.
 struct DraftState {
-  std::vector<Token> draft_tokens;  // the proposed next tokens
-  // How many of `draft_tokens` the forward pass verifies. The others only train `acceptance`.
+  // The tokens that the forward pass verifies. All other proposed tokens only train the acceptance estimates.
+  std::span<const Token> verified() const {
+    return std::span((uses_model ? model : ngram).tokens).first(drafts);
+  }
+  void clear_proposals() {
+    ngram.tokens.clear();
+    model.tokens.clear();
+    drafts = 0;
+    uses_model = false;
+  }
+
+  Proposal ngram;
+  Proposal model;  // from the MTP head or a draft model
+  bool uses_model = false;
   std::size_t drafts = 0;
-  std::size_t evidence = 0;  // the first draft token's evidence; see Acceptance
-  std::size_t streak = 0;    // the number of consecutive correct draft tokens
-  AcceptanceEstimator acceptance;
+  std::size_t streak = 0;  // the number of consecutive correct tokens from `model`
   SuffixIndex index;
   // While drafting does not pay off, it is retried with exponential backoff: `skipped_steps` counts the
   // skipped passes up to `rest`.
@@ -30,23 +47,24 @@ struct DecodingSequence {
   std::size_t count = 0;  // the most draft tokens that are wanted
 };
 
-// A source of draft tokens for speculative decoding. A wrong draft costs time, but never changes the output.
+// N-gram drafting (prompt lookup), which costs next to nothing: proposes the tokens that followed an earlier
+// occurrence of the context's suffix.
+void propose_ngram(const DecodingSequence& stream);
+
+// Drafts with the MTP head or a draft model. A wrong draft costs time, but never changes the output.
 class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // Whether drafting costs next to nothing. Such a drafter runs before the number of tokens to verify is
-  // chosen, and sets the evidence itself.
-  virtual bool is_free() const { return false; }
-  // Sets each sequence's draft tokens, `count` of them or fewer. Unless is_free(), the sequences come sorted
-  // by descending count.
+  // Sets each sequence's DraftState::model to `count` tokens or fewer. The sequences come sorted by
+  // descending count.
   virtual void propose(std::span<const DecodingSequence> streams) = 0;
   // Tells the drafter that the main model has just prefilled these tokens.
   virtual void follow(const DecodingSequence& /*stream*/) {}
 };
 
-// Returns null if speculative decoding is off. A draft model makes room for its state by evicting from
-// `cache`.
+// Returns null unless the source is the MTP head or a draft model. A draft model makes room for its state by
+// evicting from `cache`.
 std::unique_ptr<Drafter> make_drafter(const DraftOptions& options, Runner& runner, PrefixCache& cache);
 
 }  // namespace sluice

@@ -4,14 +4,14 @@
 
 namespace sluice {
 
-// Drives speculative decoding: decides how many draft tokens each sequence of a batch gets, has the Drafter
-// propose them, and learns from the outcome.
+// Drives speculative decoding: decides how many draft tokens each sequence of a batch gets and from which
+// source, has them proposed, and learns from the outcome.
 class Speculator {
  public:
   Speculator(const DraftOptions& options, Runner& runner, PrefixCache& cache, std::function<double()> clock);
 
   // Sets each sequence's draft tokens and how many of them to verify: at most its `count`, and at most `room`
-  // over all sequences. This may reorder `streams`.
+  // over all sequences. Their proposals must have been cleared. This may reorder `streams`.
   void propose(std::span<DecodingSequence> streams, std::size_t room);
   void follow(const DecodingSequence& stream);
 
@@ -21,11 +21,13 @@ class Speculator {
   void learn_cost(std::size_t rows, double seconds) { cost_.learn(rows, seconds); }
 
  private:
-  // Sets how many draft tokens of each sequence would be worth verifying, if the drafter delivers them.
-  void choose(std::span<const DecodingSequence> streams, std::size_t room) const;
+  // These choose each sequence's source and number of drafts, before the drafter has run.
+  void choose_fixed(std::span<const DecodingSequence> streams, std::size_t room) const;
+  void choose_by_gain(std::span<const DecodingSequence> streams, std::size_t room) const;
   void propose_and_time(std::span<DecodingSequence> streams);
 
   std::unique_ptr<Drafter> drafter_;
+  bool has_ngrams_;
   std::size_t fixed_length_;
   std::function<double()> clock_;
   BatchCostModel cost_;
