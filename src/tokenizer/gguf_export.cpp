@@ -13,7 +13,7 @@
 namespace sluice {
 namespace {
 
-// A sample text that every known pre-tokenizer splits differently.
+// A sample text that each known set of split patterns splits differently.
 constexpr std::string_view kProbe =
     "It's DON'T camelCase x2 1234567 3.14  two\n\n\t tabs  \n.dot (a) ...\r\n"
     "caf\u00E9 e\u0301t\u0301 \u0928\u092E\u0938\u094D\u0924\u0947 a\u4F60\u597D\u3002\u304B\u306A "

@@ -34,7 +34,8 @@ void expect_reference_ids(const TextModel& model, std::string_view name) {
     EXPECT_EQ(encode(model, texts[i]), expected[i]) << name << ", text " << i;
 }
 
-constexpr std::array kSchemes = {"afmoe", "gpt-2", "kimi-k2", "llama-bpe", "qwen2", "qwen35", "smollm"};
+constexpr std::array kSchemes = {"afmoe",     "gpt-2", "inkling2", "kimi-k2",
+                                 "llama-bpe", "qwen2", "qwen35",   "smollm"};
 
 TEST(Tokenizer, FoldersGiveTheReferenceIds) {
   for (const char* name : kSchemes) expect_reference_ids(load_scheme(name), name);
@@ -43,6 +44,12 @@ TEST(Tokenizer, FoldersGiveTheReferenceIds) {
 TEST(Tokenizer, GgufNamesGiveTheReferenceIds) {
   for (const char* name : kSchemes)
     expect_reference_ids(load_gguf(name, R"({"tokenizer.ggml.bos_token_id": 800})"), name);
+  // GLM splits as Llama 3 does, but wants no BOS.
+  for (const char* name : {"glm4", "glm5"}) {
+    const TextModel model = load_gguf(name, R"({"tokenizer.ggml.bos_token_id": 800})");
+    expect_reference_ids(model, "llama-bpe");
+    EXPECT_EQ(model.raw_prompt("<think>"), Ids{kThink});
+  }
 }
 
 TEST(Tokenizer, SentencePieceGivesTheReferenceIds) {
@@ -95,7 +102,7 @@ TEST(Tokenizer, RandomTextSurvivesEncodingAndStreaming) {
 
 // Long enough to exhaust PCRE2's default stack, and for a quadratic step to take minutes.
 TEST(Tokenizer, HandlesLongRuns) {
-  for (const char* name : {"afmoe", "kimi-k2", "qwen35"}) {
+  for (const char* name : {"afmoe", "inkling2", "kimi-k2", "qwen35"}) {
     const TextModel model = load_scheme(name);
     for (const char* unit : {"a", "A", " ", "7"}) {
       const std::string text = repeated(unit, 100'000);

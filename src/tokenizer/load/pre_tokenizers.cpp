@@ -41,6 +41,16 @@ void apply_llama3(TokenizerSpec& spec) {
   spec.split_patterns = {word_pattern(R"(\p{L})", R"(\p{N}{1,3})")};
 }
 
+// Applies the rules of OpenAI's o200k, in which a word ends where a capital follows a small letter.
+void apply_o200k(TokenizerSpec& spec) {
+  spec.prefer_whole_piece = true;
+  spec.split_patterns = {fmt::format(
+      "{lead}{upper}*{lower}+{tail}|{lead}{upper}+{lower}*{tail}|{others}",
+      fmt::arg("lead", R"([^\r\n\p{L}\p{N}]?)"), fmt::arg("upper", R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])"),
+      fmt::arg("lower", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])"), fmt::arg("tail", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"),
+      fmt::arg("others", R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)"))};
+}
+
 void apply_smollm(TokenizerSpec& spec) { spec.split_patterns = {patterns::kEachDigit, patterns::kGpt2}; }
 
 void apply_gpt2(TokenizerSpec& spec) { spec.split_patterns = {patterns::kGpt2}; }
@@ -54,6 +64,8 @@ std::span<const PreTokenizer> pre_tokenizers() {
       {.names = {"qwen35"}, .apply = apply_qwen35},
       {.names = {"afmoe"}, .apply = apply_afmoe},
       {.names = {"llama-bpe", "llama3", "llama-v3"}, .apply = apply_llama3, .adds_bos = true},
+      {.names = {"glm4", "glm5"}, .apply = apply_llama3},
+      {.names = {"inkling2"}, .apply = apply_o200k},
       {.names = {"smollm"}, .apply = apply_smollm},
       {.names = {"gpt-2"}, .apply = apply_gpt2}};
   return table;

@@ -55,6 +55,15 @@ def word_pattern(letters, number):
     )
 
 
+def o200k_pattern():
+    lead, tail = r"[^\r\n\p{L}\p{N}]?", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    return (
+        rf"{lead}{upper}*{lower}+{tail}|{lead}{upper}+{lower}*{tail}"
+        r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
+
+
 def byte_level_schemes():
     """The pre-tokenizer's steps, by the name that a GGUF gives them."""
     spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -65,6 +74,7 @@ def byte_level_schemes():
         "qwen2": [split(word_pattern(r"\p{L}", r"\p{N}")), spell],
         "qwen35": [split(word_pattern(r"\p{L}\p{M}", r"\p{N}")), spell],
         "llama-bpe": [split(word_pattern(r"\p{L}", r"\p{N}{1,3}")), spell],
+        "inkling2": [split(o200k_pattern()), spell],
         "afmoe": [
             pre_tokenizers.Digits(individual_digits=False),
             split(r"\p{Nd}{1,510}(?=(?>\p{Nd}{510})*(?:\P{Nd}|$))|\G\p{Nd}{510}"),
@@ -108,7 +118,7 @@ def byte_level_vectors(tokenizer):
     for name, steps in byte_level_schemes().items():
         tokenizer.normalizer = normalizers.Sequence([normalizers.NFC()] if name.startswith("qwen") else [])
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
-        tokenizer.model.ignore_merges = name == "llama-bpe"
+        tokenizer.model.ignore_merges = name in ("llama-bpe", "inkling2")
         yield tokenizer_vector(name, tokenizer)
 
 
