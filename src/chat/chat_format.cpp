@@ -48,6 +48,8 @@ constexpr auto kCallFormats = std::to_array<std::pair<std::string_view, CallSynt
     {"<tool_call><function=", CallSyntax::kFunctionTags},
     {R"(<tool_call>{"name":)", CallSyntax::kHermes},
     {R"(<tool_call>{"arguments":)", CallSyntax::kHermes},
+    {"<tool_call>sample<arg_key>sample_key</arg_key><arg_value>", CallSyntax::kKeyValueTags},
+    {"<|message_model|>sample<|content_invoke_tool_json|>", CallSyntax::kChannels},
 });
 
 // Detects the tool call format. `evidence` is a template's source, and what it writes for a sample tool and
@@ -68,7 +70,10 @@ CallSyntax find_call_syntax(std::string_view evidence) {
 }
 
 // Returns the reasoning tags that a template's source has, or null.
-const markers::Reasoning* find_reasoning_tags(std::string_view source) {
+const markers::Reasoning* find_reasoning_tags(std::string_view source, CallSyntax syntax) {
+  if (syntax == CallSyntax::kChannels) return &markers::kChannelReasoning;
+  if (syntax == CallSyntax::kKeyValueTags && contains(source, markers::kGlmReasoning.end))
+    return &markers::kGlmReasoning;
   for (const markers::Reasoning& tags : markers::kReasoningTags) {
     if (contains(source, tags.start) || contains(source, tags.end)) return &tags;
   }
@@ -86,6 +91,8 @@ struct ReplyPrefix {
   bool has_reasoning = false;
   bool is_reasoning_open = false;
   std::string answer;
+
+  bool is_empty() const { return !has_reasoning && answer.empty(); }
 };
 
 // Splits an assistant prefill into reasoning and answer. Clients may also put the reasoning into the text,
@@ -105,6 +112,31 @@ ReplyPrefix split_reply_prefix(Conversation& conversation, const markers::Reason
           std::string(trim_start(rest.substr(end + tags->end.size()), is_python_space))};
 }
 
+// Appends a prefill to the prompt, and returns where that leaves the model. `is_open` says whether the prompt
+// ends in reasoning.
+ReplyStart append_reply_prefix(TracedText& text, const ReplyPrefix& begun, const markers::Reasoning& tags,
+                               bool is_open) {
+  if (is_open || begun.has_reasoning) {
+    if (!is_open) text.append(tags.opening(), Origin::kTemplate);
+    text.append(begun.reasoning, Origin::kRequest);
+    if (!begun.is_reasoning_open) text.append(tags.closing(), Origin::kTemplate);
+  }
+  text.append(begun.answer, Origin::kRequest);
+  return begun.is_reasoning_open ? ReplyStart::kReasoning : ReplyStart::kAnswer;
+}
+
+// Appends the header of the message that a prefill starts, in Inkling's format. Only some of its templates
+// write one as the generation prompt.
+void append_message_header(TracedText& text, const ReplyPrefix& begun) {
+  if (!ends_with_marker(text, markers::kMessage)) text.append(markers::kMessage, Origin::kTemplate);
+  if (!begun.has_reasoning) text.append(markers::kTextChannel, Origin::kTemplate);
+}
+
+bool turns_thinking_off(const Conversation& conversation) {
+  const Value* asked = conversation.template_arguments.find("enable_thinking");
+  return asked != nullptr && !asked->is_truthy();
+}
+
 }  // namespace
 
 ChatFormat::ChatFormat(const TemplateSource& source, NamedTokens named_tokens, const Tokenizer& tokenizer)
@@ -112,7 +144,6 @@ ChatFormat::ChatFormat(const TemplateSource& source, NamedTokens named_tokens, c
       named_tokens_(std::move(named_tokens)),
       is_kimi_linear_(kimi_linear::has_chat_markers(tokenizer)),
       knows_developer_role_(mentions(source.text, "developer")),
-      reasoning_tags_(find_reasoning_tags(source.text)),
       has_reasoning_switch_(contains(source.text, "enable_thinking")),
       knows_tools_(contains(source.text, "tools") || contains(source.text, "tool_calls")) {
   for (const auto& [name, spelling] : named_tokens_)
@@ -124,10 +155,13 @@ ChatFormat::ChatFormat(const TemplateSource& source, NamedTokens named_tokens, c
         source.text + render_sample_tool() +
         render_sample_call(parses_arguments_ ? parse_arguments(kArguments) : template_text(kArguments)));
   }
+  reasoning_tags_ = find_reasoning_tags(source.text, call_syntax_);
   knows_system_role_ = keeps_system_message();
   folds_system_messages_ = !keeps_late_system_messages();
   needs_user_message_ = insists_on_user_message();
   efforts_ = find_efforts(source.text);
+  if (!has_reasoning_switch_ && !efforts_.empty())
+    least_effort_ = mentions(source.text, "none") && accepts_effort("none") ? "none" : efforts_.front();
 }
 
 Prompt ChatFormat::encode(Conversation conversation, const Tokenizer& tokenizer) const {
@@ -135,33 +169,31 @@ Prompt ChatFormat::encode(Conversation conversation, const Tokenizer& tokenizer)
   if (begun.has_reasoning) conversation.template_arguments.set("enable_thinking", Value::boolean(true));
   adapt(conversation);
   refuse_dropped_roles(conversation);
-  const Value* asked = conversation.template_arguments.find("enable_thinking");
-  const bool may_reason =
-      reasoning_tags_ != nullptr && (!has_reasoning_switch_ || asked == nullptr || asked->is_truthy());
+  const bool is_off = turns_thinking_off(conversation) && (has_reasoning_switch_ || !least_effort_.empty());
   TracedText text = render_unchanged(std::move(conversation), jinja::Budget::kMaxSteps);
   const markers::Reasoning tags = reasoning_tags();
   const bool is_open = ends_with_marker(text, tags.start);
-  if (!begun.has_reasoning && begun.answer.empty()) {
-    const bool may_open = may_reason && !ends_with_marker(text, tags.end);
-    return {text.str(), tokenizer.encode(text),
-            is_open    ? ReplyStart::kReasoning
-            : may_open ? ReplyStart::kEither
-                       : ReplyStart::kAnswer};
+  ReplyStart start = ReplyStart::kAnswer;
+  // A template without a switch may open the reasoning even at its least effort. An empty prefill closes it.
+  if (!begun.is_empty() || (is_open && is_off && !has_reasoning_switch_)) {
+    if (call_syntax_ == CallSyntax::kChannels && !is_open) append_message_header(text, begun);
+    start = append_reply_prefix(text, begun, tags, is_open);
+  } else if (is_open) {
+    start = ReplyStart::kReasoning;
+  } else if (call_syntax_ == CallSyntax::kChannels) {
+    start = is_off ? ReplyStart::kBeforeAnswer : ReplyStart::kEither;
+  } else if (reasoning_tags_ != nullptr && !(is_off && has_reasoning_switch_) &&
+             !ends_with_marker(text, tags.end)) {
+    start = ReplyStart::kEither;
   }
-  if (is_open || begun.has_reasoning) {
-    if (!is_open) text.append(fmt::format("{}\n", tags.start), Origin::kTemplate);
-    text.append(begun.reasoning, Origin::kRequest);
-    if (!begun.is_reasoning_open) text.append(fmt::format("\n{}\n\n", tags.end), Origin::kTemplate);
-  }
-  text.append(begun.answer, Origin::kRequest);
-  return {text.str(), tokenizer.encode(text),
-          begun.is_reasoning_open ? ReplyStart::kReasoning : ReplyStart::kAnswer};
+  return {text.str(), tokenizer.encode(text), start};
 }
 
 void ChatFormat::adapt(Conversation& conversation) const {
   hoist_tools(conversation);
   if (!knows_tools_) spell_out_tools(conversation);
   if (is_kimi_linear_) kimi_linear::adapt(conversation);
+  if (call_syntax_ == CallSyntax::kChannels) name_tool_results(conversation.messages);
   if (folds_system_messages_) fold_late_system_messages(conversation.messages);
   if (!knows_system_role_) fold_leading_system_message(conversation.messages);
   if (needs_user_message_) ensure_user_message(conversation.messages);
@@ -211,8 +243,10 @@ void ChatFormat::pass_effort(Conversation& conversation) const {
   const std::string type(options["thinking"].find("type").string_or_empty());
   const bool thinks = type != "disabled" && effort.string_or_empty() != "none";
   if (!type.empty() || !effort.is_absent()) offer("enable_thinking", Value::boolean(thinks));
-  if (thinks && !effort.is_absent() && !efforts_.empty())
-    offer("reasoning_effort", template_text(nearest_effort(effort, efforts_)));
+  std::string_view level;
+  if (thinks && !effort.is_absent() && !efforts_.empty()) level = nearest_effort(effort, efforts_);
+  if (turns_thinking_off(conversation) && !least_effort_.empty()) level = least_effort_;
+  if (!level.empty()) offer("reasoning_effort", template_text(level));
 }
 
 TracedText ChatFormat::render_unchanged(Conversation conversation, std::size_t steps) const {
@@ -296,17 +330,20 @@ bool ChatFormat::keeps_late_system_messages() const {
   return contains(text, "sample_late") && text.find("sample_late") > text.find("sample_early");
 }
 
+bool ChatFormat::accepts_effort(std::string_view level) const {
+  Conversation sample;
+  append_message(sample, "user", "Go.");
+  sample.template_arguments.set("reasoning_effort", template_text(level));
+  return !try_render(std::move(sample)).empty();
+}
+
 std::vector<std::string_view> ChatFormat::find_efforts(std::string_view source) const {
   if (!contains(source, "reasoning_effort")) return {};
   const bool names_none =
       std::ranges::none_of(kEfforts, [&](std::string_view level) { return mentions(source, level); });
   std::vector<std::string_view> levels;
   for (const std::string_view level : kEfforts) {
-    Conversation sample;
-    append_message(sample, "user", "Go.");
-    sample.template_arguments.set("reasoning_effort", template_text(level));
-    if ((names_none || mentions(source, level)) && !try_render(std::move(sample)).empty())
-      levels.push_back(level);
+    if ((names_none || mentions(source, level)) && accepts_effort(level)) levels.push_back(level);
   }
   return levels;
 }

@@ -35,13 +35,14 @@ class ChatFormat {
   bool keeps_system_message() const;
   bool keeps_late_system_messages() const;
   bool insists_on_user_message() const;
+  bool accepts_effort(std::string_view level) const;
   std::vector<std::string_view> find_efforts(std::string_view source) const;
 
   jinja::Template template_;
   NamedTokens named_tokens_;
   bool is_kimi_linear_;
   bool knows_developer_role_;
-  const markers::Reasoning* reasoning_tags_;  // null if the model does not reason
+  const markers::Reasoning* reasoning_tags_ = nullptr;  // null if the model does not reason
   bool has_reasoning_switch_;
   bool knows_tools_;
   // The default is Hermes, which Sluice explains to a model whose template does not support tools.
@@ -51,6 +52,8 @@ class ChatFormat {
   bool folds_system_messages_ = false;
   bool needs_user_message_ = false;
   std::vector<std::string_view> efforts_;  // the `reasoning_effort` values that the template accepts
+  // The `reasoning_effort` that stands for thinking off, if the template has levels but no switch.
+  std::string_view least_effort_;
 };
 
 }  // namespace sluice

@@ -12,9 +12,13 @@ struct Message {
   std::string content;
 };
 
-// Where the generation prompt leaves the model: in its answer, in its reasoning, or free to open a <think>
-// itself.
-enum class ReplyStart { kAnswer, kReasoning, kEither };
+// Where the generation prompt leaves the model.
+enum class ReplyStart {
+  kAnswer,
+  kReasoning,
+  kEither,        // free to open its reasoning itself
+  kBeforeAnswer,  // with thinking off, in a format where the model opens its answer itself
+};
 
 struct Prompt {
   std::string text;
@@ -30,6 +34,8 @@ enum class CallSyntax {
   kKimiElements,  // K3's <|open|>call tool="NAME" ...
   kHermes,        // <tool_call>{"name": ..., "arguments": ...}
   kFunctionTags,  // <tool_call><function=NAME><parameter=KEY> ...
+  kKeyValueTags,  // GLM's <tool_call>NAME<arg_key>KEY</arg_key><arg_value> ...
+  kChannels,      // Inkling's <|message_model|>NAME<|content_invoke_tool_json|>{"name": ..., "args": ...}
 };
 
 // Positions in a prompt's ids at which later prompts are likely to diverge from it. Prefix caching uses them.

@@ -1,6 +1,7 @@
 #include "chat/stand_ins.h"
 
 #include <algorithm>
+#include <map>
 
 namespace sluice {
 namespace {
@@ -104,6 +105,22 @@ void ensure_user_message(std::vector<Mapping>& messages) {
   if (std::ranges::any_of(messages, [](const Mapping& message) { return has_role(message, "user"); })) return;
   messages.insert(std::ranges::find_if_not(messages, is_system),
                   Draft("user", {"Go on.", Origin::kTemplate}).finish());
+}
+
+void name_tool_results(std::vector<Mapping>& messages) {
+  std::map<std::string, Value, std::less<>> names;  // by call id
+  for (Mapping& message : messages) {
+    if (const Value* calls = message.find("tool_calls")) {
+      for (const Value& call : calls->as_list()) {
+        if (const Value id = call.member("id"); id.is_string())
+          names[std::string(id.as_string())] = call.member("function").member("name");
+      }
+    }
+    const Value* id = message.find("tool_call_id");
+    if (!has_role(message, "tool") || id == nullptr || message.find("name") != nullptr) continue;
+    if (const auto found = names.find(id->as_string()); found != names.end())
+      message.set("name", found->second);
+  }
 }
 
 std::string late_tools_text(const jinja::List& tools) {

@@ -17,6 +17,10 @@ void fold_leading_system_message(std::vector<jinja::Mapping>& messages);
 // compact their context.
 void ensure_user_message(std::vector<jinja::Mapping>& messages);
 
+// Gives each tool result the `name` of the latest call with its id. Inkling's template would otherwise search
+// the whole conversation for each result, which a long task's rendering has no time for.
+void name_tool_results(std::vector<jinja::Mapping>& messages);
+
 // Returns text that declares tools in the middle of a conversation, which leaves the earlier prompt
 // unchanged.
 std::string late_tools_text(const jinja::List& tools);

@@ -16,8 +16,11 @@ namespace {
 
 // Special tokens that always end a reply. Configs often list only the end-of-document token, and a GGUF has
 // room for only one EOS.
-constexpr std::array kStopNames = {"<|im_end|>", "<|endoftext|>", "<|end_of_text|>",
-                                   "<|eot_id|>", "<|eom_id|>",    "<end_of_turn>"};
+constexpr std::array kStopNames = {"<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>",
+                                   "<|eom_id|>", "<end_of_turn>", "<|content_model_end_sampling|>",
+                                   // These start another role's message. GLM has no other end of a turn.
+                                   "<|user|>", "<|observation|>", "<|message_user|>", "<|message_tool|>",
+                                   "<|message_system|>"};
 
 std::optional<Token> find_named(const Tokenizer& tokenizer, const TextSettings& settings, const char* key) {
   const auto found = settings.named_tokens.find(key);

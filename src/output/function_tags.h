@@ -1,22 +1,27 @@
-// Finds where a value ends in Qwen's function tag format. Values are not escaped, so a file that the model is
-// writing may quote the tags, and the model may also forget a tag.
+// Finds where a value ends in Qwen's function tags and in GLM's key and value tags. Values are not escaped,
+// so a file that the model is writing may quote the tags, and the model may also forget a tag.
 #pragma once
 
 #include <set>
 
+#include "chat/message.h"
 #include "output/marked_input.h"
 
 namespace sluice {
 
-// The format's tags as marked text, in the form that this vocabulary generates.
+// The format's tags as marked text, in the form that this vocabulary generates. GLM has no tags around a
+// function, so there those of the call stand for them.
 struct FunctionTags {
-  explicit FunctionTags(const Tokenizer& tokenizer);
+  FunctionTags(const Tokenizer& tokenizer, CallSyntax syntax);
 
+  bool has_lines;  // whether tags have lines of their own
   std::string call;
   std::string call_end;
   std::string function;
   std::string function_end;
   std::string parameter;
+  std::string key_end;
+  std::string value;  // what comes between the end of a key and its value
   std::string parameter_end;
 };
 
@@ -49,6 +54,7 @@ class ValueEndFinder {
   struct Candidate;
 
   Lookahead sequel_at(std::size_t offset) const;
+  Lookahead sequel_without_tag(std::size_t offset) const;
   Lookahead sequel_after_function(std::size_t offset) const;
   std::optional<std::string> key_at(std::size_t offset) const;
   End end_before(std::size_t tag, std::size_t next) const;

@@ -86,10 +86,11 @@ class KimiCallReader final : public CallReader {
   JsonRepairer repairer_;
 };
 
-class HermesCallReader final : public CallReader {
+// Reads {"name": ..., "arguments": ...}, as Hermes has it. Inkling has "args" for "arguments".
+class JsonCallReader final : public CallReader {
  public:
-  HermesCallReader(const Tokenizer& tokenizer, const ReplyRules& rules)
-      : rules_(rules), end_(marked(kCallEnd, tokenizer)) {}
+  JsonCallReader(std::string end, const ReplyRules& rules, const Tool* announced)
+      : rules_(rules), end_(std::move(end)), announced_(announced) {}
 
   Result read(MarkedInput& in, PieceWriter& out) override {
     if (stage_ == Stage::kHeader) {
@@ -131,7 +132,7 @@ class HermesCallReader final : public CallReader {
     }
     if (last == Scan::kWaiting) return Result::kWaiting;
     repairer_.finish(header_);
-    const Value call = try_parse_value(header_).value_or(Value());
+    const Value call = with_announced_name(try_parse_value(header_).value_or(Value()));
     if (!call.member("name").is_string() || (last == Scan::kEnded && in.is_cut())) return Result::kNoCall;
     begin(call, in, out);
     if (const Value arguments = arguments_of(call); !arguments.is_absent())
@@ -142,7 +143,21 @@ class HermesCallReader final : public CallReader {
   }
 
   static Value arguments_of(const Value& call) {
-    return call.member(call.member("arguments").is_defined() ? "arguments" : "parameters");
+    for (const char* key : {"arguments", "args"}) {
+      if (Value arguments = call.member(key); arguments.is_defined()) return arguments;
+    }
+    return call.member("parameters");
+  }
+
+  // Completes a call that does not repeat the announced tool's name, or that is only its arguments.
+  Value with_announced_name(const Value& call) const {
+    if (announced_ == nullptr || !call.is_mapping()) return call;
+    const Value name = call.member("name");
+    const Value arguments = arguments_of(call);
+    if (name.is_string() && (arguments.is_defined() || rules_.find_tool_like(name.as_string()) == announced_))
+      return call;
+    const bool is_wrapped = arguments.is_mapping() && call.as_mapping().size() == 1;
+    return object_value({{"name", text_value(announced_->name)}, {"args", is_wrapped ? arguments : call}});
   }
 
   void read_arguments(MarkedInput& in, PieceWriter& out) {
@@ -170,6 +185,7 @@ class HermesCallReader final : public CallReader {
 
   const ReplyRules& rules_;
   std::string end_;
+  const Tool* announced_;
   Stage stage_ = Stage::kHeader;
   JsonRepairer repairer_;
   std::size_t scanned_ = 0;  // input bytes scanned but not yet dropped
@@ -183,8 +199,9 @@ std::unique_ptr<CallReader> make_kimi_call_reader(const Tokenizer& tokenizer, co
   return std::make_unique<KimiCallReader>(tokenizer, rules);
 }
 
-std::unique_ptr<CallReader> make_hermes_call_reader(const Tokenizer& tokenizer, const ReplyRules& rules) {
-  return std::make_unique<HermesCallReader>(tokenizer, rules);
+std::unique_ptr<CallReader> make_json_call_reader(std::string end, const ReplyRules& rules,
+                                                  const Tool* announced) {
+  return std::make_unique<JsonCallReader>(std::move(end), rules, announced);
 }
 
 }  // namespace sluice

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "tokenizer/marked_text.h"
 
@@ -19,7 +21,11 @@ inline std::string_view without_spaces(std::string_view text) {
 // how much of the text has arrived. An empty marker is never found.
 class MarkedInput {
  public:
-  using Markers = std::initializer_list<std::string_view>;
+  // A view of markers, for use as a parameter.
+  struct Markers : std::span<const std::string_view> {
+    Markers(std::initializer_list<std::string_view> list) : span(list.begin(), list.size()) {}
+    explicit Markers(const std::vector<std::string_view>& list) : span(list) {}
+  };
 
   void append(std::string_view text) { text_ += text; }
   void close(bool is_cut) {

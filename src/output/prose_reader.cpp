@@ -32,23 +32,17 @@ class ProseReader final : public ReplyReader {
   ProseReader(const Tokenizer& tokenizer, CallSyntax syntax, ReplyStart start, const ReplyRules& rules)
       : tokenizer_(tokenizer),
         is_kimi_(syntax == CallSyntax::kKimiSections),
+        is_glm_(syntax == CallSyntax::kKeyValueTags),
         rules_(rules),
         place_(start),
-        tags_(tokenizer),
+        tags_(tokenizer, syntax),
         think_(marked(rules.reasoning_tags.start, tokenizer)),
         think_end_(marked(rules.reasoning_tags.end, tokenizer)) {
     // Under constrained decoding, an answer cannot contain a stray </think>.
     if (think_end_.starts_with(kSpecialStart) && !rules.answer) stray_think_end_ = '\n' + think_end_;
-    if (rules.tools.empty()) return;
-    opener_ = marked(is_kimi_ ? kKimiCall : kCall, tokenizer);
-    closer_ = marked(is_kimi_ ? kKimiCallEnd : kCallEnd, tokenizer);
-    if (is_kimi_) {
-      section_ = marked(kKimiSection, tokenizer);
-      section_end_ = marked(kKimiSectionEnd, tokenizer);
-    } else if (!rules.answer) {
-      bare_function_ = tags_.function;
-      bare_json_ = kJsonCall;
-    }
+    if (!rules.tools.empty()) choose_call_markers();
+    answer_markers_ = {opener_, section_, section_end_, stray_think_end_, bare_function_, bare_json_};
+    answer_markers_.insert(answer_markers_.end(), bare_names_.begin(), bare_names_.end());
   }
 
   void read() override {
@@ -69,6 +63,22 @@ class ProseReader final : public ReplyReader {
     kAmongCalls,  // within a <tool_call> or a section, after its start or a call
     kAfterCalls,
   };
+
+  void choose_call_markers() {
+    opener_ = marked(is_kimi_ ? kKimiCall : kCall, tokenizer_);
+    closer_ = marked(is_kimi_ ? kKimiCallEnd : kCallEnd, tokenizer_);
+    if (is_kimi_) {
+      section_ = marked(kKimiSection, tokenizer_);
+      section_end_ = marked(kKimiSectionEnd, tokenizer_);
+    }
+    if (is_kimi_ || rules_.answer) return;
+    bare_json_ = kJsonCall;
+    if (is_glm_) {
+      for (const Tool& tool : rules_.tools) bare_names_.push_back(tool.name + tags_.parameter);
+    } else {
+      bare_function_ = tags_.function;
+    }
+  }
 
   // Runs the current stage. Like the read_*() methods below, returns whether there may be more to read.
   bool step() {
@@ -114,14 +124,14 @@ class ProseReader final : public ReplyReader {
   }
 
   bool read_answer() {
-    const auto [text, marker] =
-        in.read_before({opener_, section_, section_end_, stray_think_end_, bare_function_, bare_json_});
+    const auto [text, marker] = in.read_before(MarkedInput::Markers(answer_markers_));
     write(text);
     if (marker.empty()) return false;
     if (marker == stray_think_end_) {
       stage_ = Stage::kStrayThinkEnd;
-    } else if (marker == bare_function_ || marker == bare_json_) {
+    } else if (marker != opener_ && marker != section_ && marker != section_end_) {
       stage_ = Stage::kBareCall;
+      bare_start_ = marker;
       searched_ = 0;
     } else {
       in.drop(marker.size());
@@ -149,11 +159,13 @@ class ProseReader final : public ReplyReader {
   // Reads what may be a tool call without its opening tag. It is one if it names a declared tool, and has its
   // own end before a </tool_call>. The text is held back until that is known.
   bool read_bare_call() {
-    const bool is_json = in.rest().starts_with(bare_json_);
-    const std::size_t start = is_json ? bare_json_.size() : bare_function_.size();
+    const bool is_json = bare_start_ == bare_json_;
+    const std::size_t start = bare_start_.size();
+    if (code_.is_in_code()) return pass_as_text(start);
+    if (is_glm_ && !is_json) return read_bare_call_end(tags_.parameter_end);
     const std::size_t name_end = in.rest().find_first_of(is_json ? ",}" : ">\n", start);
     if (name_end == std::string_view::npos && !in.is_closed()) return false;
-    if (name_end == std::string_view::npos || code_.is_in_code() ||
+    if (name_end == std::string_view::npos ||
         rules_.find_tool_like(in.rest().substr(start, name_end - start)) == nullptr)
       return pass_as_text(start);
     if (!is_json) {
@@ -162,12 +174,15 @@ class ProseReader final : public ReplyReader {
       if (!next.is_certain) return false;
       if (next.marker.empty()) return pass_as_text(start);
     }
+    return read_bare_call_end(is_json ? std::string_view("}") : tags_.function_end);
+  }
+
+  bool read_bare_call_end(std::string_view own_end) {
     const auto [end, sighting] = in.find({closer_, opener_}, searched_);
     searched_ = end;
     if (sighting.marker.empty() && !in.is_closed()) return false;
-    if (sighting.marker != closer_ ||
-        !without_spaces(in.rest().substr(0, end)).ends_with(is_json ? "}" : tags_.function_end))
-      return pass_as_text(start);
+    if (sighting.marker != closer_ || !without_spaces(in.rest().substr(0, end)).ends_with(own_end))
+      return pass_as_text(bare_start_.size());
     open("");
     return true;
   }
@@ -195,7 +210,8 @@ class ProseReader final : public ReplyReader {
       return true;
     }
     call_ = is_kimi_             ? make_kimi_call_reader(tokenizer_, rules_)
-            : next.marker == "{" ? make_hermes_call_reader(tokenizer_, rules_)
+            : next.marker == "{" ? make_json_call_reader(closer_, rules_)
+            : is_glm_            ? make_key_value_reader(tokenizer_, rules_)
                                  : make_function_tag_reader(tokenizer_, rules_);
     stage_ = Stage::kCall;
     return true;
@@ -216,7 +232,7 @@ class ProseReader final : public ReplyReader {
     }
     write(unmarked(std::string(taken_)));
     // Some text must be consumed, or it would be taken for a bare call again.
-    return pass_as_text(in.look_at(0, {bare_json_, bare_function_}).end);
+    return pass_as_text(in.look_at(0, {bare_json_, bare_function_, bare_start_}).end);
   }
 
   // Closing tags are dropped, however many there are. Another call may follow before the </tool_call>.
@@ -257,6 +273,7 @@ class ProseReader final : public ReplyReader {
 
   Tokenizer tokenizer_;
   bool is_kimi_;
+  bool is_glm_;
   const ReplyRules& rules_;
   ReplyStart place_;
   Stage stage_ = Stage::kText;
@@ -271,11 +288,14 @@ class ProseReader final : public ReplyReader {
   std::string section_end_;
   std::string bare_function_;
   std::string bare_json_;
+  std::vector<std::string> bare_names_;           // each tool's name with the <arg_key> after it
+  std::vector<std::string_view> answer_markers_;  // all that interrupt an answer
 
   WhitespaceTrimmer reasoning_{true};
   WhitespaceTrimmer answer_{false};
   CodeSpans code_;
-  std::size_t searched_ = 0;  // input bytes already searched for the end of a bare call
+  std::string_view bare_start_;  // the marker at which the latest bare call starts
+  std::size_t searched_ = 0;     // input bytes already searched for the end of a bare call
   std::string_view taken_;
   std::unique_ptr<CallReader> call_;
 };

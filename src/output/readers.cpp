@@ -48,4 +48,11 @@ std::string WhitespaceTrimmer::pass(std::string_view text) {
   return passed;
 }
 
+std::unique_ptr<ReplyReader> make_reply_reader(const Tokenizer& tokenizer, CallSyntax syntax,
+                                               ReplyStart start, const ReplyRules& rules) {
+  if (syntax == CallSyntax::kKimiElements) return make_element_reader(tokenizer, start, rules);
+  if (syntax == CallSyntax::kChannels) return make_channel_reader(tokenizer, start, rules);
+  return make_prose_reader(tokenizer, syntax, start, rules);
+}
+
 }  // namespace sluice

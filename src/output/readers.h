@@ -77,6 +77,12 @@ class CallReader {
   virtual Result read(MarkedInput& in, PieceWriter& out) = 0;
 };
 
+// Makes the reader for the format that has this syntax of calls.
+std::unique_ptr<ReplyReader> make_reply_reader(const Tokenizer& tokenizer, CallSyntax syntax,
+                                               ReplyStart start, const ReplyRules& rules);
+// Makes the reader for Inkling's format.
+std::unique_ptr<ReplyReader> make_channel_reader(const Tokenizer& tokenizer, ReplyStart start,
+                                                 const ReplyRules& rules);
 // Makes the reader for Kimi K3's format.
 std::unique_ptr<ReplyReader> make_element_reader(const Tokenizer& tokenizer, ReplyStart start,
                                                  const ReplyRules& rules);
@@ -85,7 +91,11 @@ std::unique_ptr<ReplyReader> make_prose_reader(const Tokenizer& tokenizer, CallS
                                                ReplyStart start, const ReplyRules& rules);
 
 std::unique_ptr<CallReader> make_kimi_call_reader(const Tokenizer& tokenizer, const ReplyRules& rules);
-std::unique_ptr<CallReader> make_hermes_call_reader(const Tokenizer& tokenizer, const ReplyRules& rules);
+// Makes the reader for a call that is one JSON object. `end` is the marked text that closes the call.
+// `announced` is the tool that was named before the object, if any.
+std::unique_ptr<CallReader> make_json_call_reader(std::string end, const ReplyRules& rules,
+                                                  const Tool* announced = nullptr);
+std::unique_ptr<CallReader> make_key_value_reader(const Tokenizer& tokenizer, const ReplyRules& rules);
 std::unique_ptr<CallReader> make_function_tag_reader(const Tokenizer& tokenizer, const ReplyRules& rules);
 
 }  // namespace sluice

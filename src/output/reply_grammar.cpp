@@ -28,6 +28,7 @@ class ReplyGrammar {
         arguments_(std::in_place, grammar, JsonGrammar::Keys::kInAnyOrder) {}
 
   NodeId reply(ReplyStart start) {
+    if (syntax_ == CallSyntax::kChannels) return messages(start);
     if (syntax_ != CallSyntax::kKimiElements)
       return grammar_.sequence({tagged_reasoning(start), body(Grammar::kEmpty)});
     const NodeId reasoning = start == ReplyStart::kReasoning
@@ -51,6 +52,9 @@ class ReplyGrammar {
   NodeId open(const char* tag) { return fixed(kOpen, tag, kSeparator); }
   NodeId close(const char* tag) { return fixed(kClose, tag, kSeparator); }
   NodeId index() { return grammar_.repeat(grammar_.byte_range('0', '9'), {1, 6}); }
+
+  // Matches the line feed that older GLM models write between tags.
+  NodeId gap() { return grammar_.optional(grammar_.literal("\n")); }
 
   // Returns the string that free text must avoid for `marker`. Text cannot spell a special token, so only
   // other markers need to be forbidden.
@@ -82,6 +86,31 @@ class ReplyGrammar {
         {prose(syntax_ == CallSyntax::kKimiElements ? "" : opener), between, grammar_.optional(calls)});
   }
 
+  // Matches Inkling's messages: one of reasoning, one of text, and one for each call.
+  NodeId messages(ReplyStart start) {
+    const NodeId header = fixed(kMessage);
+    const NodeId end = fixed(kMessageEnd);
+    const NodeId calls = rules_.tools.empty() ? Grammar::kNothing : all_calls();
+    const NodeId rest_of_text =
+        rules_.calls == Calls::kRequired ? grammar_.sequence({end, header, calls})
+        : rules_.answer                  ? grammar_.sequence({answer(*rules_.answer), end})
+                                         : grammar_.sequence({prose(kMessageEnd), end,
+                                                              grammar_.optional(grammar_.sequence({header, calls}))});
+    if (start == ReplyStart::kAnswer) return rest_of_text;
+    const NodeId after_reasoning =
+        rules_.calls == Calls::kRequired
+            ? calls
+            : grammar_.choice({calls, grammar_.sequence({fixed(kTextChannel), rest_of_text})});
+    const NodeId rest_of_reasoning = grammar_.sequence({prose(kMessageEnd), end, header});
+    if (start == ReplyStart::kReasoning) return grammar_.sequence({rest_of_reasoning, after_reasoning});
+    const NodeId reasoning =
+        start == ReplyStart::kEither
+            ? grammar_.optional(grammar_.sequence({fixed(kThinkingChannel), rest_of_reasoning}))
+            : Grammar::kEmpty;
+    // Some templates end the prompt with the first header.
+    return grammar_.sequence({grammar_.optional(header), reasoning, after_reasoning});
+  }
+
   // Compiles a schema with `build`, which takes a Schema. If a non-strict schema fails, `build` is called
   // again with a schema for any object.
   template <class Build>
@@ -97,7 +126,8 @@ class ReplyGrammar {
       if (rule.is_strict) fail("{}{} {}", rule.field, names_field ? ":" : "", error.what());
     }
     grammar_.drop_unsettled();
-    // The old JsonGrammar still refers to the dropped nodes, so it is replaced.
+    // These may still refer to the dropped nodes, so they are made anew.
+    argument_tags_.reset();
     arguments_.emplace(grammar_, JsonGrammar::Keys::kInAnyOrder);
     return compiled({any_object_, true, rule.field}, Schema::new_budget(), build);
   }
@@ -132,8 +162,10 @@ class ReplyGrammar {
       return grammar_.sequence({fixed(kKimiSection), several, fixed(kKimiSectionEnd)});
     if (syntax_ == CallSyntax::kKimiElements)
       return grammar_.sequence({open("tools"), several, close("tools")});
-    return grammar_.sequence(
-        {one, grammar_.repeat(grammar_.sequence({grammar_.literal("\n"), one}), kAnyNumber)});
+    const NodeId separator = syntax_ == CallSyntax::kChannels       ? fixed(kMessage)
+                             : syntax_ == CallSyntax::kKeyValueTags ? gap()
+                                                                    : grammar_.literal("\n");
+    return grammar_.sequence({one, grammar_.repeat(grammar_.sequence({separator, one}), kAnyNumber)});
   }
 
   NodeId call(const std::string& tool, NodeId given) {
@@ -148,6 +180,11 @@ class ReplyGrammar {
       case CallSyntax::kFunctionTags:
         return grammar_.sequence(
             {fixed(kCall, "\n", kFunction), name, fixed(">\n"), given, fixed(kFunctionEnd, "\n", kCallEnd)});
+      case CallSyntax::kKeyValueTags:
+        return grammar_.sequence({fixed(kCall), name, gap(), given, fixed(kCallEnd)});
+      case CallSyntax::kChannels:
+        return grammar_.sequence({grammar_.optional(name), fixed(kCallChannel, "{\"name\":\""), name,
+                                  fixed("\",\"args\":"), given, fixed("}", kMessageEnd)});
       default:
         return grammar_.sequence({fixed(kCall, "\n{\"name\": \""), name, fixed("\", \"arguments\": "), given,
                                   fixed("}\n", kCallEnd)});
@@ -156,7 +193,23 @@ class ReplyGrammar {
 
   NodeId arguments(const Schema& schema) {
     if (syntax_ == CallSyntax::kKimiElements) return elements(schema);
-    return syntax_ == CallSyntax::kFunctionTags ? parameters(schema) : arguments_->json_arguments(schema);
+    return has_tagged_arguments() ? parameters(schema) : arguments_->json_arguments(schema);
+  }
+
+  bool has_tagged_arguments() const {
+    return syntax_ == CallSyntax::kFunctionTags || syntax_ == CallSyntax::kKeyValueTags;
+  }
+
+  NodeId tagged_argument(NodeId key, NodeId value) {
+    if (!argument_tags_) {
+      argument_tags_ =
+          syntax_ == CallSyntax::kFunctionTags
+              ? std::array{fixed(kParameter), fixed(">\n"), fixed("\n", kParameterEnd, "\n")}
+              : std::array{fixed(kKey), grammar_.sequence({fixed(kKeyEnd), gap(), fixed(kValue)}),
+                           grammar_.sequence({fixed(kValueEnd), gap()})};
+    }
+    const auto [opening, middle, closing] = *argument_tags_;
+    return grammar_.sequence({opening, key, middle, value, closing});
   }
 
   // Matches unconstrained arguments, for a tool that is in the grammar only because another needs
@@ -169,8 +222,11 @@ class ReplyGrammar {
           {fixed(kOpen, "argument "), prose(), fixed(kSeparator), prose(), close("argument")})};
     } else if (syntax_ == CallSyntax::kFunctionTags) {
       parts.insert(parts.end(), {fixed(kParameter), fixed(kParameterEnd)});
+    } else if (syntax_ == CallSyntax::kKeyValueTags) {
+      parts = {tagged_argument(prose(kKeyEnd), prose(kValueEnd))};
     }
     const bool is_text = syntax_ == CallSyntax::kHermes || syntax_ == CallSyntax::kKimiSections ||
+                         syntax_ == CallSyntax::kChannels ||
                          (syntax_ == CallSyntax::kFunctionTags && !as_forbidden(kParameterEnd).empty());
     return free_arguments_.emplace(is_text ? parts[0]
                                            : grammar_.repeat(grammar_.choice(std::move(parts)), kAnyNumber));
@@ -182,9 +238,7 @@ class ReplyGrammar {
           {fixed(kOpen, "argument key=\"", kCustomArgument, "\" type=\"string\"", kSeparator),
            compiled(rule, bare_), close("argument")});
     }
-    if (syntax_ == CallSyntax::kFunctionTags)
-      return grammar_.sequence({fixed(kParameter, kCustomArgument, ">\n"), compiled(rule, bare_),
-                                fixed("\n", kParameterEnd, "\n")});
+    if (has_tagged_arguments()) return tagged_argument(fixed(kCustomArgument), compiled(rule, bare_));
     CharacterEncoder quoted(grammar_, CharacterEncoder::Style::kJson);
     return grammar_.sequence({fixed("{\"", kCustomArgument, "\":"), grammar_.any_literal({"\"", " \""}),
                               compiled(rule, quoted), fixed("\"}")});
@@ -217,25 +271,23 @@ class ReplyGrammar {
     if (schema.is_strict() && schema.alternatives().size() > 1)
       fail(
           "uses 'anyOf' or 'oneOf' for the arguments as a whole, which this model's format does not support");
-    const auto spell_name = [](std::string_view name) {
-      if (name.find_first_of(">\n") != std::string_view::npos)
+    const bool is_qwen = syntax_ == CallSyntax::kFunctionTags;
+    const auto spell_name = [&](std::string_view name) {
+      if (name.find_first_of(is_qwen ? ">\n" : "<") != std::string_view::npos)
         fail("has the property {}, which this model's format cannot spell", json_string(name));
       return std::string(name);
     };
-    const NodeId opening = fixed(kParameter);
-    const NodeId middle = fixed(">\n");
-    const NodeId closing = fixed("\n", kParameterEnd, "\n");
-    const std::string forbidden = as_forbidden(kParameterEnd);
+    const std::string forbidden = as_forbidden(is_qwen ? kParameterEnd : kValueEnd);
     const auto argument = [&](NodeId key, const Schema& value) {
       std::vector<NodeId> options = {arguments_->bare_string(value, forbidden),
                                      arguments_->value(value, kAnyType & ~kString)};
-      // Templates print booleans and null as Python does, so those spellings are allowed too.
+      // Some templates print booleans and null as Python does, so those spellings are allowed too.
       const NodeId constants = arguments_->value(value, kNull | kBoolean);
       for (const auto& [json, python] : {std::pair{"true", "True"}, {"false", "False"}, {"null", "None"}}) {
         if (grammar_[constants].is_viable && Matcher(grammar_, constants).accepts(json))
           options.push_back(grammar_.literal(python));
       }
-      return grammar_.sequence({opening, key, middle, grammar_.choice(std::move(options)), closing});
+      return tagged_argument(key, grammar_.choice(std::move(options)));
     };
     return arguments_->arguments(schema, {spell_name, argument});
   }
@@ -248,6 +300,7 @@ class ReplyGrammar {
   CharacterEncoder bare_;
   std::optional<JsonGrammar> arguments_;
   std::optional<NodeId> free_arguments_;
+  std::optional<std::array<NodeId, 3>> argument_tags_;  // before the key, before the value, and after it
   jinja::Value any_object_ = object_value({{"type", text_value("object")}});
 };
 
@@ -274,7 +327,7 @@ std::shared_ptr<const Language> answer_language(const AnswerRule& rule, const To
 std::vector<Token> reasoning_end(const ReplyRules& rules, CallSyntax syntax, const Tokenizer& tokenizer) {
   return tokenizer.encode(syntax == CallSyntax::kKimiElements
                               ? fmt::format("{0}think{1}{2}response{1}", kClose, kSeparator, kOpen)
-                              : fmt::format("\n{}\n\n", rules.reasoning_tags.end),
+                              : rules.reasoning_tags.closing(),
                           SpecialStrings::kRecognized);
 }
 

@@ -19,8 +19,7 @@ ReplyParser::ReplyParser(const Tokenizer& tokenizer, CallSyntax syntax, ReplySta
                          const ReplyRules& rules)
     : tokenizer_(tokenizer),
       decoder_(tokenizer),
-      reader_(syntax == CallSyntax::kKimiElements ? make_element_reader(tokenizer, start, rules)
-                                                  : make_prose_reader(tokenizer, syntax, start, rules)) {}
+      reader_(make_reply_reader(tokenizer, syntax, start, rules)) {}
 
 ReplyParser::ReplyParser(ReplyParser&& other) noexcept = default;
 ReplyParser::~ReplyParser() = default;

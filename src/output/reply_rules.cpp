@@ -24,6 +24,10 @@ void check_name(const Field& field, CallSyntax syntax) {
                              Tool::kLongestName));
   if (syntax == CallSyntax::kKimiElements && std::isdigit(name[0]) != 0)
     field.refuse("must not start with a digit for Kimi K3");
+  // In these formats a brace where the name stands starts a call in JSON.
+  if ((syntax == CallSyntax::kKeyValueTags || syntax == CallSyntax::kChannels) &&
+      name.find('{') != std::string_view::npos)
+    field.refuse("must not have a '{' in this model's format");
 }
 
 std::vector<Field> declared_tools(const Field& body) {

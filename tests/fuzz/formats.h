@@ -4,7 +4,9 @@
 
 namespace sluice::test::fuzz {
 
+inline constexpr std::size_t kWireFormats = 6;
+
 // A vocabulary of bytes and markers, with a template, for each way of calling tools.
-std::span<const session::ServedModel> wire_formats();
+std::span<const session::ServedModel, kWireFormats> wire_formats();
 
 }  // namespace sluice::test::fuzz

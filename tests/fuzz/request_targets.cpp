@@ -89,11 +89,11 @@ void run_request(std::string_view bytes) {
   static const server::Options options{
       .api_keys = {"key"}, .allowed_origins = {"http://a"}, .allowed_hosts = {}};
   static server::Metrics metrics;
-  static std::array<std::optional<server::Responder>, 4> responders;
+  static std::array<std::optional<server::Responder>, kWireFormats> responders;
   constexpr std::array kReaders = {session::read_chat_completion, session::read_completion,
                                    session::read_response, session::read_message};
   const Field input(parse_value(bytes, "input"), "");
-  const auto format = static_cast<std::size_t>(input["format"].whole_number(0) % 4);
+  const auto format = static_cast<std::size_t>(input["format"].whole_number(0)) % kWireFormats;
   const session::ServedModel& model = wire_formats()[format];
   if (!responders.at(format)) responders.at(format).emplace(options, model, metrics);
 
@@ -124,7 +124,7 @@ void run_request(std::string_view bytes) {
 Inputs request_seeds() {
   Inputs seeds;
   for (const std::string& line : lines_of("fuzz/requests.jsonl")) {
-    for (int variant = 0; variant < 8; ++variant) {
+    for (std::size_t variant = 0; variant < 2 * kWireFormats; ++variant) {
       Json seed = Json::parse(line);
       seed["format"] = variant / 2;
       seed["body"]["stream"] = variant % 2 == 0;

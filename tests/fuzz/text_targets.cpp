@@ -119,7 +119,8 @@ void run_schema(std::string_view bytes) {
   walk(matcher, random);
 }
 
-// A digit chooses the format and where the reply starts. A "~" is dropped, and so has a marker spelt out.
+// The first byte chooses the format and where the reply starts. A "~" is dropped, and so has a marker spelt
+// out.
 void run_reply(std::string_view bytes) {
   if (bytes.empty()) fail("it is empty");
   static const ReplyRules rules = read_reply_rules(
@@ -128,7 +129,7 @@ void run_reply(std::string_view bytes) {
                   "request"),
       CallSyntax::kHermes);
   const auto choice = static_cast<unsigned char>(bytes[0]);
-  const TextModel& model = wire_formats()[choice % 4].text;
+  const TextModel& model = wire_formats()[choice % kWireFormats].text;
   const Tokenizer& tokenizer = model.tokenizer();
   static const std::array<Token, 256> byte_tokens = [&] {  // the same in every format
     std::array<Token, 256> table = {};
@@ -158,7 +159,8 @@ void run_reply(std::string_view bytes) {
     }
   };
   try {
-    ReplyParser parser(tokenizer, model.call_syntax(), static_cast<ReplyStart>(choice / 4 % 3), rules);
+    ReplyParser parser(tokenizer, model.call_syntax(), static_cast<ReplyStart>(choice / kWireFormats % 4),
+                       rules);
     for (const Token token : tokens) check(parser.push(token));
     check(parser.finish(choice >= 128));
   } catch (const Error& error) {

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 MODELS = Path(__file__).resolve().parent.parent / "data" / "models"
+TEMPLATES = MODELS.parent / "text"
 
 HERMES_CALL = """{{ '\\n' if m.content or not loop.first }}<tool_call>
 {"name": "{{ c.function.name }}", "arguments": {{ a if a is string else a | tojson }}}
@@ -47,6 +48,7 @@ def spaced(value):
 
 class Format:
     markers = ()
+    end = "<|im_end|>"
     template = None
     reasons = False
 
@@ -55,7 +57,7 @@ class Format:
         shutil.copytree(MODELS / "kimi", folder)
         tokenizer = json.loads((folder / "tokenizer.json").read_text())
         start, end = tokenizer["added_tokens"]
-        end["content"] = "<|end_of_msg|>" if "<|open|>" in self.markers else "<|im_end|>"
+        end["content"] = self.end
         for byte, marker in zip(range(0xF5, 0x100), self.markers, strict=False):
             tokenizer["added_tokens"].append(
                 {**start, "id": tokenizer["model"]["vocab"].pop(chr(byte)), "content": marker}
@@ -117,6 +119,7 @@ class KimiSections(Format):
 
 class KimiElements(Format):
     markers = ("<|open|>", "<|close|>", "<|sep|>")
+    end = "<|end_of_msg|>"
     reasons = True
 
     def reply(self, text="", calls=(), reasoning=None, first=0):
@@ -137,5 +140,46 @@ class KimiElements(Format):
         return f"{opening}{text}<|close|>response<|sep|>{tools}<|close|>message<|sep|>"
 
 
-FORMATS = (Hermes(), FunctionTags(), KimiSections(), KimiElements())
-HERMES, FUNCTION_TAGS, KIMI_SECTIONS, KIMI_ELEMENTS = FORMATS
+class KeyValueTags(Format):
+    markers = (
+        *("<tool_call>", "</tool_call>", "<think>", "</think>", "<|assistant|>", "<|observation|>"),
+        *("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"),
+    )
+    end = "<|user|>"
+    template = (TEMPLATES / "glm.jinja").read_text()
+    reasons = True
+
+    def reply(self, text="", calls=(), reasoning=None, first=0):
+        def argument(key, value):
+            body = value if isinstance(value, str) else spaced(value)
+            return f"<arg_key>{key}</arg_key><arg_value>{body}</arg_value>"
+
+        written = "".join(
+            f"<tool_call>{name}{''.join(map(argument, given, given.values()))}</tool_call>"
+            for name, given in calls
+        )
+        return ("" if reasoning is None else f"{reasoning}</think>") + text + written
+
+
+class Channels(Format):
+    markers = (
+        *("<|message_system|>", "<|message_user|>", "<|message_tool|>", "<|message_model|>"),
+        *("<|content_thinking|>", "<|content_text|>", "<|content_invoke_tool_json|>", "<|end_message|>"),
+    )
+    end = "<|content_model_end_sampling|>"
+    template = (TEMPLATES / "inkling.jinja").read_text()
+    reasons = True
+
+    def reply(self, text="", calls=(), reasoning=None, first=0):
+        def message(channel, body, name=""):
+            return f"<|message_model|>{name}<|content_{channel}|>{body}<|end_message|>" if body else ""
+
+        def call(name, given):
+            whole = json.dumps({"name": name, "args": given}, ensure_ascii=False, separators=(",", ":"))
+            return message("invoke_tool_json", whole, name)
+
+        return message("thinking", reasoning) + message("text", text) + "".join(call(*each) for each in calls)
+
+
+FORMATS = (Hermes(), FunctionTags(), KimiSections(), KimiElements(), KeyValueTags(), Channels())
+HERMES, FUNCTION_TAGS, KIMI_SECTIONS, KIMI_ELEMENTS, KEY_VALUE_TAGS, CHANNELS = FORMATS

@@ -35,8 +35,10 @@ TEST(Agents, ACallFormatIsKnownByHowACallStartsAndNotByItsTagAlone) {
   // As Hermes 3's template, this one spells a call only in its instructions, and in pieces.
   EXPECT_EQ(model_of(R"({% for t in tools %}<tool_call>{{ '{"name": ...}' }}{% endfor %})").call_syntax(),
             CallSyntax::kHermes);
-  // As GLM, Hunyuan and Seed-OSS write calls.
-  EXPECT_EQ(syntax_of("<tool_call>{{ c.function.name }}<arg_key>"), CallSyntax::kUnknown);
+  EXPECT_EQ(syntax_of("<tool_call>{{ c.function.name }}\n{% for key in c.function.arguments %}"
+                      "<arg_key>{{ key }}</arg_key>\n<arg_value>{% endfor %}"),
+            CallSyntax::kKeyValueTags);
+  // As Hunyuan and Seed-OSS write calls.
   EXPECT_EQ(syntax_of("<tool_call>{{ c.function.name }}\n```json"), CallSyntax::kUnknown);
   EXPECT_EQ(syntax_of("<seed:tool_call><function={{ c.function.name }}><parameter="), CallSyntax::kUnknown);
 }

@@ -38,6 +38,7 @@ TEST_F(Parsing, WhatIsNoCallStaysText) {
                                   "<tool_call>{oops</tool_call>", "a <tool_call>"}) {
     EXPECT_EQ(hermes(reply), "T:" + reply);
     EXPECT_EQ(tags(reply), "T:" + reply);
+    EXPECT_EQ(keys(reply), "T:" + reply);
   }
   EXPECT_EQ(hermes(R"(<tool~_call>{"name": "f"})"), R"(T:<tool_call>{"name": "f"})");
   rules.tools.clear();
@@ -51,6 +52,8 @@ TEST_F(Parsing, MarkersMayBePlainTextInAVocabulary) {
       hermes(
           R"(<think>a</think>1 < 2 <tool_call>{"name": "f", "arguments": {"s": "</tool_call>"}}</tool_call><tool)"),
       R"(R:a|T:1 < 2|C:f|A:{"s": "</tool_call>"}|E:|T:<tool)");
+  EXPECT_EQ(keys("<tool_call>f<arg_key>s</arg_key><arg_value>1 <arg</arg_value></tool_call>"),
+            R"(C:f|A:{"s": "1 <arg"}|E:)");
 }
 
 TEST_F(Parsing, ACallThatIsCutHasNoEnd) {
@@ -61,6 +64,10 @@ TEST_F(Parsing, ACallThatIsCutHasNoEnd) {
   EXPECT_EQ(tags("<tool_call><function=f><parameter=n>1</parameter><parameter=b>True</parameter>", true),
             R"(C:f|A:{"n": 1, "b": )");
   EXPECT_EQ(elements(R"([call tool="f"][argument key="s" type="string"]a)", true), R"(C:f|A:{"s": "a)");
+  EXPECT_EQ(keys("<tool_call>f<arg_key>s</arg_key><arg_value>a", true), R"(C:f|A:{"s": "a)");
+  EXPECT_EQ(keys("So <tool_call>f", true), "T:So ");
+  EXPECT_EQ(channels(R"(@f%{"name":"f","args":{"s":"a)", true), R"(C:f|A:{"s":"a)");
+  EXPECT_EQ(channels("@!So.$@f", true), "T:So.");
 }
 
 TEST_F(Parsing, KimiTakesNamesFromIds) {
@@ -114,6 +121,45 @@ TEST_F(Parsing, ElementsAreKnownByTheirTokens) {
       elements(
           R"(hm[response]A[tools][call tool="f"][argument key="s" type="string"]a[call tool="g"][json type="object"]oops)"),
       R"(R:hm|T:A|C:f|A:{"s": "a"}|E:|C:g|A:{"arguments": "oops"}|E:)");
+}
+
+TEST_F(Parsing, KeyValueTagsKeepStringsByteForByteAndTakeTypesFromTheSchema) {
+  start = ReplyStart::kReasoning;
+  EXPECT_EQ(
+      keys("hm</think>So.<tool_call>f<arg_key>s</arg_key><arg_value>\n7 </arg~_value>\n</arg_value>"
+           "<arg_key>n</arg_key><arg_value>7</arg_value><arg_key>o</arg_key><arg_value>{\"a\": null}"
+           "</arg_value><arg_key>maybe</arg_key><arg_value></arg_value></tool_call><tool_call>g</tool_call>"),
+      R"(R:hm|T:So.|C:f|A:{"s": "\n7 </arg_value>\n", "n": 7, "o": {"a": null}, "maybe": ""}|E:|C:g|A:{}|E:)");
+  // GLM-4.6 gives each tag a line.
+  EXPECT_EQ(keys("hm\n<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>a</arg_value>\n</tool_call>\n"),
+            R"(R:hm|C:f|A:{"s": "a"}|E:)");
+}
+
+TEST_F(Parsing, ChannelsAreKnownByTheirTokens) {
+  const std::string reply =
+      R"(? hm$@!A <|end~_message|> $@f%{"name":"f","args":{"s":"$"}}$@%{"name":"g","args":{}}$)";
+  const std::string expected = R"(R: hm|T:A <|end_message|> |C:f|A:{"s":"<|end_message|>"}|E:|C:g|A:{}|E:)";
+  EXPECT_EQ(channels('@' + reply), expected);
+  EXPECT_EQ(channels(reply), expected);
+  EXPECT_EQ(channels("@author!a$@f!b$"), "T:ab");
+  rules.tools.clear();
+  EXPECT_EQ(channels(R"(@f%{"name":"f"}$)"), R"(T:{"name":"f"})");
+  start = ReplyStart::kReasoning;
+  EXPECT_EQ(channels("hm$@!a$"), "R:hm|T:a");
+  start = ReplyStart::kAnswer;
+  EXPECT_EQ(channels("a!b$"), "T:ab");
+}
+
+TEST_F(Parsing, ChannelsForgiveMissingMarkers) {
+  for (const char* reply : {"@?hm!Yes.", "?hm@!Yes.$$", "@?hm$Yes.", "@?hm$@Yes.$\n"})
+    EXPECT_EQ(channels(reply), "R:hm|T:Yes.") << reply;
+  EXPECT_EQ(channels("@f is {a} tool."), "T:f is {a} tool.");
+  EXPECT_EQ(channels(R"(@{"name": "f"}$)"), R"(T:{"name": "f"})");
+  EXPECT_EQ(channels("@f%oops$"), "T:oops");
+  for (const char* reply :
+       {R"(@f!{"name":"f","args":{"n": 1}}$)", R"(@f%{"args":{"n": 1}}$)", R"(@f%{"n": 1}$)"})
+    EXPECT_EQ(channels(reply), R"(C:f|A:{"n": 1}|E:)") << reply;
+  EXPECT_EQ(channels(R"(@f%{"name": "Ada"}$)"), R"(C:f|A:{"name": "Ada"}|E:)");
 }
 
 TEST(StopStrings, TheFirstToBeCompletedEndsTheTextHoweverItIsSplit) {

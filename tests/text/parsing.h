@@ -49,9 +49,7 @@ class Parsing : public testing::Test {
     for (const Token token : tokens) append(pieces, parser.push(token));
     append(pieces, parser.finish(is_cut));
     for (std::size_t split = 0; split <= units.size(); ++split) {
-      const auto reader = syntax == CallSyntax::kKimiElements
-                              ? make_element_reader(tokenizer, start, rules)
-                              : make_prose_reader(tokenizer, syntax, start, rules);
+      const auto reader = make_reply_reader(tokenizer, syntax, start, rules);
       for (std::size_t i = 0; i < units.size(); ++i) {
         if (i == split) reader->read();
         reader->in.append(units[i]);
@@ -72,6 +70,23 @@ class Parsing : public testing::Test {
   }
   std::string tags(std::string_view reply, bool is_cut = false) const {
     return parsed(CallSyntax::kFunctionTags, reply, is_cut);
+  }
+
+  std::string keys(std::string_view reply, bool is_cut = false) const {
+    return parsed(CallSyntax::kKeyValueTags, reply, is_cut);
+  }
+
+  // With "@" for a message's header and "$" for its end; "?", "!" and "%" open reasoning, text and a call.
+  std::string channels(std::string_view brief, bool is_cut = false) const {
+    std::string reply;
+    for (const char& c : brief)
+      reply += c == '@'   ? "<|message_model|>"
+               : c == '$' ? "<|end_message|>"
+               : c == '?' ? "<|content_thinking|>"
+               : c == '!' ? "<|content_text|>"
+               : c == '%' ? "<|content_invoke_tool_json|>"
+                          : std::string_view(&c, 1);
+    return parsed(CallSyntax::kChannels, reply, is_cut);
   }
 
   // With "[", "{" and "]" for the special tokens that open, close and end a tag; "(" and ")" for brackets.
@@ -108,7 +123,16 @@ class Parsing : public testing::Test {
                                                            {808, "<|tool_call_end|>"},
                                                            {809, "<|open|>"},
                                                            {810, "<|close|>"},
-                                                           {811, "<|sep|>"}})}})
+                                                           {811, "<|sep|>"},
+                                                           {812, "<arg_key>"},
+                                                           {813, "</arg_key>"},
+                                                           {814, "<arg_value>"},
+                                                           {815, "</arg_value>"},
+                                                           {816, "<|message_model|>"},
+                                                           {817, "<|end_message|>"},
+                                                           {818, "<|content_thinking|>"},
+                                                           {819, "<|content_text|>"},
+                                                           {820, "<|content_invoke_tool_json|>"}})}})
           .tokenizer();
   ReplyStart start = ReplyStart::kEither;
   ReplyRules rules = {

@@ -26,6 +26,9 @@ enum class Slip {
   kStrayParameterEnd,
   kNoParameterEnd,
   kNameInParameterTag,
+  kNoKeyStart,
+  kNoKeyEnd,
+  kDoubledKeyEnd,
   // Of names and values.
   kQuotedName,
   kQuotedKey,
@@ -107,10 +110,15 @@ class Recovery : public Parsing {
                                                       : "}");
   }
 
-  static std::string hermes_call(const MadeCall& call, Slip slip) {
-    return fmt::format(R"({{"name": "{}", "arguments": {}}})",
-                       slip == Slip::kQuotedName ? '\'' + call.name + '\'' : call.name,
+  static std::string hermes_call(const MadeCall& call, Slip slip, const char* key = "arguments") {
+    return fmt::format(R"({{"name": "{}", "{}": {}}})",
+                       slip == Slip::kQuotedName ? '\'' + call.name + '\'' : call.name, key,
                        json_arguments(call, slip));
+  }
+
+  static std::string bare_value(const Value& value, Slip slip) {
+    if (value.is_string()) return std::string(value.as_string());
+    return slip == Slip::kPythonLiteral ? python(value) : spaced_json(value);
   }
 
   std::string tagged_call(const MadeCall& call, Slip slip) {
@@ -122,10 +130,7 @@ class Recovery : public Parsing {
       text +=
           fmt::format("<parameter={}>\n{}\n{}",
                       slip == Slip::kQuotedKey ? json_string(key.as_string()) : std::string(key.as_string()),
-                      value.is_string()              ? std::string(value.as_string())
-                      : slip == Slip::kPythonLiteral ? python(value)
-                                                     : spaced_json(value),
-                      index++ == unclosed ? "" : "</parameter>\n");
+                      bare_value(value, slip), index++ == unclosed ? "" : "</parameter>\n");
     }
     if (slip == Slip::kNoFunctionEnd) return text;
     return text + "</function>" +
@@ -168,6 +173,55 @@ class Recovery : public Parsing {
     return text + "<|tool_calls_section_end|>";
   }
 
+  // One of the arguments has the slip.
+  std::string glm_call(const MadeCall& call, Slip slip) {
+    std::string text = slip == Slip::kQuotedName ? json_string(call.name) : call.name;
+    const std::size_t faulty = random() % call.arguments.size();
+    std::size_t index = 0;
+    for (const auto& [key, value] : call.arguments.entries()) {
+      const Slip own = index++ == faulty ? slip : Slip::kNone;
+      const auto tag = [&](const char* spelling, Slip missing) { return own == missing ? "" : spelling; };
+      text += fmt::format(
+          "{}{}{}{}{}{}", tag("<arg_key>", Slip::kNoKeyStart),
+          own == Slip::kQuotedKey ? json_string(key.as_string()) : std::string(key.as_string()),
+          own == Slip::kDoubledKeyEnd ? "</arg_key></arg_key>" : tag("</arg_key>", Slip::kNoKeyEnd),
+          tag("<arg_value>", Slip::kNoArgumentMarker), bare_value(value, slip),
+          tag("</arg_value>", Slip::kNoParameterEnd));
+    }
+    return text;
+  }
+
+  std::string glm_reply(std::span<const MadeCall> calls, Slip slip) {
+    const std::size_t faulty = random() % calls.size();
+    std::string text;
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      const Slip own = i == faulty ? slip : Slip::kNone;
+      text += repeated("<tool_call>", own == Slip::kNoOpener ? 0 : own == Slip::kDoubledOpener ? 2 : 1);
+      text += glm_call(calls[i], own);
+      text += repeated("</tool_call>", own == Slip::kNoCloser ? 0 : own == Slip::kDoubledCloser ? 2 : 1);
+    }
+    return text;
+  }
+
+  std::string inkling_reply(std::span<const MadeCall> calls, Slip slip) {
+    const std::size_t faulty = random() % calls.size();
+    std::string text;
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      const Slip own = i == faulty ? slip : Slip::kNone;
+      const bool are_joined = slip == Slip::kOneElementForAll;
+      if (!(are_joined && i > 0)) {
+        text += repeated("<|message_model|>", own == Slip::kNoOpener        ? 0
+                                              : own == Slip::kDoubledOpener ? 2
+                                                                            : 1);
+        text += calls[i].name + (own == Slip::kNoArgumentMarker ? "" : "<|content_invoke_tool_json|>");
+      }
+      text += hermes_call(calls[i], own, "args");
+      if (!(are_joined && i + 1 < calls.size()))
+        text += repeated("<|end_message|>", own == Slip::kNoCloser ? 0 : own == Slip::kDoubledCloser ? 2 : 1);
+    }
+    return text;
+  }
+
   // The summary of a reply, without ids and with arguments in one spelling.
   static std::string normalized(std::string_view read) {
     std::string text;
@@ -199,9 +253,12 @@ TEST_F(Recovery, EverySlipInEveryFormatLeavesTheCallsAsTheyWereMade) {
     const std::vector<MadeCall> calls = make_calls();
     // Each of Qwen's formats is read under either template.
     const CallSyntax qwen = round % 2 == 0 ? CallSyntax::kHermes : CallSyntax::kFunctionTags;
-    for (const auto& [syntax, reply] : {std::pair{qwen, "So.\n" + qwen_reply(calls, slip, true)},
-                                        {qwen, "So.\n" + qwen_reply(calls, slip, false)},
-                                        {CallSyntax::kKimiSections, "So." + kimi_reply(calls, slip)}})
+    for (const auto& [syntax, reply] :
+         {std::pair{qwen, "So.\n" + qwen_reply(calls, slip, true)},
+          {qwen, "So.\n" + qwen_reply(calls, slip, false)},
+          {CallSyntax::kKimiSections, "So." + kimi_reply(calls, slip)},
+          {CallSyntax::kKeyValueTags, "So." + glm_reply(calls, slip)},
+          {CallSyntax::kChannels, "So.<|end_message|>" + inkling_reply(calls, slip)}})
       EXPECT_EQ(normalized(parsed(syntax, reply)), expected(calls)) << reply;
   }
 }
@@ -219,6 +276,49 @@ TEST_F(Recovery, AFilesContentsThatLookLikeTagsStayContents) {
     calls[0].arguments.set("body", text_value(pick({"", "See:\n"}) + quoted + pick({"", "\nEnd."})));
     const std::string reply = "So.\n" + qwen_reply(calls, Slip::kNone, true);
     EXPECT_EQ(normalized(tags(reply)), expected(calls)) << reply;
+  }
+}
+
+TEST_F(Recovery, AFilesContentsThatLookLikeGlmsTagsStayContents) {
+  for (const std::string& quoted : std::vector<std::string>{
+           glm_reply(make_calls(), Slip::kNone), "use <arg_key>mode to", "</arg_value> x", "x</arg_value>",
+           "<tool_call>", "</tool_call> x", "x</tool_call>", "</arg_value><arg_key>body</arg_key>x"}) {
+    std::vector<MadeCall> calls = make_calls();
+    calls[0].arguments.set("body", text_value(quoted));
+    const std::string reply = "So." + glm_reply(calls, Slip::kNone);
+    EXPECT_EQ(normalized(keys(reply)), expected(calls)) << reply;
+  }
+}
+
+TEST_F(Recovery, GlmsTagsAreMendedOnlyWhereTheToolsLeaveOneReading) {
+  for (const std::string opening : {"<arg_key>", "save_file", "save_file ", "save_file<tool_call>"})
+    EXPECT_EQ(keys("<tool_call>" + opening + "path</arg_key><arg_value>a</arg_value></tool_call>"),
+              R"(C:save_file|A:{"path": "a"}|E:)")
+        << opening;
+  EXPECT_EQ(keys("<tool_call>save_file<arg_key>path</arg_key><arg_value>a</tool_call>Done."),
+            R"(C:save_file|A:{"path": "a"}|E:|T:Done.)");
+  for (const std::string reply :
+       {"<tool_call><arg_key>body</arg_key><arg_value>a</arg_value></tool_call>",
+        "Write <tool_call>...</tool_call>", "<tool_call>save_file is a tool.",
+        "Write save_file<arg_key> and so on, up to </tool_call>",
+        "```\nsave_file<arg_key>path</arg_key><arg_value>a</arg_value></tool_call>\n```"})
+    EXPECT_EQ(keys(reply), "T:" + reply);
+}
+
+// parsed() compares the readings of every split.
+TEST_F(Recovery, AJumbleOfMarkersReadsTheSameHoweverItIsSplit) {
+  rules.tools[0].name = "f";
+  for (int round = 0; round < 60; ++round) {
+    std::string tagged = "<tool_call>f";
+    std::string brief;
+    for (int i = 0; i < 10; ++i) {
+      tagged += pick({"<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>",
+                      "f", "path", " ", "\n", "{"});
+      brief += pick({"@", "$", "?", "!", "%", "f", " ", "{", "}", R"({"name":"f")", R"(,"args":{)"});
+    }
+    SCOPED_TRACE(fmt::format("{} or {}", tagged, brief));
+    keys(tagged);
+    channels(brief);
   }
 }
 
