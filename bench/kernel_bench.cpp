@@ -232,8 +232,8 @@ void eight_sequences(State& state, AttentionShape shape) {
 void attention_residual(State& state) {
   constexpr std::size_t kK3Width = 7168;
   Bench bench;
-  const AttentionResidualArgs op{bench.tensor(1, 9 * kK3Width), bench.tensor(1, kK3Width),
-                                 bench.tensor(1, kK3Width), 1e-5F, bench.tensor(1, kK3Width)};
+  const AttentionResidualArgs op{bench.tensor(1, 9 * kK3Width), bench.tensor(1, kK3Width), 1e-5F,
+                                 bench.tensor(1, kK3Width)};
   repeat(state, [&] { bench->attention_residual(op); });
 }
 

@@ -96,6 +96,8 @@ StoredMatrix Checkpoint::tensor(const std::string& name, const Shape& shape) {
 StoredMatrix Checkpoint::matrix(const std::string& module, const Shape& shape) {
   if (is_gguf()) return tensor(module + ".weight", shape);
   const auto with_codes = [&](const char* suffix) { return module_of(module, shape, use(module + suffix)); };
+  if (has(module))
+    return has(module + "_scale") ? read_scaled_parameter(with_codes("")) : tensor(module, shape);
   if (has(module + ".weight_packed")) return read_packed_module(with_codes(".weight_packed"));
   if (has(module + ".qweight")) return read_gptq_module(with_codes(".qweight"), quantization_);
   const Module parts = with_codes(".weight");

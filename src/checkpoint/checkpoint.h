@@ -41,8 +41,10 @@ class Checkpoint {
   const DeclaredQuantization& quantization() const { return quantization_; }
   const TensorTable& tensors() const { return tensors_; }
   bool has(const std::string& name) const { return tensors_.contains(name); }
+  // A folder may hold a module's weight as a bare parameter, under the module's own name.
   bool has_module(const std::string& module) const {
-    return has(module + ".weight") || has(module + ".weight_packed") || has(module + ".qweight");
+    return (!is_gguf() && has(module)) || has(module + ".weight") || has(module + ".weight_packed") ||
+           has(module + ".qweight");
   }
 
   // The tensor's shape in the file, with at least one axis; {1} if there is no such tensor.

@@ -75,6 +75,11 @@ StoredMatrix read_integers(const Module& module, const TensorEntry& scales) {
 
 bool is_e8m0(const TensorEntry& scales) { return scales.type == "U8" || scales.type == "F8_E8M0"; }
 
+StoredMatrix read_mxfp8(const Module& module, const TensorEntry& scales, std::string_view suffix) {
+  module.check_columns(scales, suffix, module.cols() / kMxfp8.block);
+  return {module.rows(), module.cols(), {"MXFP8", kMxfp8}, module.weight.bytes, scales.bytes};
+}
+
 // Reads MXFP4 or NVFP4; the type of the scales tells which.
 StoredMatrix read_4_bit_floats(const Module& module, std::string_view suffix, std::string_view writer,
                                const TensorScale& tensor_scale) {
@@ -112,6 +117,25 @@ StoredMatrix read_modelopt_module(const Module& module) {
   return read_4_bit_floats(module, ".weight", "ModelOpt", {".weight_scale_2"});
 }
 
+StoredMatrix read_scaled_parameter(const Module& parameter) {
+  const TensorEntry& scales = *parameter.take("_scale");
+  if (parameter.weight.type == "F8_E4M3" && is_e8m0(scales) && parameter.cols() % kMxfp8.block == 0) {
+    parameter.check_columns(parameter.weight, "", parameter.cols());
+    return read_mxfp8(parameter, scales, "_scale");
+  }
+  if (parameter.weight.type != "U8" || scales.type != "F8_E4M3") {
+    parameter.refuse(fmt::format("is {} with {} scales, which is neither NVFP4 nor MXFP8 in whole blocks",
+                                 parameter.weight.type, scales.type));
+  }
+  const TensorScale scale{.suffix = "_amax", .divisor_suffix = "_outer_scale_denominator"};
+  for (const std::string_view suffix : {scale.suffix, scale.divisor_suffix}) {
+    if (parameter.take(suffix) == nullptr)
+      parameter.refuse(fmt::format("is NVFP4, but its {} is missing", suffix));
+  }
+  parameter.check_columns(parameter.weight, "", parameter.cols() / 2);
+  return read_nvfp4(parameter, "Inkling NVFP4", "_scale", scale);
+}
+
 StoredMatrix read_fp8_module(const Module& module, const DeclaredQuantization& declared) {
   module.check_columns(module.weight, ".weight", module.cols());
   const std::size_t rows = module.rows();
@@ -125,10 +149,8 @@ StoredMatrix read_fp8_module(const Module& module, const DeclaredQuantization& d
   }
 
   const std::uint64_t scale_count = checked_product(scales->shape, 1).value();
-  if (is_e8m0(*scales) && cols % kMxfp8.block == 0 && scale_count == rows * (cols / kMxfp8.block)) {
-    module.check_columns(*scales, suffix, cols / kMxfp8.block);
-    return {rows, cols, {"MXFP8", kMxfp8}, module.weight.bytes, scales->bytes};
-  }
+  if (is_e8m0(*scales) && cols % kMxfp8.block == 0 && scale_count == rows * (cols / kMxfp8.block))
+    return read_mxfp8(module, *scales, suffix);
 
   // Blocks start afresh in each matrix of a stack.
   const std::size_t matrices = scale_count == 1 ? 1 : module.matrices();

@@ -16,4 +16,7 @@ StoredMatrix read_modelopt_module(const Module& module);
 // Reads a module whose weight is F8_E4M3: MXFP8, or FP8 with a scale per tensor, per row or per block.
 StoredMatrix read_fp8_module(const Module& module, const DeclaredQuantization& declared);
 
+// Reads a bare parameter in NVFP4 or MXFP8, as Inkling's experts are published. Its scales are in "_scale".
+StoredMatrix read_scaled_parameter(const Module& parameter);
+
 }  // namespace sluice

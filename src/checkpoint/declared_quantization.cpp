@@ -185,7 +185,7 @@ void read_auto_round(const Config& config, DeclaredQuantization& declared) {
 DeclaredQuantization read_declaration(const Config& config, const std::string& default_method) {
   DeclaredQuantization declared;
   allow_only(config, "quant_method",
-             {"compressed-tensors", "fp8", "mxfp8", "modelopt", "awq", "gptq", "auto-round"});
+             {"compressed-tensors", "fp8", "mxfp8", "modelopt", "awq", "gptq", "auto-round", "inkling2"});
   const auto method = config.get("quant_method", default_method);
   if (method == "compressed-tensors") read_compressed_tensors(config, declared);
   if (method == "modelopt") read_modelopt(config, declared);

@@ -150,6 +150,25 @@ StoredMatrix rows_of_each(const StoredMatrix& matrix, std::size_t groups, std::s
   return joined(parts);
 }
 
+StoredMatrix every_other_row(const StoredMatrix& matrix, std::size_t first) {
+  StoredMatrix half = matrix;
+  half.rows /= 2;
+  for (const auto member : kByteRanges) {
+    const ByteRange& all = matrix.*member;
+    if (all.size == 0) continue;
+    const std::size_t row_bytes = all.size / matrix.rows;
+    half.*member = computed_rows(
+        half.rows, row_bytes, [=](std::size_t row, std::size_t count, std::span<std::uint8_t> out) {
+          std::vector<std::uint8_t> pairs(2 * out.size());
+          all.source->read(all.offset + 2 * row * row_bytes, pairs);
+          for (std::size_t i = 0; i < count; ++i)
+            std::copy_n(&pairs[(2 * i + first) * row_bytes], row_bytes, &out[i * row_bytes]);
+        });
+    (half.*member).stored_share = all.stored_share;
+  }
+  return half;
+}
+
 StoredMatrix with_row_order(const StoredMatrix& matrix, std::span<const std::size_t> order) {
   std::vector<StoredMatrix> parts;
   for (const std::size_t index : order) parts.push_back(matrix.part(index, order.size()));

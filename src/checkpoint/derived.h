@@ -33,6 +33,10 @@ StoredMatrix side_by_side(const StoredMatrix& left, const StoredMatrix& right);
 StoredMatrix rows_of_each(const StoredMatrix& matrix, std::size_t groups, std::size_t first,
                           std::size_t count);
 
+// Takes rows `first`, `first` + 2 and so on, where `first` is 0 or 1. Unlike rows_of_each(), it keeps nothing
+// for each row.
+StoredMatrix every_other_row(const StoredMatrix& matrix, std::size_t first);
+
 // The matrix is cut into order.size() equal runs, and run i of the result is its run order[i].
 StoredMatrix with_row_order(const StoredMatrix& matrix, std::span<const std::size_t> order);
 // Reorders equal runs of columns as with_row_order() reorders rows. The result is f32.

@@ -53,6 +53,9 @@ StoredMatrix read_mlx_module(const Module& module, const Config& config) {
     if (scheme.bits == 4 && scheme.block == 16) {
       check_declaration(module.name, scheme, config);
       module.check_columns(codes, ".weight", words);
+      // mlx-vlm keeps the scale of a matrix that was NVFP4 already.
+      if (module.take(".weight_scale_2") != nullptr)
+        return read_nvfp4(module, "MLX nvfp4", ".scales", {".weight_scale_2"});
       // MLX stores the largest weight, which corresponds to the largest code times the largest sub-scale.
       return read_nvfp4(module, "MLX nvfp4", ".scales",
                         {".global_scale", [](float largest) { return largest / (6 * 448); }});

@@ -38,25 +38,34 @@ template <class Type>
   }
 }
 
+// Returns one value for each of the module's matrices, or one for all, or none if the tensor is absent.
+StoredMatrix stored_scales(const Module& module, std::string_view suffix) {
+  const TensorEntry* entry = suffix.empty() ? nullptr : module.take(suffix);
+  if (entry == nullptr) return {};
+  if (entry->encoding == nullptr || !entry->encoding->scheme.is_plain())
+    module.refuse(fmt::format("has a {} of type {}; it must be F32, F16 or BF16", suffix, entry->type));
+  const std::size_t count = entry->bytes.size / entry->encoding->bytes_of(1);
+  if (count != 1) check_shape(module.name + std::string(suffix), *entry, {module.matrices()});
+  return {count, 1, *entry->encoding, entry->bytes};
+}
+
+float scale_of(const StoredMatrix& scales, std::size_t matrix) {
+  return scales.slice(matrix % scales.rows, 1).read_floats().front();
+}
+
 }  // namespace
 
 ByteRange row_scales(const Module& module, const TensorScale& scale) {
   const std::size_t rows = module.rows();
-  StoredMatrix stored;
-  if (const TensorEntry* entry = module.take(scale.suffix)) {
-    if (entry->encoding == nullptr || !entry->encoding->scheme.is_plain())
-      module.refuse(
-          fmt::format("has a {} of type {}; it must be F32, F16 or BF16", scale.suffix, entry->type));
-    const std::size_t count = entry->bytes.size / entry->encoding->bytes_of(1);
-    if (count != 1) check_shape(module.name + std::string(scale.suffix), *entry, {module.matrices()});
-    stored = {count, 1, *entry->encoding, entry->bytes};
-  }
-  const auto factor_of = [stored, to_factor = scale.to_factor, place = module.place()](std::size_t matrix) {
-    const float factor = stored.rows == 0 ? 1 : to_factor(stored.slice(matrix, 1).read_floats().front());
+  const StoredMatrix stored = stored_scales(module, scale.suffix);
+  const auto factor_of = [stored, divisors = stored_scales(module, scale.divisor_suffix),
+                          to_factor = scale.to_factor, place = module.place()](std::size_t matrix) {
+    float factor = stored.rows == 0 ? 1 : to_factor(scale_of(stored, matrix));
+    if (divisors.rows != 0) factor /= scale_of(divisors, matrix);
     if (!std::isfinite(factor)) fail("{} has a tensor scale that is not finite", place);
     return factor;
   };
-  const std::size_t sharing = rows / std::max<std::size_t>(stored.rows, 1);
+  const std::size_t sharing = rows / module.matrices();
   ByteRange range = computed_rows(rows, sizeof(float),
                                   [=](std::size_t first, std::size_t count, std::span<std::uint8_t> out) {
                                     float factor = 0;

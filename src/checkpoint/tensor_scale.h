@@ -10,6 +10,7 @@ namespace sluice {
 struct TensorScale {
   std::string_view suffix;
   float (*to_factor)(float stored) = [](float stored) { return stored; };
+  std::string_view divisor_suffix = {};  // of a second such tensor, which divides the first
 };
 
 // Returns one f32 scale per row. If the scale tensor is absent, every scale is 1.

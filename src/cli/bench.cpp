@@ -115,7 +115,7 @@ std::uint64_t prefill_multiply_adds(const Model& model, const BenchOptions& opti
   auto count = static_cast<std::uint64_t>(model.weights.weights_per_token()) -
                model.lm_head->rows * model.lm_head->cols;
   for (std::size_t block = model.stateful_end(); block < model.blocks.size(); ++block) {
-    const WeightGroup& group = model.weights.groups()[Model::group_of(block)];
+    const WeightGroup& group = model.weights.groups()[model.blocks[block].group];
     count -= weights_in(group.matrices);
     if (group.experts) count -= group.experts->top_k() * weights_in(group.experts->all().front());
   }

@@ -29,10 +29,9 @@ void quantize(const QuantizeOptions& options) {
   const LocatedModel located = locate(options.model, show_bytes);
   Checkpoint checkpoint(located.path);
   const Output output(options.output, {.force = options.force}, checkpoint);
-  GgufContents contents = export_model(checkpoint, Recipe(options.type));
+  auto [contents, vocabulary] = export_model(checkpoint, Recipe(options.type));
   if (!checkpoint.is_gguf()) {
-    contents.keys.merge(
-        export_tokenizer(checkpoint.location().path, contents.tensors.at("token_embd.weight").values.rows));
+    contents.keys.merge(export_tokenizer(checkpoint.location().path, vocabulary));
     add_sampling_defaults(Sampling::defaults_of(checkpoint), contents.keys);
     for (const std::string& remark : warnings_for(checkpoint)) warn(remark);
     if (checkpoint.tally().contains(Checkpoint::Role::kMtpHead))

@@ -6,6 +6,22 @@
 #include "state/memory_budget.h"
 
 namespace sluice::cluster {
+namespace {
+
+// Returns the first block after this one at which a rank may take over. All passes over looped layers stay
+// with the rank that has their weights.
+std::size_t next_cut(const Model& model, std::size_t block) {
+  std::size_t cut = block + 1;
+  for (std::size_t later = cut, last_group = model.blocks[block].group; later < model.blocks.size();
+       ++later) {
+    if (model.blocks[later].group > last_group) continue;
+    cut = later + 1;
+    last_group = model.first_new_group(cut) - 1;
+  }
+  return cut;
+}
+
+}  // namespace
 
 std::vector<double> shares_within(double total, std::span<const std::uint64_t> capacities) {
   std::vector<double> shares;
@@ -28,7 +44,7 @@ std::vector<double> shares_within(double total, std::span<const std::uint64_t> c
 
 ExpertBounds largest_experts(const Model& model) {
   ExpertBounds shape;
-  for (const WeightGroup& group : model.weights.groups().subspan(Model::group_of(0), model.blocks.size())) {
+  for (const WeightGroup& group : model.block_groups()) {
     if (group.experts)
       shape = {std::max(shape.width, group.experts->width()), std::max(shape.top_k, group.experts->top_k())};
   }
@@ -71,8 +87,15 @@ void Partition::divide_layers(std::span<const std::uint64_t> capacities) {
   for (std::size_t rank = 1; rank < capacities.size(); ++rank) {
     const std::size_t first = end;
     due += shares[rank];
-    while (end < model_.stateful_end() && taken + bytes(Model::group_of(end)) / 2 <= due)
-      taken += bytes(Model::group_of(end++));
+    while (end < model_.stateful_end()) {
+      const std::size_t next = next_cut(model_, end);
+      double more = 0;
+      for (std::size_t group = model_.first_new_group(end); group < model_.first_new_group(next); ++group)
+        more += bytes(group);
+      if (taken + more / 2 > due) break;
+      taken += more;
+      end = next;
+    }
     blocks_[rank] = {first, end};
   }
   blocks_[0] = {end, model_.stateful_end()};
@@ -81,8 +104,7 @@ void Partition::divide_layers(std::span<const std::uint64_t> capacities) {
 void Partition::divide_experts(std::span<const std::uint64_t> capacities) {
   blocks_[0] = {0, model_.stateful_end()};
   std::uint64_t experts = 0;
-  for (const WeightGroup& group : model_.weights.groups().subspan(Model::group_of(0), model_.blocks.size()))
-    experts += group.expert_bytes(backend_);
+  for (const WeightGroup& group : model_.block_groups()) experts += group.expert_bytes(backend_);
   std::vector<std::uint64_t> left(capacities.begin(), capacities.end());
   left[0] = saturating_sub(left[0], model_.weights.loaded_bytes(backend_) - experts);
   const auto total = static_cast<double>(experts);
@@ -138,13 +160,13 @@ std::uint64_t Partition::bytes_per_row() const {
 
 void Partition::keep_shard(Model& model, std::size_t rank, ExpertDelegate* delegate) const {
   const std::span<WeightGroup> groups = model.weights.groups();
-  const std::size_t first = Model::group_of(blocks_[rank].first);
-  const std::size_t end = rank == 0 ? groups.size() : Model::group_of(blocks_[rank].end);
+  const std::size_t first = model.first_new_group(blocks_[rank].first);
+  const std::size_t end = rank == 0 ? groups.size() : model.first_new_group(blocks_[rank].end);
   for (std::size_t i = 0; i < groups.size(); ++i) {
     WeightGroup& group = groups[i];
     group.is_held = first <= i && i < end;
     if (!group.experts) continue;
-    if (split_ == Split::kExperts && i < Model::group_of(model.blocks.size())) {
+    if (split_ == Split::kExperts && i < model.first_new_group(model.blocks.size())) {
       group.experts->hold(experts(rank, group.experts->count()), delegate);
     } else if (!group.is_held) {
       group.experts->hold({});

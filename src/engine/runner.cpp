@@ -162,12 +162,14 @@ void Runner::project(Tensor hidden, const Matrix* head, const Take& take) {
   for (std::size_t first = 0; first < hidden.rows; first += kLmHeadRows) {
     const std::size_t count = std::min(kLmHeadRows, hidden.rows - first);
     backend_.matmul(std::array{MatmulArgs{hidden.slice(first, count), head, lm_head_out_.slice(0, count)}});
+    if (model_.logit_cap != 0) backend_.soft_cap(model_.logit_cap, lm_head_out_.slice(0, count));
     take(first, lm_head_out_.slice(0, count));
   }
 }
 
-std::span<const TopLogits> Runner::wait_for_logits(Tensor logits, bool wants_top) {
-  if (wants_top && backend_.gpu() != nullptr) return backend_.gpu()->top_logits(logits, temperatures_);
+std::span<const TopLogits> Runner::wait_for_logits(Tensor logits, std::span<const float> temperatures) {
+  if (!temperatures.empty() && backend_.gpu() != nullptr)
+    return backend_.gpu()->top_logits(logits, temperatures);
   backend_.wait();
   return {};
 }
@@ -193,10 +195,11 @@ void Runner::deliver(const InFlightBatch& flight, Tensor hidden) {
   project(hidden, model_.lm_head, [&](std::size_t first, Tensor logits) {
     const std::span<const LogitRow> owners = std::span(owners_).subspan(first, logits.rows);
     temperatures_.clear();
-    for (const LogitRow row : owners) temperatures_.push_back(flight.batch[row.span].temperature);
-    const std::span<const TopLogits> tops = wait_for_logits(
-        logits, std::ranges::any_of(
-                    owners, [&](LogitRow row) { return flight.batch[row.span].top_sink != nullptr; }));
+    if (std::ranges::any_of(owners,
+                            [&](LogitRow row) { return flight.batch[row.span].top_sink != nullptr; })) {
+      for (const LogitRow row : owners) temperatures_.push_back(flight.batch[row.span].temperature);
+    }
+    const std::span<const TopLogits> tops = wait_for_logits(logits, temperatures_);
     if (first == 0) note_non_finite(flight);
     // A span's rows depend on each other, so they are one task.
     const auto serve = [&](std::size_t task) {
@@ -294,7 +297,7 @@ void Runner::propose(std::span<const MtpProposal> batch) {
                                  step == 0);
     project(hidden, model_.mtp_head->lm_head(), [&](std::size_t first, Tensor logits) {
       temperatures_.assign(logits.rows, 0);
-      const std::span<const TopLogits> tops = wait_for_logits(logits, true);
+      const std::span<const TopLogits> tops = wait_for_logits(logits, temperatures_);
       for (std::size_t i = first; i < first + logits.rows; ++i) {
         if (batch[i].draft_tokens->size() != step) continue;
         if (!tops.empty() && !tops[i - first].largest.empty() && !batch[i].sink) {

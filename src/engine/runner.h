@@ -129,9 +129,9 @@ class Runner {
   // Applies the LM head to a few rows of `hidden` at a time, and calls take(first row, those rows' logits).
   template <class Take>
   void project(Tensor hidden, const Matrix* head, const Take& take);
-  // Waits for the backend. Returns the largest logits of each row if they are wanted and it is a GPU's.
-  // `temperatures_` must have a value for each row.
-  std::span<const TopLogits> wait_for_logits(Tensor logits, bool wants_top);
+  // Waits for the backend. If that is a GPU's, and there is a temperature for each row, returns each row's
+  // largest logits.
+  std::span<const TopLogits> wait_for_logits(Tensor logits, std::span<const float> temperatures);
   // Requires that the backend has been waited for.
   void note_non_finite(const InFlightBatch& flight);
   // Sends logits to the spans' sinks, and verifies draft tokens. `hidden` has a row for each of `owners_`.

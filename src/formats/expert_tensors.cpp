@@ -40,6 +40,7 @@ class ExpertFinder {
     const auto under = [&](const char* middle) {
       return [stem = prefix + middle](const std::string& name) { return stem + name; };
     };
+    if (files_.has(prefix + "experts.w13_weight")) return add_interleaved(prefix + "experts.");
     if (files_.has_module(prefix + "switch_mlp.gate_proj")) return add_stacked(under("switch_mlp."), count_);
     if (!files_.has_module(prefix + "switch_mlp.bank_hi.gate_proj"))
       return add_one_by_one(prefix + "experts.");
@@ -56,6 +57,16 @@ class ExpertFinder {
     for (std::size_t i = 0; i < halves.size(); ++i)
       (i % 2 == 0 ? found_.gate_proj : found_.up_proj).push_back(halves[i]);
     found_.down_proj = unstack(files_.tensor(down_proj, {count_, hidden_, intermediate_}), count_);
+  }
+
+  // In Inkling's files, the rows of an expert's gate and up projections alternate.
+  void add_interleaved(const std::string& prefix) {
+    for (const StoredMatrix& both :
+         unstack(files_.matrix(prefix + "w13_weight", {count_, 2 * intermediate_, hidden_}), count_)) {
+      found_.gate_proj.push_back(every_other_row(both, 0));
+      found_.up_proj.push_back(every_other_row(both, 1));
+    }
+    found_.down_proj = unstack(files_.matrix(prefix + "w2_weight", {count_, hidden_, intermediate_}), count_);
   }
 
   template <class PathOf>
@@ -94,9 +105,20 @@ class ExpertFinder {
 ExpertTensors TensorScope::experts(std::size_t count, std::size_t hidden_size,
                                    std::size_t intermediate_size) const {
   ExpertTensors found = ExpertFinder(*this, count, hidden_size, intermediate_size).find();
+  const bool exports_fused = context_->exported != nullptr && context_->layout.exports_fused_experts;
+  if (exports_fused) {
+    MatrixStack halves;
+    for (std::size_t i = 0; i < count; ++i)
+      halves.insert(halves.end(), {found.gate_proj[i], found.up_proj[i]});
+    export_tensor({"experts.gate_up_proj", {count, 2 * intermediate_size, hidden_size}}, ".weight",
+                  stacked(halves));
+  }
+  const auto half = [&](const std::string& name, MatrixStack& stack) {
+    return exports_fused ? quantized(name, std::move(stack))
+                         : declare({name, {count, intermediate_size, hidden_size}}, std::move(stack));
+  };
   return {
-      declare({"experts.gate_proj", {count, intermediate_size, hidden_size}}, std::move(found.gate_proj)),
-      declare({"experts.up_proj", {count, intermediate_size, hidden_size}}, std::move(found.up_proj)),
+      half("experts.gate_proj", found.gate_proj), half("experts.up_proj", found.up_proj),
       declare({"experts.down_proj", {count, hidden_size, intermediate_size}}, std::move(found.down_proj))};
 }
 

@@ -48,7 +48,8 @@ struct FloatTensor {
 
 // How the values in a file differ from those that the layers take. Null means that they do not.
 struct Transform {
-  // Computes a vector from what a Hugging Face or MLX folder stores. The request has the full name there.
+  // Computes a small tensor from what a Hugging Face or MLX folder stores. The request has the full name
+  // there.
   using FromHf = FloatTensor (*)(const TensorScope& scope, const TensorRequest& request);
   // Rearranges a tensor for export. The kernels read GGUF's arrangement too, so loading needs no inverse.
   using ToGguf = GgufTensor (*)(GgufTensor tensor, const ModelConfig& config);
@@ -96,6 +97,7 @@ struct FileLayout {
   std::vector<TensorRow> tensors = {};
   std::vector<PrefixRow> prefixes = {};
   std::vector<FusionRow> fusions = {};
+  bool exports_fused_experts = false;  // GGUF has the experts' gate and up projections only as one tensor
   // Tells whether a folder stores w for norms whose weight is 1 + w. A norm's own transform takes precedence.
   bool (*has_zero_centered_norms)(const Checkpoint& files) = nullptr;
   // Derives the canonical keys that config.json states in another form.

@@ -6,8 +6,12 @@
 namespace sluice {
 
 FileLayout afmoe_layout();
+FileLayout glm5_layout();
+FileLayout inkling2_layout();
+FileLayout inkling2_loop_layout();
 FileLayout kimi_linear_layout();
 FileLayout kimi_k3_layout();
+FileLayout kimi_k31_layout();
 FileLayout llama_layout();
 FileLayout qwen3_layout();
 FileLayout qwen3_moe_layout();

@@ -50,10 +50,11 @@ Config decoder_config(const Checkpoint& checkpoint, const FileLayout& layout, co
 std::string decoder_prefix(const Checkpoint& checkpoint) {
   // Some releases of transformers 5 repeat a part of the prefix when they save.
   for (std::string prefix : {"language_model.model.", "model.language_model.",
-                             "model.language_model.language_model.language_model."}) {
-    for (const char* norm : {"layers.0.input_layernorm", "layers.0.attn_hyper_connection.hc_norm"}) {
-      if (checkpoint.has_module(prefix + norm)) return prefix;
-    }
+                             "model.language_model.language_model.language_model.", "model.llm."}) {
+    const std::string first_layer = prefix + "layers.0.";
+    if (std::ranges::any_of(checkpoint.tensors(),
+                            [&](const auto& entry) { return entry.first.starts_with(first_layer); }))
+      return prefix;
   }
   return "model.";
 }
@@ -73,7 +74,7 @@ void check_mtp_file(Checkpoint& file, std::string_view architecture) {
 
 bool has_mtp_head(const Checkpoint& checkpoint) {
   return std::ranges::any_of(checkpoint.tensors(), [](const auto& entry) {
-    return entry.first.find(".nextn.eh_proj.") != std::string::npos ||
+    return entry.first.find(".eh_proj.") != std::string::npos ||
            entry.first.find("mtp.fc") != std::string::npos;
   });
 }
@@ -121,8 +122,12 @@ ModelSource::ModelSource(Checkpoint& checkpoint, const FileLayout& layout, const
   }
 }
 
+std::string ModelSource::layer_prefix(std::size_t index) const {
+  return fmt::format("{}layers.{}.", decoder_prefix_, index);
+}
+
 TensorScope ModelSource::layer(std::size_t index) const {
-  const std::string hf_prefix = fmt::format("{}layers.{}.", decoder_prefix_, index);
+  const std::string hf_prefix = layer_prefix(index);
   const std::string gguf_prefix = fmt::format("blk.{}.", index);
   // Old checkpoints store the RoPE frequencies, which the config gives too.
   checkpoint_.ignore((checkpoint_.is_gguf() ? gguf_prefix : hf_prefix + "self_attn.") +
@@ -154,15 +159,21 @@ std::optional<ModelSource::MtpScopes> ModelSource::mtp() const {
     if (head.has_module("fc") || head.has_module("fc_hidden"))
       return MtpScopes{head, {context_, files, prefix + "mtp.layers.0.", block}};
   }
+  // GLM's head is the layer after the last.
+  const TensorScope next(context_, files, layer_prefix(config_.count("num_hidden_layers")), block);
+  if (next.within("mtp.").has_module("fc")) return MtpScopes{next.within("mtp."), next};
   return std::nullopt;
 }
 
 void ModelSource::ignore_other_parts() {
-  for (const char* prefix :
-       {"vision_tower.", "mm_projector.", "model.visual.", "model.language_model.visual.", "visual.", "v."})
+  for (const char* prefix : {"vision_tower.", "mm_projector.", "model.visual.", "model.vision_tower.",
+                             "model.language_model.visual.", "visual.", "v."})
     checkpoint_.ignore_all(prefix, Checkpoint::Role::kVision);
   for (const std::string prefix : kMtpPrefixes)
     checkpoint_.ignore_all(prefix + "mtp.", Checkpoint::Role::kMtpHead);
+  for (std::size_t index = config_.count("num_hidden_layers");
+       checkpoint_.has_module(layer_prefix(index) + "eh_proj"); ++index)
+    checkpoint_.ignore_all(layer_prefix(index), Checkpoint::Role::kMtpHead);
   if (!checkpoint_.is_gguf()) return;
   // A GGUF counts the MTP head's layers among its blocks.
   const std::size_t blocks = std::min(config_.file().size("block_count"), 2 * ModelConfig::kMaxCount);

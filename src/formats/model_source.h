@@ -57,6 +57,8 @@ class ModelSource {
   void finish(bool has_composed_mtp_head);
 
  private:
+  // The start of a layer's names in a folder.
+  std::string layer_prefix(std::size_t index) const;
   void ignore_other_parts();
 
   Checkpoint& checkpoint_;

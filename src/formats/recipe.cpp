@@ -64,7 +64,8 @@ Recipe::Recipe(std::string_view name) {
 std::uint32_t Recipe::file_type() const { return kMixes[index_].file_type; }
 
 const Encoding& Recipe::encoding_for(std::string_view tensor, const StoredMatrix& matrix) const {
-  if (matrix.rows == 1 || matrix.cols == 1 || has_role(tensor, {"ffn_gate_inp", "conv1d"}))
+  if (matrix.rows == 1 || matrix.cols == 1 ||
+      has_role(tensor, {"ffn_gate_inp", "conv1d", "_conv.", "_clip.", "_query.", "_rel_bias.", "_ape."}))
     return named("F32");
   const Mix& mix = kMixes[index_];
   std::string_view name = mix.usual;
@@ -75,8 +76,9 @@ const Encoding& Recipe::encoding_for(std::string_view tensor, const StoredMatrix
   if (has_role(tensor,
                {"ssm_alpha", "ssm_beta", "ssm_ba", "ssm_f_", "ssm_g_", "attn_k_b", "attn_v_b", "attn_kv_"}))
     name = "Q8_0";
-  // Hyper-connections and indexers are small too, and steer whole layers.
-  if (has_role(tensor, {"hc_", "indexer."})) name = "Q8_0";
+  // Hyper-connections, indexers, message gates, biases and sinks are small too, and steer whole layers.
+  if (has_role(tensor, {"hc_", "indexer", "loop_", "attn_rel.", "attn_sink_proj", "_conv_proj"}))
+    name = "Q8_0";
   if (matrix.cols % named(name).scheme.block != 0)
     name = name == "Q4_K" ? "Q5_0" : name == "Q5_K" ? "Q5_1" : "Q8_0";
   return named(matrix.cols % named(name).scheme.block == 0 ? name : "F16");

@@ -26,6 +26,8 @@ std::vector<KeyRow> shared_keys() {
           {"kv_lora_rank", "attention.kv_lora_rank"},
           {"qk_rope_head_dim", "rope.dimension_count"},
           {"v_head_dim", "attention.value_length_mla"},
+          // Sparse attention. A family that has it says what its config.json calls this.
+          {"indexer_budget", "", {}},
           // Linear attention.
           {"linear_num_value_heads", "ssm.time_step_rank"},
           {"linear_num_key_heads", "ssm.group_count"},

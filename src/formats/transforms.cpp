@@ -20,7 +20,7 @@ FloatTensor converted_vector(const TensorScope& scope, const TensorRequest& requ
     std::ranges::transform(values, values.begin(), convert);
     return values;
   };
-  return {computed_floats(1, request.shape.back(), read), {source}};
+  return {computed_floats(source.rows, source.cols, read), {source}};
 }
 
 }  // namespace
@@ -69,6 +69,14 @@ std::vector<MatrixStack> split_kv_b_proj(const StoredMatrix& fused, std::span<co
     stacks[1].push_back(head.slice(key_dim, head.rows - key_dim));
   }
   return stacks;
+}
+
+std::size_t derive_layers_without_mtp(ModelConfig& config) {
+  const std::size_t blocks = config.count("num_hidden_layers");
+  const std::size_t mtp_layers = config.file().size("nextn_predict_layers", 0);
+  if (mtp_layers >= blocks) config.file().refuse("nextn_predict_layers", "must be less than 'block_count'");
+  config.derive("num_hidden_layers", blocks - mtp_layers, "block_count");
+  return blocks - mtp_layers;
 }
 
 void imply_normalized_routing(ModelConfig& config) {

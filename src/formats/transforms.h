@@ -5,7 +5,7 @@
 
 namespace sluice {
 
-// The vector as the file has it.
+// The tensor as the file has it.
 FloatTensor as_stored(const TensorScope& scope, const TensorRequest& request);
 // 1 + w, for the weight w of a zero-centered RMSNorm.
 FloatTensor plus_one(const TensorScope& scope, const TensorRequest& request);
@@ -19,6 +19,9 @@ std::vector<MatrixStack> split_rows(const StoredMatrix& fused, std::span<const T
 std::vector<MatrixStack> split_kv_b_proj(const StoredMatrix& fused, std::span<const TensorRequest> parts,
                                          const ModelConfig& config);
 
+// A GGUF counts the MTP head's layers among its blocks. This derives `num_hidden_layers` without them, and
+// returns it.
+std::size_t derive_layers_without_mtp(ModelConfig& config);
 // llama.cpp normalizes the routing weights of Qwen's models, and their GGUF files do not say so.
 void imply_normalized_routing(ModelConfig& config);
 // Throws unless the model has no experts, or has them in every layer with normalized routing weights.

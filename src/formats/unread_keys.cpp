@@ -32,7 +32,7 @@ constexpr std::string_view kHarmlessKeys[] = {
     "ple.image_token_id",
     // These say how the model was trained, or what to do with its output.
     "rope.scaling.finetuned", "pooling_type", "decision.",
-    // The converter copies this from any config that has it. No family has a LayerNorm.
+    // The converter copies this from any config that has it. The families that have a LayerNorm read it.
     "attention.layer_norm_epsilon"};
 
 // Each of these keys turns on something that is not supported, unless it is zero or false.

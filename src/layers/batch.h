@@ -15,9 +15,11 @@ struct Batch {
   // `tokens` and `positions` have an entry for each token, except while accepted draft tokens are replayed.
   std::span<const Token> tokens = {};
   std::span<const Position> positions = {};
+  // The latest indexer's selection, if the model has layers that reuse one. Otherwise it is empty.
+  Selection selection = {};
 
   // Returns the same batch with other scratch.
-  Batch with_scratch(Tensor other) const { return {backend, spans, other, tokens, positions}; }
+  Batch with_scratch(Tensor other) const { return {backend, spans, other, tokens, positions, selection}; }
 
   // Runs independent matmuls together. Those without a matrix are left out, which is how a layer skips a part
   // that it lacks.

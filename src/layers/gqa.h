@@ -8,7 +8,7 @@ namespace sluice {
 
 // Grouped-query attention (GQA), with a sliding window, an indexer or neither. QK-norm, RoPE, biases and the
 // sigmoid gate on the output are all optional.
-class Gqa : public Sublayer {
+class Gqa : public CachedAttention {
  public:
   struct Weights {
     Linear q_proj, k_proj, v_proj, o_proj;
@@ -30,8 +30,7 @@ class Gqa : public Sublayer {
   void check_supported(const Backend& backend) const override { backend.check_attention(cache_.shape); }
   std::size_t scratch_width() const override { return widths().total(); }
   void forward(const Batch& batch, Tensor in, Tensor out) const override;
-  // Adds the tokens' keys and values to the KV cache, and computes no output.
-  void append_kv(const Batch& batch, Tensor in) const;
+  void append_kv(const Batch& batch, Tensor in) const override;
 
  private:
   Widths<6> widths() const;

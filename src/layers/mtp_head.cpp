@@ -7,8 +7,11 @@ MtpHead::MtpHead(Weights weights, StateLayout& state)
 
 Widths<7> MtpHead::widths() const {
   const Weights& w = weights_;
-  return {{state_width(), 2 * hidden_size(), state_width(), streams(), hidden_size(), hidden_size(),
-           std::max({w.attention->scratch_width(), w.mlp->scratch_width(), w.output.widths().total()})}};
+  return {{state_width(), 2 * hidden_size(), state_width(),
+           std::max(w.attention_input->mixing_width(), w.mlp_input->mixing_width()), hidden_size(),
+           hidden_size(),
+           std::max({w.attention->scratch_width(), w.mlp->scratch_width(), w.attention_input->scratch_width(),
+                     w.mlp_input->scratch_width(), w.output->scratch_width()})}};
 }
 
 Tensor MtpHead::kept_hidden_state(const SpanState& span) const {
@@ -16,7 +19,7 @@ Tensor MtpHead::kept_hidden_state(const SpanState& span) const {
 }
 
 ResidualStream MtpHead::combine(const Batch& batch) const {
-  const auto [before, pairs, sum, injections, normed, update, rest] = widths().carve(batch.scratch);
+  const auto [before, pairs, sum, mixing, normed, update, rest] = widths().carve(batch.scratch);
   batch.backend.embed(*weights_.embedding, batch.tokens, 1, pairs.part(0, 2));
   weights_.embedding_norm.apply(batch.backend, pairs.part(0, 2));
   weights_.hidden_norm.apply(batch.backend, before);
@@ -24,11 +27,14 @@ ResidualStream MtpHead::combine(const Batch& batch) const {
     batch.backend.assign(before.part(stream, streams()), pairs.part(1, 2));
     batch.matmul(MatmulArgs{pairs, weights_.fc, sum.part(stream, streams())});
   }
-  return {batch.backend, sum, sum.cols, 0, injections};
+  return {sum, sum.cols, 0, mixing};
 }
 
-void MtpHead::extend(const Batch& batch, Tensor hidden_states) const {
-  const auto [before, pairs, sum, injections, normed, update, rest] = widths().carve(batch.scratch);
+void MtpHead::extend(const Batch& batch, const ResidualStream& stream, const ResidualConnection& output,
+                     Tensor read) const {
+  if (!takes_streams()) output.read(batch, stream, read);
+  const Tensor hidden_states = takes_streams() ? stream.sum() : read;
+  const auto [before, pairs, sum, mixing, normed, update, rest] = widths().carve(batch.scratch);
   for (const SpanState& span : batch.spans) {
     batch.backend.assign(kept_hidden_state(span), before.slice(span.first_row, 1));
     batch.backend.assign(hidden_states.slice(span.first_row, span.rows - 1),
@@ -37,7 +43,7 @@ void MtpHead::extend(const Batch& batch, Tensor hidden_states) const {
                          kept_hidden_state(span));
   }
   batch.record_drafts(hidden_states, slot_.record);
-  combine(batch).read(batch.with_scratch(rest), weights_.attention_input, normed);
+  weights_.attention_input->read(batch.with_scratch(rest), combine(batch), normed);
   weights_.attention->append_kv(batch.with_scratch(rest), normed);
 }
 
@@ -49,20 +55,21 @@ void MtpHead::replay(const Batch& batch) const {
 
 Tensor MtpHead::propose(const Batch& batch, bool is_first) const {
   const Weights& w = weights_;
-  const auto [before, pairs, sum, injections, normed, update, rest] = widths().carve(batch.scratch);
-  const Tensor last_step = streams() == 1 ? normed : sum;
+  const auto [before, pairs, sum, mixing, normed, update, rest] = widths().carve(batch.scratch);
+  const Tensor last_step = takes_streams() ? sum : normed;
   for (const SpanState& span : batch.spans)
     batch.backend.assign(is_first ? kept_hidden_state(span) : last_step.slice(span.first_row, 1),
                          before.slice(span.first_row, 1));
   const ResidualStream stream = combine(batch);
   const Batch inner = batch.with_scratch(rest);
-  using Step = std::pair<const ResidualRead&, const Sublayer&>;
-  for (const auto& [input, sublayer] : {Step{w.attention_input, *w.attention}, Step{w.mlp_input, *w.mlp}}) {
-    stream.read(inner, input, normed);
+  using Step = std::pair<const ResidualConnection&, const Sublayer&>;
+  for (const auto& [connection, sublayer] :
+       {Step{*w.attention_input, *w.attention}, Step{*w.mlp_input, *w.mlp}}) {
+    connection.read(inner, stream, normed);
     sublayer.forward(inner, normed, update);
-    stream.add(input, update);
+    connection.add(batch.backend, stream, update);
   }
-  stream.read(inner, w.output, normed);
+  w.output->read(inner, stream, normed);
   return normed;
 }
 

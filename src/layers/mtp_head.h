@@ -1,9 +1,7 @@
 #pragma once
 
-#include <memory>
-
-#include "layers/gqa.h"
 #include "layers/residual_stream.h"
+#include "state/state_layout.h"
 
 namespace sluice {
 
@@ -11,8 +9,8 @@ namespace sluice {
 // model's final hidden state at one position and the token at the next, it predicts the token after that. The
 // pair's keys and values lie at that token's position in the KV cache, so position 0 has none.
 //
-// With hyper-connections, the hidden state is all the residual streams, and not what the LM head reads of
-// them.
+// The hidden state is what the LM head reads. For a head that has hyper-connections of its own, it is all the
+// residual streams instead.
 class MtpHead {
  public:
   struct Weights {
@@ -20,11 +18,11 @@ class MtpHead {
     Norm embedding_norm;
     Norm hidden_norm;
     const Matrix* fc = nullptr;  // [hidden, 2 * hidden], the embedding first; for each stream
-    ResidualRead attention_input;
-    std::unique_ptr<const Gqa> attention;  // which must skip the first position
-    ResidualRead mlp_input;
+    Connection attention_input;
+    std::unique_ptr<const CachedAttention> attention;  // which must skip the first position
+    Connection mlp_input;
     std::unique_ptr<const Sublayer> mlp;
-    ResidualRead output;
+    Connection output;
     const Matrix* lm_head = nullptr;
   };
 
@@ -37,9 +35,10 @@ class MtpHead {
   }
   std::size_t intermediate_width() const { return weights_.mlp->intermediate_width(); }
 
-  // Extends the head's KV cache by a batch that the model has run, given the model's final `hidden_states`.
-  // Each sequence keeps the last of them for its next token.
-  void extend(const Batch& batch, Tensor hidden_states) const;
+  // Extends the head's KV cache by a batch that the model has run, given the model's final `stream` and how
+  // its LM head reads that into `read`. Each sequence keeps its last hidden state for its next token.
+  void extend(const Batch& batch, const ResidualStream& stream, const ResidualConnection& output,
+              Tensor read) const;
   // Keeps the hidden state of each span's last accepted draft token instead.
   void replay(const Batch& batch) const;
   // Runs one step of drafting, and returns the inputs of lm_head(). Each span is one token: its sequence's
@@ -50,6 +49,7 @@ class MtpHead {
   std::size_t hidden_size() const { return weights_.fc->rows; }
   std::size_t streams() const { return weights_.hidden_norm.groups; }
   std::size_t state_width() const { return streams() * hidden_size(); }
+  bool takes_streams() const { return streams() > 1; }
   Widths<7> widths() const;
   Tensor kept_hidden_state(const SpanState& span) const;
   // Starts the head's residual stream from the tokens and the hidden states before them, which must be in the

@@ -69,7 +69,7 @@ struct LowRankProjection {
 // The rows of a matrix that a layer may lack.
 inline std::size_t rows_of(const Matrix* matrix) { return matrix != nullptr ? matrix->rows : 0; }
 
-// Attention of any kind, or a feed-forward network. It maps [T, hidden] to [T, hidden], and never changes.
+// Attention of any kind, or a feed-forward network. It maps its inputs to [T, hidden], and never changes.
 class Sublayer {
  public:
   virtual ~Sublayer() = default;
@@ -92,6 +92,13 @@ class Sublayer {
   virtual void forward(const Batch& batch, Tensor in, Tensor out) const = 0;
   // Advances the recurrent state by accepted draft tokens. Each span's rows are the first of its record.
   virtual void replay(const Batch& /*batch*/) const {}
+};
+
+// Attention that an MTP head can use.
+class CachedAttention : public Sublayer {
+ public:
+  // Adds the tokens' keys and values to the KV cache, and computes no output.
+  virtual void append_kv(const Batch& batch, Tensor in) const = 0;
 };
 
 }  // namespace sluice

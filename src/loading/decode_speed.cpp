@@ -90,7 +90,8 @@ double DecodePredictor::tokens_per_second(const OpenModel& open, const MemoryAll
   double seconds =
       2 * static_cast<double>(model.state.recurrent_bytes()) / read_rate(*open.backend, open.options);
   for (const WeightGroup& group : model.weights.groups()) {
-    seconds += seconds_for(group.held_matrices(), *open.backend);
+    const auto passes = static_cast<double>(group.passes);
+    seconds += passes * seconds_for(group.held_matrices(), *open.backend);
     const auto experts_on = [&](Backend& backend) {
       double sum = 0;
       for (const WeightList& expert : group.held_experts())
@@ -98,7 +99,7 @@ double DecodePredictor::tokens_per_second(const OpenModel& open, const MemoryAll
       return sum;
     };
     if (!group.is_offloaded) {
-      seconds += experts_on(*open.backend);
+      seconds += passes * experts_on(*open.backend);
       continue;
     }
     const Gpu& gpu = *open.backend->gpu();
@@ -107,7 +108,7 @@ double DecodePredictor::tokens_per_second(const OpenModel& open, const MemoryAll
     const double on_gpu = hits * experts_on(*open.backend);
     const double on_cpu = (1 - hits) * experts_on(gpu.host());
     // The two work on a layer of experts together, but a dense MLP is either cached or not.
-    seconds += kHandOverSeconds + (group.experts ? std::max(on_gpu, on_cpu) : on_gpu + on_cpu);
+    seconds += passes * (kHandOverSeconds + (group.experts ? std::max(on_gpu, on_cpu) : on_gpu + on_cpu));
   }
   return 1 / seconds;
 }

@@ -28,27 +28,6 @@ void turn_into_key_scales(std::span<float> weights, std::size_t pairs, bool are_
 
 std::size_t rotated_pairs(const Rope& rope) { return rope.inv_freq == nullptr ? 0 : rope.inv_freq->cols; }
 
-// Keys that have no norm take their scales from the lengths of the projection's rows, each with its bias.
-StoredMatrix key_scales_without_norm(const GqaConfig& config, const StoredMatrix& projection,
-                                     const std::optional<FloatTensor>& bias) {
-  const std::size_t dim = config.shape.key_dim;
-  const auto compute = [=, pairs = rotated_pairs(config.rope), are_interleaved = config.rope.is_interleaved] {
-    std::vector<float> scales = bias ? bias->values.read_floats() : std::vector<float>(projection.rows);
-    for (std::size_t first = 0; first < projection.rows; first += dim) {
-      const std::vector<float> rows = projection.slice(first, dim).read_floats();
-      const std::span<float> head = std::span(scales).subspan(first, dim);
-      for (const float* row = rows.data(); float& length : head) {
-        const float* end = row + projection.cols;
-        length = std::sqrt(std::transform_reduce(row, end, row, length * length));
-        row = end;
-      }
-      turn_into_key_scales(head, pairs, are_interleaved);
-    }
-    return scales;
-  };
-  return computed_floats(config.shape.kv_heads, dim, compute);
-}
-
 Indexer read_indexer(const WeightScope& scope, const GqaConfig& config, StateLayout& state) {
   const IndexerShape& shape = config.shape.indexer;
   const std::vector<MatrixStack> qk =
@@ -80,14 +59,35 @@ StoredMatrix key_scales_from_norm(const FloatTensor& weight, std::size_t key_dim
   return computed_floats(1, key_dim, compute);
 }
 
-AttentionShape read_attention_shape(const ModelConfig& config, std::size_t default_head_dim) {
-  const std::size_t heads = config.count("num_attention_heads");
-  const std::size_t kv_heads = config.size("num_key_value_heads", heads);
+StoredMatrix key_scales_without_norm(const GqaConfig& config, const StoredMatrix& projection,
+                                     const std::optional<FloatTensor>& bias) {
+  const std::size_t dim = config.shape.key_dim;
+  const auto compute = [=, pairs = rotated_pairs(config.rope), are_interleaved = config.rope.is_interleaved] {
+    std::vector<float> scales = bias ? bias->values.read_floats() : std::vector<float>(projection.rows);
+    for (std::size_t first = 0; first < projection.rows; first += dim) {
+      const std::vector<float> rows = projection.slice(first, dim).read_floats();
+      const std::span<float> head = std::span(scales).subspan(first, dim);
+      for (const float* row = rows.data(); float& length : head) {
+        const float* end = row + projection.cols;
+        length = std::sqrt(std::transform_reduce(row, end, row, length * length));
+        row = end;
+      }
+      turn_into_key_scales(head, pairs, are_interleaved);
+    }
+    return scales;
+  };
+  return computed_floats(config.shape.kv_heads, dim, compute);
+}
+
+AttentionShape read_attention_shape(const ModelConfig& config, std::size_t default_head_dim,
+                                    const std::string& prefix) {
+  const std::size_t heads = config.count(prefix + "num_attention_heads");
+  const std::size_t kv_heads = config.size(prefix + "num_key_value_heads", heads);
   if (heads % kv_heads != 0)
-    config.refuse("num_key_value_heads",
+    config.refuse(prefix + "num_key_value_heads",
                   fmt::format("is {}, which does not divide {} heads", kv_heads, heads));
   const std::size_t head_dim =
-      config.count("head_dim", AttentionShape::kDimUnit,
+      config.count(prefix + "head_dim", AttentionShape::kDimUnit,
                    default_head_dim == 0 ? std::nullopt : std::optional(default_head_dim));
   return {heads, kv_heads, head_dim, head_dim};
 }

@@ -9,6 +9,8 @@
 namespace sluice {
 
 void compose_afmoe(const ModelSource& source, Model& model);
+void compose_glm5(const ModelSource& source, Model& model);
+void compose_inkling2(const ModelSource& source, Model& model);
 void compose_kimi(const ModelSource& source, Model& model);
 void compose_llama(const ModelSource& source, Model& model);
 void compose_qwen3(const ModelSource& source, Model& model);

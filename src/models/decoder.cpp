@@ -2,7 +2,12 @@
 
 namespace sluice {
 
-DecoderBuilder::DecoderBuilder(const ModelSource& source, Model& model, const Defaults& defaults)
+ReadConnection pre_norm_named(std::string name) {
+  return [name = std::move(name)](const WeightScope& scope) { return pre_norm(scope.norm(name)); };
+}
+
+DecoderBuilder::DecoderBuilder(const ModelSource& source, Model& model, const Defaults& defaults,
+                               const ReadConnection& output)
     : source_(source),
       model_(model),
       hidden_size_(source.config().size("hidden_size")),
@@ -12,40 +17,21 @@ DecoderBuilder::DecoderBuilder(const ModelSource& source, Model& model, const De
   config.require_flag("is_causal", true);
   config.require_flag("use_bidirectional_attention", false);
   model.context_length = config.size("max_position_embeddings", defaults.max_position_embeddings);
-  if (defaults.hc_count != 0) {
-    model.streams = config.count("hc_count", 1, defaults.hc_count);
-    if (model.streams < 2) config.refuse("hc_count", "must be at least 2");
-    hc_lowrank_ = config.size("hc_lowrank", defaults.hc_lowrank);
-  }
 
   const ModelSource::Embeddings embeddings = source.embeddings(hidden_size_);
+  const std::size_t padded = embeddings.embed_tokens.rows;
+  const std::size_t vocabulary =
+      defaults.has_padded_vocabulary ? config.size("unpadded_vocab_size", padded) : padded;
+  if (vocabulary > padded)
+    config.refuse("unpadded_vocab_size", fmt::format("exceeds the embedding's {} rows", padded));
   WeightStore& store = model.weights;
-  model.embedding = store.add_matrix(embeddings.embed_tokens, /*reads_per_token=*/0);
+  model.embedding = store.add_matrix(embeddings.embed_tokens.slice(0, vocabulary), /*reads_per_token=*/0);
   store.end_group(/*may_stream=*/false);
   model.output = output(scope(source.decoder()));
-  model.lm_head = embeddings.lm_head ? store.add_matrix(*embeddings.lm_head) : model.embedding;
+  model.lm_head =
+      embeddings.lm_head ? store.add_matrix(embeddings.lm_head->slice(0, vocabulary)) : model.embedding;
   store.end_group(/*may_stream=*/false);
   if (!embeddings.lm_head) store.count_reads(*model.embedding);
-}
-
-ResidualRead DecoderBuilder::hyper_connection(const WeightScope& parent, const std::string& name) const {
-  const WeightScope own = parent.within(name + ".");
-  const std::size_t width = model_.streams * hidden_size_;
-  const std::vector<MatrixStack> down_and_inject = own.tensors().matrices(
-      {{"input_mix_weight_down", {hc_lowrank_, width}}, {"block_inject_weight", {model_.streams, width}}});
-  return {.norm = own.stream_norm("hc_norm", model_.streams),
-          .hyper = {.down = own.add(down_and_inject[0].front()),
-                    .up = own.matrix("input_mix_weight_up", width, hc_lowrank_),
-                    .inject = own.add(down_and_inject[1].front())}};
-}
-
-ResidualRead DecoderBuilder::output(const WeightScope& parent) const {
-  if (model_.streams == 1) return {parent.norm("norm")};
-  const WeightScope own = parent.within("hyper_connection_mixer.");
-  const std::size_t width = model_.streams * hidden_size_;
-  return {.norm = own.stream_norm("hc_norm", model_.streams),
-          .hyper = {own.matrix("input_mix_weight_down", hc_lowrank_, width),
-                    own.matrix("input_mix_weight_up", width, hc_lowrank_)}};
 }
 
 Rope DecoderBuilder::rope(std::size_t head_dim, RopeUse use) const {
@@ -62,6 +48,29 @@ std::vector<bool> DecoderBuilder::full_attention_layers(std::string_view other_t
 void DecoderBuilder::require_full_attention() const {
   source_.config().require_flag("use_sliding_window", false);
   full_attention_layers("", 1);
+}
+
+void DecoderBuilder::add_mtp_head(const MtpParts& parts) const {
+  const std::optional<ModelSource::MtpScopes> scopes = source_.mtp();
+  if (!scopes) return;
+  const WeightScope head = scope(scopes->head);
+  const WeightScope layer = scope(scopes->layer);
+  const auto own_or = [&](const std::string& name, const Matrix* shared) {
+    return head.tensors().has_module(name) ? head.matrix(name, shared->rows, shared->cols) : shared;
+  };
+  const TensorRequest fc = {"fc", {hidden_size_, 2 * hidden_size_}};
+  model_.mtp_head = std::make_unique<MtpHead>(
+      MtpHead::Weights{.embedding = own_or("embed_tokens", model_.embedding),
+                       .embedding_norm = head.norm("pre_fc_norm_embedding"),
+                       .hidden_norm = head.stream_norm("pre_fc_norm_hidden", parts.streams),
+                       .fc = head.add(head.tensors().matrix_or_halves(fc, "fc_embedding", "fc_hidden")),
+                       .attention_input = parts.attention_input(layer),
+                       .attention = parts.attention(layer),
+                       .mlp_input = parts.mlp_input(layer),
+                       .mlp = parts.mlp(layer),
+                       .output = parts.output(head),
+                       .lm_head = own_or("lm_head", model_.lm_head)},
+      model_.state);
 }
 
 }  // namespace sluice

@@ -6,6 +6,22 @@
 
 namespace sluice {
 
+// Reads a connection to the residual stream from a scope's weights.
+using ReadConnection = std::function<Connection(const WeightScope& scope)>;
+
+// Reads the plain connection, through the RMSNorm of this name.
+ReadConnection pre_norm_named(std::string name);
+
+// The parts of an MTP head that depend on the family. All but `output` get the scope of its layer.
+struct MtpParts {
+  std::size_t streams = 1;
+  ReadConnection attention_input = pre_norm_named("input_layernorm");
+  std::function<std::unique_ptr<CachedAttention>(const WeightScope& layer)> attention = {};
+  ReadConnection mlp_input = pre_norm_named("post_attention_layernorm");
+  std::function<std::unique_ptr<Sublayer>(const WeightScope& layer)> mlp = {};
+  ReadConnection output = pre_norm_named("norm");
+};
+
 // Composes a Model. It reads what every family has: the main sizes, the embedding, the final norm and the LM
 // head. The family then adds its layers in order.
 class DecoderBuilder {
@@ -14,12 +30,12 @@ class DecoderBuilder {
   struct Defaults {
     std::size_t max_position_embeddings = 0;
     float rms_norm_eps = 1e-6F;
-    std::size_t hc_count = 0;  // 0 for a family without hyper-connections
-    std::size_t hc_lowrank = 0;
+    bool has_padded_vocabulary = false;  // the config has `unpadded_vocab_size`
   };
 
   // The source and the model must outlive the builder.
-  DecoderBuilder(const ModelSource& source, Model& model, const Defaults& defaults);
+  DecoderBuilder(const ModelSource& source, Model& model, const Defaults& defaults,
+                 const ReadConnection& output = pre_norm_named("norm"));
 
   std::size_t hidden_size() const { return hidden_size_; }
   std::size_t layers() const { return layers_; }
@@ -27,16 +43,14 @@ class DecoderBuilder {
     return {tensors, model_.weights, hidden_size_, rms_norm_eps_};
   }
   WeightScope layer(std::size_t index) const { return scope(source_.layer(index)); }
-  // How a sublayer reads and writes the residual streams, from the module of this name.
-  ResidualRead hyper_connection(const WeightScope& parent, const std::string& name) const;
-  // How an LM head reads the residual stream: through the scope's `norm`, or its `hyper_connection_mixer`.
-  ResidualRead output(const WeightScope& parent) const;
   Rope rope(std::size_t head_dim, RopeUse use = {}) const;
   // For each layer, whether it has full attention and not `other_type`. Without `layer_types` in the config,
   // that is the last layer of each `period`.
   std::vector<bool> full_attention_layers(std::string_view other_type, std::size_t period) const;
   // Throws unless every layer has full attention.
   void require_full_attention() const;
+  // Does nothing unless the MTP head was asked for.
+  void add_mtp_head(const MtpParts& parts) const;
 
  private:
   const ModelSource& source_;
@@ -44,7 +58,6 @@ class DecoderBuilder {
   std::size_t hidden_size_;
   std::size_t layers_;
   float rms_norm_eps_;
-  std::size_t hc_lowrank_ = 0;
 };
 
 }  // namespace sluice

@@ -11,6 +11,10 @@ std::span<const Family> all_families() {
   static const std::vector<Family> families = {
       {"Kimi Linear", kimi_linear_layout(), compose_kimi, {.temperature = 0.6F}},
       {"Kimi K3", kimi_k3_layout(), compose_kimi, {.temperature = 1, .top_p = 0.95F}},
+      {"Kimi K3.1", kimi_k31_layout(), compose_kimi, {.temperature = 1, .top_p = 0.95F}},
+      {"GLM-5.3-Flash", glm5_layout(), compose_glm5, {.temperature = 1, .top_p = 0.95F}},
+      {"Inkling 2", inkling2_layout(), compose_inkling2, {}},
+      {"Inkling-2-Mini", inkling2_loop_layout(), compose_inkling2, {}},
       {"AFMoE",
        afmoe_layout(),
        compose_afmoe,
@@ -42,12 +46,13 @@ std::unique_ptr<Model> read_model(Checkpoint& checkpoint, const ReadOptions& opt
   return model;
 }
 
-GgufContents export_model(Checkpoint& checkpoint, const Recipe& recipe) {
+ExportedModel export_model(Checkpoint& checkpoint, const Recipe& recipe) {
   // A file that is already in the export format is composed too, since one that cannot be run is not worth
   // converting.
   GgufContents composed;
-  read_model(checkpoint, {.exported = checkpoint.is_gguf() ? nullptr : &composed});
-  return quantized_contents(checkpoint, std::move(composed), recipe);
+  const std::size_t vocabulary =
+      read_model(checkpoint, {.exported = checkpoint.is_gguf() ? nullptr : &composed})->vocabulary();
+  return {quantized_contents(checkpoint, std::move(composed), recipe), vocabulary};
 }
 
 }  // namespace sluice

@@ -30,8 +30,13 @@ const Family& family_of(const Checkpoint& checkpoint);
 // headers are read: the weights are in the model's store, but not yet loaded.
 std::unique_ptr<Model> read_model(Checkpoint& checkpoint, const ReadOptions& options = {});
 
+struct ExportedModel {
+  GgufContents contents;
+  std::size_t vocabulary = 0;  // without the embedding's padding
+};
+
 // Returns the model as the contents of one exported file, quantized by `recipe`. If the checkpoint is a
 // folder, the caller adds the tokenizer.
-GgufContents export_model(Checkpoint& checkpoint, const Recipe& recipe);
+ExportedModel export_model(Checkpoint& checkpoint, const Recipe& recipe);
 
 }  // namespace sluice

@@ -5,66 +5,97 @@
 namespace sluice {
 namespace {
 
-Widths<5> widths_of(const Model& model) {
+// The number of closed sums in the residual stream, once these blocks have run, and the most on the way.
+struct ClosedSums {
+  std::size_t last = 0;
+  std::size_t most = 0;
+};
+
+ClosedSums count_closed_sums(const Model& model, std::size_t blocks) {
+  ClosedSums sums;
+  for (const SublayerBlock& block : std::span(model.blocks).first(blocks)) {
+    sums.last += block.starts_residual_block ? 1 : 0;
+    sums.last -= block.starts_pass ? model.looped_sums : 0;
+    sums.most = std::max(sums.most, sums.last);
+  }
+  return sums;
+}
+
+// The shared selection lies before the residual stream's entries.
+std::size_t entries_start(const Model& model) { return Widths<1>{model.shared_selection}.total(); }
+
+Widths<6> widths_of(const Model& model) {
   std::size_t widest =
-      std::max(model.mtp_head ? model.mtp_head->scratch_width() : 0, model.output.widths().total());
-  for (const SublayerBlock& block : model.blocks)
-    widest = std::max({widest, block.sublayer->scratch_width(), block.input.widths().total()});
-  return {{model.residual_width(), model.hidden_size(), model.hidden_size(), widest, model.streams}};
+      std::max(model.mtp_head ? model.mtp_head->scratch_width() : 0, model.output->scratch_width());
+  std::size_t inputs = 1;
+  std::size_t mixing = 0;
+  for (const SublayerBlock& block : model.blocks) {
+    widest = std::max(widest, block.sublayer->scratch_width());
+    if (!block.connection) continue;
+    widest = std::max(widest, block.connection->scratch_width());
+    inputs = std::max(inputs, block.connection->inputs());
+    mixing = std::max(mixing, block.connection->mixing_width());
+  }
+  const std::size_t hidden = model.hidden_size();
+  return {{model.residual_width(), inputs * hidden, hidden, widest, mixing, model.looped_sums * hidden}};
 }
 
 // Runs a model's blocks over a batch, from a given block on.
 class LayerLoop {
  public:
   LayerLoop(const Model& model, const Batch& batch, std::size_t block)
-      : LayerLoop(model, batch, block, widths_of(model).carve(batch.scratch)) {}
+      : layer_batch(batch), model_(model), next_(block) {
+    const auto [carried, inputs, update, rest, mixing, messages] = widths_of(model).carve(batch.scratch);
+    const std::size_t start = entries_start(model);
+    stream = {carried.columns(start, carried.cols - start), model.streams * model.hidden_size(),
+              count_closed_sums(model, block).last, mixing, messages};
+    layer_batch.scratch = rest;
+    layer_batch.selection = carried.columns(0, model.shared_selection).holding<std::uint32_t>();
+    inputs_ = inputs;
+    update_ = update;
+  }
+
+  // The place of a sublayer's inputs, or of the LM head's.
+  Tensor inputs(std::size_t count = 1) const { return inputs_.columns(0, count * model_.hidden_size()); }
 
   void run_until(std::size_t end) {
+    Backend& backend = layer_batch.backend;
     for (std::size_t i = next_; i < end; ++i) model_.blocks[i].sublayer->prefetch(layer_batch);
     for (; next_ < end; ++next_) {
       const SublayerBlock& block = model_.blocks[next_];
-      model_.weights.enter(Model::group_of(next_));
-      if (block.input.norm.weight == nullptr) {
+      model_.weights.enter(block.group);
+      if (!block.connection) {
         block.sublayer->forward(layer_batch, stream.sum(), stream.sum());
         continue;
       }
-      stream.read(layer_batch, block.input, normed);
-      block.sublayer->forward(layer_batch, normed, update_);
-      block.output_norm.apply(layer_batch.backend, update_);
+      if (block.starts_pass) stream.rewind(backend);
+      const Tensor in = inputs(block.connection->inputs());
+      block.connection->read(layer_batch, stream, in);
+      block.sublayer->forward(layer_batch, in, update_);
+      block.output_norm.apply(backend, update_);
       if (block.starts_residual_block) {
-        stream.start_block(update_);
+        stream.start_block(backend, update_);
       } else {
-        stream.add(block.input, update_);
+        block.connection->add(backend, stream, update_);
       }
     }
   }
 
   // From here on there are only these rows, and no spans.
   void keep(std::span<const std::size_t> rows) {
-    stream.keep(rows);
+    stream.keep(layer_batch.backend, rows);
     layer_batch.spans = {};
     layer_batch.tokens = {};
     layer_batch.positions = {};
-    for (Tensor* tensor : {&normed, &update_, &layer_batch.scratch}) *tensor = tensor->slice(0, rows.size());
+    for (Tensor* tensor : {&inputs_, &update_, &layer_batch.scratch}) *tensor = tensor->slice(0, rows.size());
   }
 
   ResidualStream stream;
-  Tensor normed;
   Batch layer_batch;
 
  private:
-  LayerLoop(const Model& model, const Batch& batch, std::size_t block, const std::array<Tensor, 5>& parts)
-      : stream(batch.backend, parts[0], model.streams * model.hidden_size(),
-               std::ranges::count_if(std::span(model.blocks).first(block),
-                                     &SublayerBlock::starts_residual_block),
-               parts[4]),
-        normed(parts[1]),
-        layer_batch(batch.with_scratch(parts[3])),
-        model_(model),
-        update_(parts[2]),
-        next_(block) {}
-
   const Model& model_;
+  Tensor inputs_;
   Tensor update_;
   std::size_t next_;
 };
@@ -72,9 +103,28 @@ class LayerLoop {
 }  // namespace
 
 void Model::add(SublayerBlock block) {
+  block.group = weights.groups().size() - 1;
   block.state_so_far = state;
   blocks.push_back(std::move(block));
   weights.end_group(true);
+}
+
+void Model::repeat(std::size_t earlier, SublayerBlock block) {
+  block.group = blocks[earlier].group;
+  block.state_so_far = state;
+  weights.add_pass(block.group);
+  blocks.push_back(std::move(block));
+}
+
+std::size_t Model::first_new_group(std::size_t block) const {
+  std::size_t first = kFirstBlockGroup;
+  for (const SublayerBlock& earlier : std::span(blocks).first(block))
+    first = std::max(first, earlier.group + 1);
+  return first;
+}
+
+std::span<const WeightGroup> Model::block_groups() const {
+  return weights.groups().first(first_new_group(blocks.size())).subspan(kFirstBlockGroup);
 }
 
 void Model::check_supported(const Backend& backend) const {
@@ -82,7 +132,7 @@ void Model::check_supported(const Backend& backend) const {
 }
 
 std::size_t Model::residual_width() const {
-  return (1 + std::ranges::count_if(blocks, &SublayerBlock::starts_residual_block)) * streams * hidden_size();
+  return entries_start(*this) + (1 + count_closed_sums(*this, blocks.size()).most) * streams * hidden_size();
 }
 
 std::size_t Model::scratch_width() const { return widths_of(*this).total(); }
@@ -107,8 +157,9 @@ std::size_t Model::stateful_end() const {
 }
 
 void Model::embed(const Batch& batch) const {
-  const Tensor all = residuals(batch, 0);
+  const Tensor all = LayerLoop(*this, batch, 0).stream.sum();
   batch.backend.embed(*embedding, batch.tokens, embedding_scale, all.part(0, streams));
+  embedding_norm.apply(batch.backend, all.part(0, streams));
   for (std::size_t i = 1; i < streams; ++i) batch.backend.assign(all.part(0, streams), all.part(i, streams));
 }
 
@@ -117,22 +168,20 @@ void Model::run(const Batch& batch, BlockRange range) const {
 }
 
 Tensor Model::residuals(const Batch& batch, std::size_t block) const {
-  return LayerLoop(*this, batch, block).stream.live_entries();
+  return batch.scratch.columns(
+      0, entries_start(*this) + LayerLoop(*this, batch, block).stream.live_entries().cols);
 }
 
 Tensor Model::final_hidden_states(const Batch& batch, std::span<const std::size_t> wanted,
                                   std::vector<std::size_t>& non_finite_rows) const {
   LayerLoop at(*this, batch, stateful_end());
   batch.backend.find_non_finite(at.stream.sum(), non_finite_rows);
-  if (mtp_head) {
-    if (streams == 1) at.stream.read(at.layer_batch, output, at.normed);
-    mtp_head->extend(at.layer_batch, streams == 1 ? at.normed : at.stream.sum());
-  }
+  if (mtp_head) mtp_head->extend(at.layer_batch, at.stream, *output, at.inputs());
   at.keep(wanted);
-  if (wanted.empty()) return at.normed;
+  if (wanted.empty()) return at.inputs();
   at.run_until(blocks.size());
-  at.stream.read(at.layer_batch, output, at.normed);
-  return at.normed;
+  output->read(at.layer_batch, at.stream, at.inputs());
+  return at.inputs();
 }
 
 void Model::replay(const Batch& batch, BlockRange range) const {

@@ -11,14 +11,16 @@
 
 namespace sluice {
 
-// Half of a decoder layer: residual += output_norm(sublayer(input(residual))).
-// A block without an input norm instead has a sublayer that changes the whole residual stream in place.
+// Half of a decoder layer: it reads the residual stream, runs the sublayer and the output norm, and adds.
 struct SublayerBlock {
-  ResidualRead input;
+  Connection connection;  // null for a sublayer that changes the whole residual stream in place
   std::unique_ptr<const Sublayer> sublayer;
   Norm output_norm = {};
   bool starts_residual_block = false;  // with attention residuals, its output starts a new running sum
-  StateLayout state_so_far = {};       // of the blocks up to this one; Model::add() sets it
+  bool starts_pass = false;            // it is the first in a later pass over looped layers
+  // The model sets these two.
+  std::size_t group = 0;          // of its weights
+  StateLayout state_so_far = {};  // of the blocks up to this one
 };
 
 // The sublayer blocks [first, end).
@@ -29,10 +31,10 @@ struct BlockRange {
 
 // A decoder, as its family has composed it. Once its weights are loaded, it never changes.
 struct Model {
-  // The weight groups are these two, then one for each block, and last the MTP head's.
+  // The weight groups are these two, then those of the blocks, and last the MTP head's.
   static constexpr std::size_t kEmbeddingGroup = 0;
   static constexpr std::size_t kLmHeadGroup = 1;
-  static constexpr std::size_t group_of(std::size_t block) { return 2 + block; }
+  static constexpr std::size_t kFirstBlockGroup = 2;
 
   std::string family;        // for people
   std::string architecture;  // for programs, such as "qwen35moe"
@@ -42,20 +44,29 @@ struct Model {
 
   const Matrix* embedding = nullptr;
   float embedding_scale = 1;
-  std::size_t streams = 1;  // with hyper-connections, each starts as the embedding
+  Norm embedding_norm;
+  std::size_t streams = 1;           // with hyper-connections, each starts as the embedding
+  std::size_t looped_sums = 0;       // with looped layers, the residual blocks that one pass starts
+  std::size_t shared_selection = 0;  // the width of Batch::selection
   std::vector<SublayerBlock> blocks;
-  ResidualRead output;
+  Connection output;
   const Matrix* lm_head = nullptr;
+  float logit_cap = 0;                      // of the soft cap on the logits, or 0 for none
   std::unique_ptr<const MtpHead> mtp_head;  // only if it was asked for
 
   // Appends a block. The weights and state that were added since the previous block are this one's.
   void add(SublayerBlock block);
+  // Appends a block with the weights of an earlier one, and with state of its own.
+  void repeat(std::size_t earlier, SublayerBlock block);
+  // The first weight group that no block before this one uses. `block` may be the number of blocks.
+  std::size_t first_new_group(std::size_t block) const;
+  std::span<const WeightGroup> block_groups() const;
   // Throws if the backend cannot run one of the layers.
   void check_supported(const Backend& backend) const;
 
   std::size_t vocabulary() const { return embedding->rows; }
   std::size_t hidden_size() const { return embedding->cols; }
-  // The width of the residual stream, with all its entries.
+  // The most that residuals() returns for one token.
   std::size_t residual_width() const;
   // The columns of scratch that a forward pass needs.
   std::size_t scratch_width() const;
@@ -70,7 +81,8 @@ struct Model {
   // these steps is residuals(), so they may run on different ranks, and the first two on parts of a batch.
   void embed(const Batch& batch) const;
   void run(const Batch& batch, BlockRange range) const;
-  // The part of the batch's scratch that holds the residual stream before `block`.
+  // The part of the batch's scratch that holds the residual stream, and any shared selection, before `block`.
+  // That block must not lie within looped layers.
   Tensor residuals(const Batch& batch, std::size_t block) const;
   // Runs the remaining blocks and the final norm for the `wanted` rows, which are in ascending order. The
   // result lies in the batch's scratch. `non_finite_rows` gets the rows, wanted or not, that had a NaN or an

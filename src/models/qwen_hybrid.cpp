@@ -95,8 +95,8 @@ std::unique_ptr<Sublayer> QwenHybridBuilder::read_mlp(const WeightScope& layer, 
                                   : read_dense_mlp(layer, source_.config().size("intermediate_size"));
 }
 
-void QwenHybridBuilder::add_layer(std::size_t index, const ReadInput& attention_input,
-                                  const ReadInput& mlp_input) const {
+void QwenHybridBuilder::add_layer(std::size_t index, const ReadConnection& attention_input,
+                                  const ReadConnection& mlp_input) const {
   const WeightScope layer = decoder_.layer(index);
   model_.add({attention_input(layer), is_full_[index]
                                           ? read_gqa(layer, attention_, model_.state)
@@ -104,29 +104,12 @@ void QwenHybridBuilder::add_layer(std::size_t index, const ReadInput& attention_
   model_.add({mlp_input(layer), read_mlp(layer, has_experts_[index])});
 }
 
-void QwenHybridBuilder::add_mtp_head(const ReadInput& attention_input, const ReadInput& mlp_input) const {
-  const std::optional<ModelSource::MtpScopes> scopes = source_.mtp();
-  if (!scopes) return;
-  const WeightScope head = decoder_.scope(scopes->head);
-  const WeightScope layer = decoder_.scope(scopes->layer);
-  const auto own_or = [&](const std::string& name, const Matrix* shared) {
-    return head.tensors().has_module(name) ? head.matrix(name, shared->rows, shared->cols) : shared;
-  };
-  const TensorRequest fc = {"fc", {head.hidden_size(), 2 * head.hidden_size()}};
+void QwenHybridBuilder::add_mtp_head(MtpParts parts) const {
   GqaConfig attention = attention_;
   attention.shape.skips_first = true;
-  model_.mtp_head = std::make_unique<MtpHead>(
-      MtpHead::Weights{.embedding = own_or("embed_tokens", model_.embedding),
-                       .embedding_norm = head.norm("pre_fc_norm_embedding"),
-                       .hidden_norm = head.stream_norm("pre_fc_norm_hidden", model_.streams),
-                       .fc = head.add(head.tensors().matrix_or_halves(fc, "fc_embedding", "fc_hidden")),
-                       .attention_input = attention_input(layer),
-                       .attention = read_gqa(layer, attention, model_.state),
-                       .mlp_input = mlp_input(layer),
-                       .mlp = read_mlp(layer, true),
-                       .output = decoder_.output(head),
-                       .lm_head = own_or("lm_head", model_.lm_head)},
-      model_.state);
+  parts.attention = [&](const WeightScope& layer) { return read_gqa(layer, attention, model_.state); };
+  parts.mlp = [&](const WeightScope& layer) { return read_mlp(layer, true); };
+  decoder_.add_mtp_head(parts);
 }
 
 }  // namespace sluice

@@ -11,18 +11,16 @@ namespace sluice {
 
 class QwenHybridBuilder {
  public:
-  // How a sublayer in this layer reads the residual stream.
-  using ReadInput = std::function<ResidualRead(const WeightScope& layer)>;
-
   // The source, the decoder's builder and the model must outlive this builder.
   QwenHybridBuilder(const ModelSource& source, const DecoderBuilder& decoder, Model& model);
 
   // Makes the layers that have GQA sparse.
   void use_indexer();
   // Adds a layer's attention and its MLP.
-  void add_layer(std::size_t index, const ReadInput& attention_input, const ReadInput& mlp_input) const;
-  // Does nothing unless the MTP head was asked for.
-  void add_mtp_head(const ReadInput& attention_input, const ReadInput& mlp_input) const;
+  void add_layer(std::size_t index, const ReadConnection& attention_input,
+                 const ReadConnection& mlp_input) const;
+  // Completes `parts` with the attention and the MLP, and adds the head if it was asked for.
+  void add_mtp_head(MtpParts parts) const;
 
  private:
   std::unique_ptr<Sublayer> read_mlp(const WeightScope& layer, bool may_have_experts) const;

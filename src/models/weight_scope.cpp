@@ -19,6 +19,14 @@ const Tensor* WeightScope::parameter(const std::string& name, std::size_t size) 
   return add(tensors_.parameter({name, {size}}));
 }
 
+const Tensor* WeightScope::parameter(const std::string& name, std::size_t rows, std::size_t cols) const {
+  return add(tensors_.parameter({name, {rows, cols}}));
+}
+
+Norm WeightScope::unweighted_norm(std::size_t size) const {
+  return {constants(computed_floats(1, size, [size] { return std::vector<float>(size, 1); })), rms_norm_eps_};
+}
+
 Norm WeightScope::norm(const std::string& name, std::size_t size, std::optional<float> epsilon) const {
   return norm(tensors_.norm_weight({name, {size}}), epsilon);
 }
@@ -34,8 +42,9 @@ Norm WeightScope::stream_norm(const std::string& name, std::size_t streams) cons
 }
 
 Mlp WeightScope::mlp(std::size_t intermediate_size, Activation activation) const {
-  return {matrix("gate_proj", intermediate_size, hidden_size_),
-          matrix("up_proj", intermediate_size, hidden_size_),
+  const Shape shape = {intermediate_size, hidden_size_};
+  const std::vector<MatrixStack> gate_up = tensors_.matrices({{"gate_proj", shape}, {"up_proj", shape}});
+  return {add(gate_up[0].front()), add(gate_up[1].front()),
           matrix("down_proj", hidden_size_, intermediate_size), activation};
 }
 

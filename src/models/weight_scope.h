@@ -19,6 +19,7 @@ class WeightScope {
   // The scope of the names that start with `prefix`, such as "self_attn.".
   WeightScope within(std::string_view prefix) const;
   std::size_t hidden_size() const { return hidden_size_; }
+  float rms_norm_eps() const { return rms_norm_eps_; }
   // The underlying scope, for tensors that a layer takes in parts. Pass each part to add().
   const TensorScope& tensors() const { return tensors_; }
   const Matrix* add(const StoredMatrix& matrix) const { return store_->add_matrix(matrix); }
@@ -31,6 +32,10 @@ class WeightScope {
   const Matrix* matrix(const std::string& name, std::size_t rows, std::size_t cols) const;
   // A parameter that is a vector, as [1, size].
   const Tensor* parameter(const std::string& name, std::size_t size) const;
+  // A parameter that is a small matrix.
+  const Tensor* parameter(const std::string& name, std::size_t rows, std::size_t cols) const;
+  // An RMSNorm over `size` values whose weights are all 1.
+  Norm unweighted_norm(std::size_t size) const;
   // An RMSNorm over the hidden size.
   Norm norm(const std::string& name) const { return norm(name, hidden_size_); }
   // An RMSNorm over `size` values, with the config's epsilon unless one is given.

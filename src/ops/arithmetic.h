@@ -88,8 +88,12 @@ struct Functions {
   }
 
   SLUICE_ARITHMETIC Floats activate(Activation activation, Floats gate, Floats up) {
+    if (activation.gate_limit != 0) gate = at_most(gate, activation.gate_limit);
+    if (activation.up_limit != 0) up = -at_most(-at_most(up, activation.up_limit), activation.up_limit);
     return capped(gate, activation.gate_cap) / (1.0F + exp(-gate)) * capped(up, activation.up_cap);
   }
+
+  SLUICE_ARITHMETIC Floats capped(Floats x, float cap) { return cap == 0 ? x : tanh(x * (1 / cap)) * cap; }
 
  private:
   SLUICE_ARITHMETIC Floats all(float value) { return value - Floats{}; }
@@ -101,7 +105,8 @@ struct Functions {
     return sum;
   }
 
-  SLUICE_ARITHMETIC Floats capped(Floats x, float cap) { return cap == 0 ? x : tanh(x * (1 / cap)) * cap; }
+  // A NaN stays one.
+  SLUICE_ARITHMETIC Floats at_most(Floats x, float limit) { return x > limit ? all(limit) : x; }
 };
 
 }  // namespace sluice::arithmetic

@@ -100,6 +100,12 @@ class Backend : public StateMemory {
   // Applies RMSNorm to each run of weight.cols values in a row. The runs take the weight's rows in turn.
   // `out` may be `in`.
   virtual void rms_norm(Tensor in, Tensor weight, float epsilon, Tensor out) = 0;
+  // Applies LayerNorm to each row. `weight` and `bias` are one row each.
+  virtual void layer_norm(Tensor weight, Tensor bias, float epsilon, Tensor values) = 0;
+  // Each row of `heads` is at its entry in `positions`.
+  virtual void clip_heads(const ClipArgs& operands, std::span<const Position> positions, Tensor heads) = 0;
+  // values = cap * tanh(values / cap).
+  virtual void soft_cap(float cap, Tensor values) = 0;
   // sum += term. A term whose stride is 0 is added to every row.
   virtual void add(Tensor term, Tensor sum) = 0;
   // values *= sigmoid(logits).
@@ -112,6 +118,11 @@ class Backend : public StateMemory {
   virtual void mix_streams(Tensor logits, Tensor streams, Tensor out) = 0;
   // stream += update * 2 * sigmoid(its logit / the number of streams). `logits` is [T, streams].
   virtual void add_to_streams(Tensor update, Tensor logits, Tensor streams) = 0;
+  virtual void sinkhorn_read(const SinkhornArgs& operands) = 0;
+  // Mixes the streams and adds `update` to them, by the SinkhornArgs::mixing of the read before.
+  virtual void sinkhorn_add(Tensor update, Tensor mixing, Tensor streams) = 0;
+  // values = (1 - tanh(forget_logits)) * values + tanh(gain_logits) * message.
+  virtual void blend_message(Tensor forget_logits, Tensor gain_logits, Tensor message, Tensor values) = 0;
   virtual void match_gate(const MatchGateArgs& operands) = 0;
   virtual void assign(Tensor from, Tensor to) = 0;
   // Copies the last `width` columns of each head.
@@ -132,6 +143,10 @@ class Backend : public StateMemory {
 
   virtual void delta_rule(const DeltaRuleArgs& operands, Spans spans) = 0;
   virtual void convolve(const ConvolutionArgs& operands, Spans spans) = 0;
+  // Pools groups of as many positions as there are taps, into the row of each group's last token. Other rows
+  // of `out` are not written. The first half of `in` has the values, and the second their logits, to which
+  // the taps' weights are added. Each channel has a softmax of its own.
+  virtual void softmax_pool(const ConvolutionArgs& operands, Spans spans) = 0;
   // Rotates each row of `heads` by its entry in `positions`.
   virtual void rope(const RopeArgs& operands, std::span<const Position> positions, Tensor heads) = 0;
   virtual void append_kv(const KvAppendArgs& operands, Spans spans) = 0;

@@ -34,6 +34,10 @@ class HostBackend : public Backend {
   // 0.
   static const float* tap_input(const ConvolutionArgs& op, const SpanState& span, std::size_t token,
                                 std::size_t tap);
+  // Returns what a token adds to one tap's weights in one head.
+  static float dynamic_tap(const ConvolutionArgs& op, std::size_t row, std::size_t head, std::size_t tap) {
+    return op.dynamic_scale * op.dynamic_taps.row(row)[(head + 1) * op.weight.rows - 1 - tap];
+  }
   // Copies the spans' last inputs into their histories.
   void advance_history(const ConvolutionArgs& op, Spans spans);
   static void store_group_keys(const IndexerArgs& op, Spans spans);

@@ -1,6 +1,8 @@
 // The arguments of the fused operations. T is the number of tokens in the batch.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -48,11 +50,14 @@ struct MatmulArgs {
   bool exact = false;  // forbids quantizing `in`, whatever the backend's precision
 };
 
-// act(gate, up) = capped(gate) * sigmoid(gate) * capped(up), where capped(x) = cap * tanh(x / cap).
-// A cap of 0 leaves x as it is. So this is SwiGLU by default, and SiTU with caps.
+// act(gate, up) = capped(gate) * sigmoid(gate) * capped(up), where capped(x) = cap * tanh(x / cap). Before
+// that, the gate is clamped to its limit from above, and `up` to its limit on both sides. A cap or limit of 0
+// leaves x as it is. So this is SwiGLU by default, and SiTU with caps.
 struct Activation {
   float gate_cap = 0;
   float up_cap = 0;
+  float gate_limit = 0;
+  float up_limit = 0;
 };
 
 // down(act(gate x, up x)).
@@ -125,13 +130,50 @@ struct MoeArgs {
 };
 
 // Attention over a token's own residuals: the entries, averaged by the softmax of
-// score . entry / rms(entry), and then normalized with `weight`.
+// scale * query . entry / rms(entry).
 struct AttentionResidualArgs {
   Tensor entries;  // [T, count * width]
-  Tensor score;    // [1, width]
-  Tensor weight;   // [1, width]
+  Tensor query;    // [1, width]
   float epsilon = 0;
   Tensor out;  // [T, width]
+  float scale = 1;
+  bool averages_normalized = false;  // each entry enters the average divided by its RMS
+};
+
+// Reads the residual streams through a manifold-constrained hyper-connection (mHC). The logits are divided by
+// the RMS of all streams together, and then scaled and shifted. They come in three runs:
+//   [streams]            sigmoid + epsilon is each stream's weight in `out`
+//   [streams]            2 * sigmoid is each stream's share of the sublayer's output
+//   [streams][streams]   what each old stream gives to each new one, once Sinkhorn's iteration has made the
+//                        rows' softmax doubly stochastic
+struct SinkhornArgs {
+  static constexpr std::size_t kMaxStreams = 4;
+
+  Tensor streams;  // [T, streams * width]
+  Tensor logits;   // [T, streams * (2 + streams)]
+  Tensor shifts;   // one row, as wide as `logits`
+  Tensor scales;   // [1, 3], one for each run
+  std::size_t iterations = 0;
+  float epsilon = 0;  // is also added after the softmax, and to each sum of the iteration
+  float norm_epsilon = 0;
+  Tensor mixing;  // gets what the last two runs stand for
+  Tensor out;     // [T, width]
+};
+
+// Multiplies each head by its scales, and shortens it to a Euclidean length of at most `limit`. From
+// `growth_start` on, the result grows with the logarithm of the position.
+struct ClipArgs {
+  static constexpr float kEpsilon = 1e-6F;  // is added to the length
+
+  std::size_t head_dim = 0;
+  float limit = 0;
+  Tensor scales = {};  // [heads, head_dim], or empty
+  float growth = 0;
+  float growth_start = 1;
+
+  float factor_at(Position position) const {
+    return 1 + growth * std::log(std::fmax(static_cast<float>(position + 1) / growth_start, 1.0F));
+  }
 };
 
 // A part of a sequence's recurrent state that keeps a row for each of its latest positions. It has room for
@@ -155,6 +197,10 @@ struct ConvolutionArgs {
   std::size_t dilation = 1;
   RowHistory history;  // of `in`; it must reach the first tap
   Tensor out;          // [T, width]
+  // [T, heads * taps], or empty. Times `dynamic_scale`, these are added to the weights of all of a head's
+  // channels. Each head's first is for the current token.
+  Tensor dynamic_taps = {};
+  float dynamic_scale = 1;
 };
 
 // For each of several streams, out = value * sigmoid(the signed square root of key . query / sqrt(width)).
@@ -255,6 +301,9 @@ struct IndexerShape {
     if (heads == 0 || span.position + span.rows <= first_sparse) return span.rows;
     return span.position < first_sparse ? first_sparse - span.position : 0;
   }
+  bool selects_in(Spans spans) const {
+    return std::ranges::any_of(spans, [&](const SpanState& span) { return dense_rows(span) < span.rows; });
+  }
   // The number of positions that the token at `position` attends to, without a sliding window.
   std::size_t attended(std::size_t position) const {
     return selects(position) ? top_k * group + (position + 1) % group : position + 1;
@@ -268,7 +317,7 @@ struct IndexerShape {
 using Selection = View<std::uint32_t>;
 
 // Stores the keys of the groups that the batch completes, and selects each token's groups. A score is the sum
-// over the heads of max(query . key, 0). Ties go to the lower position.
+// over the heads of weight * max(query . key, 0). Ties go to the lower position.
 struct IndexerArgs {
   IndexerShape shape;
   std::size_t group = 0;  // the cache group that has the keys
@@ -276,6 +325,7 @@ struct IndexerArgs {
   Tensor keys = {};       // [T, dim]; only the row of a group's last token counts
   Tensor queries = {};    // [T, heads * dim], or empty if only the keys are to be stored
   Selection out = {};
+  Tensor head_weights = {};  // [T, heads], or empty for 1
 
   PageAddresses pages(const SpanState& span) const { return span.page_tables.data()[group]; }
   // Returns the first value of a group's key. The others lie page_groups() apart.
@@ -336,12 +386,23 @@ struct KvAppendArgs : KvCacheSlot {
   Tensor values;  // [T, kv_heads * value_dim], unless they are in the keys
 };
 
+// What a query adds to the score of a key that lies `distance` positions before it: the dot product of the
+// query's own state with that row of the table, or 0 beyond the last row.
+struct RelativeBias {
+  static constexpr std::size_t kMaxDim = 32;
+
+  Tensor states;  // [T, heads * dim]
+  Tensor table;   // [distances, dim]
+};
+
 // Causal attention over the KV cache, which must already hold the batch's own positions.
 struct AttentionArgs : KvCacheSlot {
   float scale = 1;
   Tensor queries;            // [T, heads * key_dim]
   Tensor out;                // [T, heads * value_dim]
   Selection selection = {};  // from the indexer, if the shape has one
+  RelativeBias bias = {};    // or empty; not with an indexer
+  Tensor sinks = {};         // [T, heads], or empty: the score of one more position, whose value is zero
 };
 
 }  // namespace sluice

@@ -49,7 +49,8 @@ std::uint64_t choose_groups(std::span<const WeightGroup> groups, const Backend& 
   }
   for (const auto& [bytes, index] : std::span(sizes).subspan(staying)) {
     placement.groups[index].streams = true;
-    placement.disk_bytes_per_token += static_cast<double>(stored_bytes(groups[index].matrices));
+    placement.disk_bytes_per_token +=
+        static_cast<double>(groups[index].passes * stored_bytes(groups[index].matrices));
   }
   placement.streamed_groups = sizes.size() - staying;
   placement.staging_buffer_bytes = buffer(staying);
@@ -72,7 +73,7 @@ void share_cache(std::span<const WeightGroup> groups, std::uint64_t room, Placem
     choice.slots = std::min(room - placement.cache_bytes, rest) * experts.size() / rest;
     placement.cached_experts += choice.slots;
     placement.cache_bytes += choice.slots * choice.slot_bytes;
-    const double chosen = groups[i].expert_layer()->chosen_share();
+    const double chosen = static_cast<double>(groups[i].passes) * groups[i].expert_layer()->chosen_share();
     const double missed = 1 - static_cast<double>(choice.slots) / static_cast<double>(experts.size());
     for (const WeightList& expert : experts)
       placement.disk_bytes_per_token += chosen * missed * static_cast<double>(stored_bytes(expert));

@@ -14,6 +14,7 @@ struct WeightGroup {
   WeightList matrices;                     // all except the routed experts
   std::unique_ptr<RoutedExperts> experts;  // null if the group has no routed experts
   std::unique_ptr<RoutedExperts> mlp;      // a dense MLP at the end of `matrices`, as one expert
+  std::size_t passes = 1;                  // how often a forward pass uses it; more in looped layers
   bool may_stream = false;                 // whether its users call WeightStore::enter()
   bool is_held = true;                     // whether `matrices` belong to this rank
   // Whether `experts` or `mlp` is in main memory, though the model runs on a GPU.

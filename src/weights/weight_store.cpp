@@ -114,6 +114,15 @@ void WeightStore::end_group(bool may_stream) {
   groups_.emplace_back();
 }
 
+void WeightStore::add_pass(std::size_t group) {
+  WeightGroup& again = groups_[group];
+  ++again.passes;
+  for (const WeightHandle* handle : again.matrices) count_per_token(handle->stored, 1);
+  for (const WeightList& expert : again.held_experts()) {
+    for (const WeightHandle* handle : expert) count_per_token(handle->stored, again.experts->chosen_share());
+  }
+}
+
 std::size_t WeightStore::float_bytes() const {
   std::size_t bytes = 0;
   for (const Floats& floats : floats_) bytes += aligned_bytes(floats.tensor);

@@ -41,6 +41,8 @@ class WeightStore {
   void mark_dense_mlp(Activation activation);
   // Ends the current weight group. Whatever is registered next belongs to a new one.
   void end_group(bool may_stream);
+  // Notes that a forward pass uses a finished group once more.
+  void add_pass(std::size_t group);
   // The weight groups; the last one is still open. Before loading, a rank may drop those that it does not
   // need.
   std::span<WeightGroup> groups() { return groups_; }

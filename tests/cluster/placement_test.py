@@ -16,8 +16,8 @@ sys.path += [str(Path(__file__).resolve().parent.parent / folder) for folder in 
 from cli_test import KIMI, MODELS, PATIENCE, SLUICE, Case
 from rig import Server
 
-ROWS = [line.split() for line in (MODELS / "families.txt").read_text().splitlines() if line[0] != "#"]
-FAMILIES = [folder for _, folder, *_, is_slow in ROWS if is_slow == "1"]
+# The tests within one process take every family. These have recurrent state, windows and looped layers.
+FAMILIES = ["kimi", "inkling", "llama"]
 ON_THIS_MACHINE = ["--mca", "btl", "self,vader"]
 # Open MPI 5 does not start with loopback alone.
 if "(Open MPI) 4." in subprocess.getoutput("mpirun --version"):

@@ -58,10 +58,13 @@ TEST_F(Emulated, AShortSpansDeltaRuleIsOneLaunch) {
 
 TEST_F(Emulated, TheQuickSelfTestReachesEveryKernel) {
   check::require_self_test(*gpu(), Precision::kFast, *make_cpu_backend({.threads = 1}));
-  for (const char* kernel :
-       {"add",   "copy",         "embed",         "finish", "fused",      "gate",  "merge",
-        "mix",   "multiply_few", "multiply_many", "norm",   "one_strand", "plan",  "prepare",
-        "recur", "rotate",       "route",         "store",  "sum_routes", "whole", "flag"})
+  for (const char* kernel : {"add",           "copy",         "embed",         "finish",
+                             "fused",         "gate",         "merge",         "attend_to_entries",
+                             "sinkhorn_read", "sinkhorn_add", "softmax_pool",  "clip",
+                             "layer_norm",    "soft_cap",     "blend_message", "multiply_few",
+                             "multiply_many", "norm",         "one_strand",    "plan",
+                             "prepare",       "recur",        "rotate",        "route",
+                             "store",         "sum_routes",   "whole",         "flag"})
     EXPECT_GT(counters().runs[kernel], 0U) << kernel;
 }
 

@@ -48,12 +48,14 @@ TEST(Keys, AnUnknownKeyOfTheArchitectureIsRefusedInEveryFamily) {
         Checkpoint({model_path(file), true}).config().get<std::string>("general.architecture");
     EXPECT_TRUE(gguf_refuses(name, architecture + ".attention.indexer.block_size", 128U));
     EXPECT_TRUE(gguf_refuses(name, architecture + ".attention.causal", false));
-    EXPECT_TRUE(gguf_refuses(name, architecture + ".final_logit_softcapping", 30.0F));
+    EXPECT_TRUE(gguf_refuses(name, architecture + ".attn_logit_softcapping", 30.0F));
   }
 }
 
 TEST(Keys, AKeyThatOnlyAnotherFamilyObeysIsRefused) {
   EXPECT_TRUE(gguf_refuses("llama.gguf", "llama.attention.sliding_window", 16U));
+  EXPECT_TRUE(gguf_refuses("llama.gguf", "llama.final_logit_softcapping", 30.0F));
+  EXPECT_TRUE(gguf_refuses("narrow/k3.gguf", "kimi-k3.attention.indexer.top_k", 16U));
   EXPECT_TRUE(gguf_refuses("narrow/qwen3.5.gguf", "qwen35.attention.sliding_window", 16U));
   EXPECT_TRUE(gguf_refuses("narrow/afmoe.gguf", "afmoe.rope.dimension_count", 8U));
   EXPECT_TRUE(gguf_refuses("narrow/kimi.gguf", "kimi-linear.activation.situ_beta", 4.0F));

@@ -66,6 +66,19 @@ testing::AssertionResult is_refused(const Path& path, std::initializer_list<std:
       words);
 }
 
+testing::AssertionResult refuses_text_config(const std::string& name, const std::string& members,
+                                             std::initializer_list<std::string_view> words) {
+  const EditedModel edited(name);
+  edited.patch_config(R"({"text_config": {)" + members + "}}");
+  return is_refused(edited.path(), words);
+}
+
+testing::AssertionResult text_config_gives_logits(const std::string& name, const std::string& members) {
+  const EditedModel edited(name);
+  edited.patch_config(R"({"text_config": {)" + members + "}}");
+  return gives_logits(edited.path(), name);
+}
+
 double largest_head_error(const Path& path, const std::string& expected_name, Checkpoint* mtp_file) {
   constexpr std::array<std::size_t, 5> kLengths = {2, 3, 64, 65, 300};
   TinyModel tiny(path, exact_backend(), 50, {.mtp_head = true, .mtp_file = mtp_file});
@@ -102,6 +115,20 @@ std::vector<PublishedCase> all_checkpoints() {
           {"k3_mlx", "k3-mlx", "k3-mlx", nullptr, kQuantizedK3Tolerance},
           {"k3_mxfp4_declared_by_its_properties", "k3", "k3",
            R"({"text_config": {"quantization_config": {"format": null}}})"},
+          {"k31", "k31", "k31"},
+          {"k31_gguf", "k31.gguf", "k31"},
+          {"glm5", "glm5", "glm5"},
+          {"glm5_gguf", "glm5.gguf", "glm5"},
+          {"glm5_mlx", "glm5-mlx", "glm5-mlx"},
+          {"glm5_imatrix_gguf", "quantised/glm5.gguf", "quantised/glm5"},
+          {"glm5_unusual", "narrow/glm5", "narrow/glm5"},
+          {"inkling", "inkling", "inkling"},
+          {"inkling_gguf", "inkling.gguf", "inkling"},
+          {"inkling_mlx", "inkling-mlx", "inkling-mlx"},
+          {"inkling_imatrix_gguf", "quantised/inkling.gguf", "quantised/inkling"},
+          {"inkling_deep", "narrow/inkling-deep", "narrow/inkling-deep"},
+          {"inkling_without_loop", "inkling2", "inkling2"},
+          {"inkling_without_loop_gguf", "inkling2.gguf", "inkling2"},
           {"afmoe", "afmoe", "afmoe"},
           {"afmoe_mlx", "afmoe-mlx", "afmoe-mlx"},
           {"afmoe_by_period", "afmoe", "afmoe", R"({"layer_types": null})"},

@@ -23,6 +23,10 @@ Errors compare(const Path& path, const std::string& expected_name, std::unique_p
 testing::AssertionResult gives_logits(const Path& path, const std::string& expected_name);
 // Holds if composing the model throws an Error with all of `words`.
 testing::AssertionResult is_refused(const Path& path, std::initializer_list<std::string_view> words);
+// These two first change members of the folder's `text_config`.
+testing::AssertionResult refuses_text_config(const std::string& name, const std::string& members,
+                                             std::initializer_list<std::string_view> words);
+testing::AssertionResult text_config_gives_logits(const std::string& name, const std::string& members);
 // Of the MTP head's logits, over several guesses in one batch; see tests/data/models/mtp_head.py.
 double largest_head_error(const Path& path, const std::string& expected_name, Checkpoint* mtp_file = nullptr);
 

@@ -4,13 +4,6 @@
 namespace sluice::test {
 namespace {
 
-testing::AssertionResult refuses_text_config(const std::string& patch,
-                                             std::initializer_list<std::string_view> words) {
-  const EditedModel edited("qwen4-exp");
-  edited.patch_config(R"({"text_config": {)" + patch + "}}");
-  return is_refused(edited.path(), words);
-}
-
 // These two differ from Flash-Next in every setting of the new layers, and GGUF can express neither.
 TEST(Qwen4, OtherShapesMatchButCannotBeExported) {
   EXPECT_TRUE(gives_logits(model_path("narrow/qwen4"), "narrow/qwen4"));
@@ -59,17 +52,19 @@ TEST(Qwen4, TheTableStaysInItsFile) {
 }
 
 TEST(Qwen4, UnsupportedSettingsAreNamed) {
+  EXPECT_TRUE(refuses_text_config("qwen4-exp", R"("indexer_compress_ratio": 3)",
+                                  {"indexer_compress_ratio", "1, 2 and 4"}));
   EXPECT_TRUE(
-      refuses_text_config(R"("indexer_compress_ratio": 3)", {"indexer_compress_ratio", "1, 2 and 4"}));
-  EXPECT_TRUE(refuses_text_config(R"("indexer_budget": 50)", {"indexer_budget", "multiple of 4"}));
-  EXPECT_TRUE(refuses_text_config(R"("indexer_budget": 1073741824)", {"indexer_budget", "at most"}));
-  EXPECT_TRUE(refuses_text_config(R"("indexer_kv_heads": 2)", {"indexer_kv_heads"}));
-  EXPECT_TRUE(refuses_text_config(R"("indexer_head_dim": 4)", {"indexer_head_dim", "RoPE"}));
-  EXPECT_TRUE(refuses_text_config(R"("hc_count": 1)", {"hc_count"}));
-  EXPECT_TRUE(refuses_text_config(R"("ple_layer_ids": [5])", {"ple_layer_ids"}));
-  EXPECT_TRUE(refuses_text_config(R"("ngram_size": 1)", {"ngram_size"}));
-  EXPECT_TRUE(refuses_text_config(R"("heads_per_ngram": 0)", {"heads_per_ngram"}));
-  EXPECT_TRUE(refuses_text_config(R"("eos_token_id": null)", {"eos_token_id", "missing"}));
+      refuses_text_config("qwen4-exp", R"("indexer_budget": 50)", {"indexer_budget", "multiple of 4"}));
+  EXPECT_TRUE(
+      refuses_text_config("qwen4-exp", R"("indexer_budget": 1073741824)", {"indexer_budget", "at most"}));
+  EXPECT_TRUE(refuses_text_config("qwen4-exp", R"("indexer_kv_heads": 2)", {"indexer_kv_heads"}));
+  EXPECT_TRUE(refuses_text_config("qwen4-exp", R"("indexer_head_dim": 4)", {"indexer_head_dim", "RoPE"}));
+  EXPECT_TRUE(refuses_text_config("qwen4-exp", R"("hc_count": 1)", {"hc_count"}));
+  EXPECT_TRUE(refuses_text_config("qwen4-exp", R"("ple_layer_ids": [5])", {"ple_layer_ids"}));
+  EXPECT_TRUE(refuses_text_config("qwen4-exp", R"("ngram_size": 1)", {"ngram_size"}));
+  EXPECT_TRUE(refuses_text_config("qwen4-exp", R"("heads_per_ngram": 0)", {"heads_per_ngram"}));
+  EXPECT_TRUE(refuses_text_config("qwen4-exp", R"("eos_token_id": null)", {"eos_token_id", "missing"}));
 }
 
 TEST(Qwen4, AHashThatLeavesTheTableIsRefused) {

@@ -33,7 +33,7 @@ void write_as_gguf(const Path& model, const std::string& recipe, const Path& out
   Checkpoint checkpoint(ModelPath::locate(model));
   OutputFile file(output);
   ThreadPool pool(2);
-  write_gguf(export_model(checkpoint, Recipe(recipe)), file, pool, {});
+  write_gguf(export_model(checkpoint, Recipe(recipe)).contents, file, pool, {});
   file.commit();
 }
 

@@ -152,7 +152,9 @@ TEST_P(OneArithmetic, ExpertsOfEveryQuantizedEncodingGiveThePortableBits) {
   Activation activation;
   for (const Encoding& encoding : all_encodings()) {
     if (!encoding.scheme.is_integral()) continue;
-    activation = activation.gate_cap == 0 ? Activation{4, 25} : Activation();
+    activation = activation.gate_cap != 0     ? Activation{0, 0, 3, 2}
+                 : activation.gate_limit != 0 ? Activation()
+                                              : Activation{4, 25};
     const std::array own = {random_matrix(encoding, kWidth, kWidth, random),
                             random_matrix(encoding, kWidth, kWidth, random)};
     const std::array stored = {own[0], own[1], own[0].slice(0, 16), own[1], own[0], own[1].slice(0, 16)};

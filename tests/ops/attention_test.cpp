@@ -16,6 +16,8 @@ struct AttentionInputs {
   Floats key_scales = {};
   float scale = 0.25;
   Floats selection = {};  // the bits of each token's groups
+  std::size_t bias_dim = 0;
+  Floats bias_states = {}, bias_table = {}, sinks = {};
 };
 
 // Runs one sequence, cut into pieces of the given lengths.
@@ -26,11 +28,15 @@ Floats run(Rig rig, const AttentionInputs& in, const std::vector<std::size_t>& p
   // The layer is in the second cache group, and the first has no pages.
   const KvCacheSlot slot{shape, 1, kLayer,
                          in.key_scales.empty() ? Tensor() : rig.tensor(shape.key_dim, in.key_scales)};
-  const AttentionArgs op{slot, in.scale, rig.tensor(shape.heads * shape.key_dim, in.queries),
-                         rig.output(tokens, shape.heads * shape.value_dim),
-                         in.selection.empty()
-                             ? Selection()
-                             : rig.tensor(shape.indexer.top_k, in.selection).holding<std::uint32_t>()};
+  AttentionArgs op{slot, in.scale, rig.tensor(shape.heads * shape.key_dim, in.queries),
+                   rig.output(tokens, shape.heads * shape.value_dim),
+                   in.selection.empty()
+                       ? Selection()
+                       : rig.tensor(shape.indexer.top_k, in.selection).holding<std::uint32_t>()};
+  if (in.bias_dim != 0) {
+    op.bias = {rig.tensor(shape.heads * in.bias_dim, in.bias_states), rig.tensor(in.bias_dim, in.bias_table)};
+    op.sinks = rig.tensor(shape.heads, in.sinks);
+  }
   const KvAppendArgs rows{
       slot, rig.tensor(shape.kv_heads * shape.key_dim, in.keys),
       shape.values_in_keys ? Tensor() : rig.tensor(shape.kv_heads * shape.value_dim, in.values)};
@@ -57,6 +63,15 @@ class Attend : public BackendTest {
             {},
             0.25F,
             random_selection(shape.indexer, tokens)};
+  }
+
+  AttentionInputs biased_inputs(const AttentionShape& shape, std::size_t tokens, std::size_t distances) {
+    AttentionInputs in = random_inputs(shape, tokens);
+    in.bias_dim = 5;
+    in.bias_states = normal(tokens * shape.heads * in.bias_dim);
+    in.bias_table = normal(distances * in.bias_dim, 0.5F);
+    in.sinks = normal(tokens * shape.heads, 3, 3);
+    return in;
   }
 
   Floats random_selection(const IndexerShape& indexer, std::size_t tokens) {
@@ -172,6 +187,28 @@ TEST_P(Attend, AnySplitAndAnyThreadsGiveTheSameBits) {
   }
 }
 
+// The last token's weights are 1 beyond the table, 3 and 2 within it, and 4 for the sink.
+TEST_P(Attend, ABiasAndASinkGiveTheWorkedExample) {
+  AttentionInputs in{{1, 1, 8, 8}, Floats(3 * 8), Floats(3 * 8), Floats(3 * 8)};
+  for (std::size_t position = 0; position < 3; ++position) in.values[position * 8 + position] = 10;
+  in.bias_dim = 1;
+  in.bias_states = {0, 0, 2};
+  in.bias_table = {std::log(2.0F) / 2, std::log(3.0F) / 2};
+  in.sinks = {0, -1e9F, std::log(4.0F)};
+  EXPECT_LE(largest_difference(run(Rig(GetParam()), in, {3}),
+                               {5, 0, 0, 0, 0, 0, 0, 0, 5, 5, 0, 0, 0, 0, 0, 0, 1, 3, 2, 0, 0, 0, 0, 0}),
+            1e-5F);
+}
+
+TEST_P(Attend, BiasesAndSinksMatchThePlainTwinInAnySplit) {
+  for (const auto& [shape, distances] : {std::pair{kGrouped, 37}, {kSliding, 70}}) {
+    const AttentionInputs in = biased_inputs(shape, 300, distances);
+    const Floats whole = run(Rig(GetParam(), 1), in, {300});
+    EXPECT_LE(largest_difference(whole, run(Rig("reference"), in, {300})), 1e-5F);
+    EXPECT_EQ(run(Rig(GetParam(), 3), in, {1, 2, 250, 2, 1, 1, 42, 1}), whole);
+  }
+}
+
 TEST_P(Attend, SparseAttentionIsDenseAttentionOverTheSelectedPositions) {
   expect_sparse_to_be_dense_over_the_selection(GetParam(), KvCacheType::kF32);
 }
@@ -231,6 +268,16 @@ TEST_P(AttendIntegers, StaysWithinItsRoundingOfThePlainTwin) {
     const Floats expected = run(Rig("reference"), in, {300});
     for (const KvCacheType cache : kIntegerCaches)
       EXPECT_LE(relative_error(run(rig(cache), in, {300}), expected), tolerance_of(cache));
+  }
+}
+
+TEST_P(AttendIntegers, BiasesAndSinksStayWithinItsRoundingInAnySplit) {
+  const AttentionInputs in = biased_inputs(kGrouped, 270, 37);
+  const Floats expected = run(Rig("reference"), in, {270});
+  for (const KvCacheType cache : kIntegerCaches) {
+    const Floats whole = run(rig(cache), in, {270});
+    EXPECT_LE(relative_error(whole, expected), tolerance_of(cache));
+    EXPECT_EQ(run(rig(cache, 3), in, {2, 255, 1, 11, 1}), whole);
   }
 }
 

@@ -21,12 +21,13 @@ class Indexing : public BackendTest {
 };
 
 Groups best_by_sorting(const IndexerShape& shape, const Floats& queries, const Floats& keys,
-                       std::size_t position) {
+                       const Floats& weights, std::size_t position) {
   Floats scores((position + 1) / shape.group);
   for (std::size_t group = 0; group < scores.size(); ++group) {
     const float* key = &keys[((group + 1) * shape.group - 1) * shape.dim];
     for (std::size_t head = 0; head < shape.heads; ++head)
       scores[group] +=
+          (weights.empty() ? 1 : weights[position * shape.heads + head]) *
           std::max(0.0F, std::inner_product(key, key + shape.dim,
                                             &queries[(position * shape.heads + head) * shape.dim], 0.0F));
   }
@@ -45,9 +46,11 @@ TEST_P(Indexing, SelectsTheHighestScoresAndTiesGoToTheLowerPosition) {
   constexpr std::size_t kSkipped = 100;
   constexpr std::size_t kResumed = 1150;
   constexpr std::size_t kTokens = kResumed + 3;
-  for (const IndexerShape& shape : {IndexerShape{5, 3, 4, 7}, {1, 2, 2, 40}, {2, 9, 1, 90}}) {
+  for (const IndexerShape& shape : {IndexerShape{5, 3, 4, 7}, {1, 2, 2, 40}, {2, 9, 1, 90}, {6, 4, 1, 95}}) {
     const Floats queries = integers(kTokens * shape.heads * shape.dim);
     const Floats keys = integers(kTokens * shape.dim);
+    // With weights, many selected scores are negative.
+    const Floats weights = shape.heads == 6 || shape.heads == 1 ? integers(kTokens * shape.heads) : Floats();
     Rig rig(GetParam(), 3);
     const Tensor out = rig.output(kTokens, shape.top_k);
     const IndexerArgs op{shape,
@@ -55,7 +58,8 @@ TEST_P(Indexing, SelectsTheHighestScoresAndTiesGoToTheLowerPosition) {
                          kLayer,
                          rig.tensor(shape.dim, keys),
                          rig.tensor(shape.heads * shape.dim, queries),
-                         out.holding<std::uint32_t>()};
+                         out.holding<std::uint32_t>(),
+                         weights.empty() ? Tensor() : rig.tensor(shape.heads, weights)};
     IndexerArgs keys_only = op;
     keys_only.queries = {};
     std::vector<Address> pages(ceil_div(kTokens, kPageTokens));
@@ -76,7 +80,7 @@ TEST_P(Indexing, SelectsTheHighestScoresAndTiesGoToTheLowerPosition) {
       Groups found;
       for (std::size_t i = 0; i < shape.top_k; ++i)
         found.push_back(std::bit_cast<std::uint32_t>(bits[position * shape.top_k + i]));
-      ASSERT_EQ(found, best_by_sorting(shape, queries, keys, position))
+      ASSERT_EQ(found, best_by_sorting(shape, queries, keys, weights, position))
           << "group " << shape.group << ", position " << position;
     }
   }

@@ -40,6 +40,50 @@ TEST_P(Rows, SituGivesTheWorkedExamplesAndIsBounded) {
             3e-5F);
 }
 
+// sigmoid(2) is 0.880797, and sigmoid(-3) is 0.047426.
+TEST_P(Rows, LimitsClampTheGateFromAboveAndUpOnBothSides) {
+  EXPECT_LE(largest_difference(activate({.gate_limit = 2, .up_limit = 5}, {9, 7, 2, -7, -3, 1}),
+                               {8.807971F, -8.807971F, -0.142278F}),
+            3e-6F);
+  EXPECT_TRUE(std::isnan(activate({.gate_limit = 2, .up_limit = 5}, {NAN, 1})[0]));
+}
+
+// tanh(ln 2) is 0.6.
+TEST_P(Rows, LayerNormClippingAndSoftCapsGiveTheWorkedExamples) {
+  Rig rig(GetParam());
+  const Tensor values = rig.tensor(2, {1, 7});
+  rig->layer_norm(rig.tensor(2, {5, 10}), rig.tensor(2, {1, 2}), 16, values);
+  EXPECT_LE(largest_difference(rig.read(values), {-2, 8}), 3e-6F);
+
+  const Tensor heads = rig.tensor(4, {3, 4, 3, 4, 3, 4, 3, 4});
+  rig->clip_heads({2, 5, rig.tensor(2, {2, 2, 1, 0.5F}), 1 / std::log(2.0F), 10},
+                  std::array<Position, 2>{3, 39}, heads);
+  EXPECT_LE(largest_difference(rig.read(heads), {3, 4, 3, 2, 9, 12, 9, 6}), 1e-5F);
+
+  Floats logits(5000, -1e9F);
+  logits.back() = 30 * std::log(2.0F);
+  const Tensor capped = rig.tensor(logits.size(), logits);
+  rig->soft_cap(30, capped);
+  Floats expected(logits.size(), -30);
+  expected.back() = 18;
+  EXPECT_LE(largest_difference(rig.read(capped), expected), 1e-5F);
+}
+
+TEST_P(Rows, LayerNormAndClippingMatchThePlainTwinAtAwkwardWidths) {
+  for (const std::size_t dim : {3, 17, 150}) {
+    const Floats in = normal(3 * 2 * dim, 1, 2);
+    const Floats weight = normal(2 * dim);
+    const auto run = [&](Rig rig) {
+      const Tensor values = rig.tensor(2 * dim, in);
+      rig->layer_norm(rig.tensor(2 * dim, weight), values.slice(2, 1), 0.1F, values.slice(0, 2));
+      rig->clip_heads({dim, 4}, std::array<Position, 3>{0, 1, 2}, values);
+      rig->clip_heads({dim, 3, rig.tensor(dim, weight), 0.3F, 2}, std::array<Position, 3>{0, 5, 900}, values);
+      return rig.read(values);
+    };
+    EXPECT_LE(largest_difference(run(Rig(GetParam())), run(Rig("reference"))), 1e-5F) << dim;
+  }
+}
+
 TEST_P(Rows, SituKeepsItsRelativePrecisionAtEveryScale) {
   for (float x = 1e-6F; x < 100; x *= 1.3F) {
     const double expected = 4 * std::tanh(x / 4.0) / (1 + std::exp(-double{x})) * 25 * std::tanh(-x / 25.0);
@@ -51,10 +95,8 @@ TEST_P(Rows, SituKeepsItsRelativePrecisionAtEveryScale) {
 TEST_P(Rows, ResidualsAreRatedNormalizedButMixedRaw) {
   Rig rig(GetParam());
   const Tensor out = rig.output(1, 2);
-  rig->attention_residual(
-      {rig.tensor(4, {3, 4, 1, 0}), rig.tensor(2, {1, -1}), rig.tensor(2, {1, 2}), 1e-5F, out});
-  const float rms = std::sqrt((1.309704F * 1.309704F + 0.619408F * 0.619408F) / 2 + 1e-5F);
-  EXPECT_LE(largest_difference(rig.read(out), {1.309704F / rms, 2 * 0.619408F / rms}), 3e-6F);
+  rig->attention_residual({rig.tensor(4, {3, 4, 1, 0}), rig.tensor(2, {1, -1}), 1e-5F, out});
+  EXPECT_LE(largest_difference(rig.read(out), {1.309704F, 0.619408F}), 3e-6F);
 }
 
 TEST_P(Rows, ResidualMixturesMatchThePlainTwin) {
@@ -64,8 +106,8 @@ TEST_P(Rows, ResidualMixturesMatchThePlainTwin) {
     const Floats score = normal(kWidth, 0.3F);
     const auto run = [&](Rig rig) {
       const Tensor out = rig.output(3, kWidth);
-      rig->attention_residual({rig.tensor(count * kWidth, entries), rig.tensor(kWidth, score),
-                               rig.tensor(kWidth, score), 1e-5F, out});
+      rig->attention_residual({rig.tensor(count * kWidth, entries), rig.tensor(kWidth, score), 1e-5F, out,
+                               count > 2 ? 0.5F : 1, count > 2});
       return rig.read(out);
     };
     EXPECT_LE(largest_difference(run(Rig(GetParam())), run(Rig("reference"))), 1e-5F);

@@ -1,4 +1,4 @@
-// The operations of hyper-connections and of the n-gram embedding.
+// The operations of hyper-connections, message gates, convolutions and the n-gram embedding.
 #include <cmath>
 
 #include "ops/rig.h"
@@ -47,6 +47,74 @@ TEST_P(Streams, AllMatchThePlainTwinAtAwkwardWidths) {
     };
     EXPECT_LE(largest_difference(run(Rig(GetParam())), run(Rig("reference"))), 1e-5F) << width;
   }
+}
+
+// The streams' RMS is 2. The softmax of the matrix's rows is (3/4, 1/4) and (1/2, 1/2), and dividing that by
+// its columns' sums gives (3/5, 1/3) and (2/5, 2/3).
+TEST_P(Streams, SinkhornAndMessagesGiveTheWorkedExamples) {
+  const float ln3 = std::log(3.0F);
+  Rig rig(GetParam());
+  const Tensor streams = rig.tensor(2, {2, -2});
+  const Tensor mixing = rig.output(1, 6);
+  const Tensor read = rig.output(1, 1);
+  rig->sinkhorn_read({streams, rig.tensor(8, {2 * ln3, 0, 0, ln3, 0, 0, 0, 0}),
+                      rig.tensor(8, {0, 0, 0, 0, ln3, 0, 0, 0}), rig.tensor(3, {1, 2, 3}), 1, 1e-9F, 0,
+                      mixing, read});
+  EXPECT_NEAR(rig.read(read)[0], 0.75F * 2 - 0.5F * 2, 1e-6F);
+  rig->sinkhorn_add(rig.tensor(1, {10}), mixing, streams);
+  EXPECT_LE(largest_difference(rig.read(streams), {10 + 0.4F, 15 - 2 / 3.0F}), 1e-5F);
+
+  const Tensor value = rig.tensor(1, {5});
+  rig->blend_message(rig.tensor(1, {std::log(2.0F)}), rig.tensor(1, {-ln3}), rig.tensor(1, {10}), value);
+  EXPECT_NEAR(rig.read(value)[0], 0.4F * 5 - 0.8F * 10, 1e-5F);
+}
+
+TEST_P(Streams, SinkhornAndMessagesMatchThePlainTwinForAnyNumberOfStreams) {
+  constexpr std::size_t kRows = 2;
+  for (std::size_t count = 1; count <= SinkhornArgs::kMaxStreams; ++count) {
+    const std::size_t width = std::array{1, 300, 17, 40}[count - 1];
+    const std::size_t logit_count = count * (2 + count);
+    const Floats in = normal(kRows * count * width);
+    const Floats logits = normal((kRows + 1) * logit_count, 2);
+    const auto run = [&](Rig rig) {
+      const Tensor streams = rig.tensor(count * width, in);
+      const Tensor all_logits = rig.tensor(logit_count, logits);
+      const Tensor mixing = rig.output(kRows, count * (1 + count));
+      const Tensor read = rig.output(kRows, width);
+      rig->sinkhorn_read({streams, all_logits.slice(0, kRows), all_logits.slice(kRows, 1),
+                          rig.tensor(3, {0.5F, 1, 2}), 5 * count, 0.01F, 0.1F, mixing, read});
+      rig->blend_message(streams.part(0, count), streams.part(count - 1, count), streams.part(0, count),
+                         read);
+      rig->sinkhorn_add(read, mixing, streams);
+      return rig.read(streams);
+    };
+    EXPECT_LE(largest_difference(run(Rig(GetParam())), run(Rig("reference"))), 1e-5F) << count;
+  }
+}
+
+// Two sequences share the batch, and the second has the first row's input at position 2.
+TEST_P(Streams, DynamicTapsAndPoolingGiveTheWorkedExamples) {
+  Rig rig(GetParam());
+  const RowHistory history{0, 1, 2};
+  const auto spans_after = [&](const auto& run) {
+    const std::array spans = {SpanState{0, 2, 0, rig.zeroed(history.floats() * sizeof(float)), {}},
+                              SpanState{2, 1, 3, rig.zeroed(history.floats() * sizeof(float)), {}}};
+    run(std::array{SpanState{0, 1, 2, spans[1].recurrent, {}}});
+    run(spans);
+  };
+  ConvolutionArgs op{rig.tensor(2, {1, 0, 3, 0, 5, std::log(3.0F)}),
+                     rig.tensor(2, {10, 0, 1, 0}),
+                     1,
+                     history,
+                     rig.output(3, 2),
+                     rig.tensor(4, {2, 9, 0, 0, 4, 6, 0, 0, 0, 2, 2, 0}),
+                     0.5F};
+  spans_after([&](Spans spans) { rig->convolve(op, spans); });
+  EXPECT_LE(largest_difference(rig.read(op.out), {2, 0, 13 + 3 * 3, 0, 11 + 5, std::log(3.0F)}), 1e-5F);
+
+  op = {op.in, rig.tensor(1, {std::log(3.0F), 0}), 1, history, rig.tensor(1, {-1, -1, -1})};
+  spans_after([&](Spans spans) { rig->softmax_pool(op, spans); });
+  EXPECT_LE(largest_difference(rig.read(op.out), {-1, 0.75F + 0.25F * 3, 0.5F + 0.5F * 5}), 1e-5F);
 }
 
 // Between any two pieces comes a span of one right token and the most drafts, all of them wrong.

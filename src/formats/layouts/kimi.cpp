@@ -1,4 +1,6 @@
-// The layouts of Kimi Linear and Kimi K3.
+// The layouts of Kimi Linear, Kimi K3 and K3.1.
+#include "formats/layouts/kimi.h"
+
 #include <algorithm>
 
 #include "formats/layouts.h"
@@ -57,23 +59,36 @@ void kimi_config_from_hf(ModelConfig& config) {
   config.derive_layer_types(is_full, "linear_attention", "linear_attn_config");
 }
 
-void kimi_config_from_gguf(ModelConfig& config) {
-  const Config& file = config.file();
-  // A KDA layer has no KV heads.
-  const auto kv_heads = file.get<std::vector<std::int64_t>>("attention.head_count_kv");
-  config.derive_layer_types({kv_heads.begin(), kv_heads.end()}, "linear_attention",
-                            "attention.head_count_kv");
-  const std::size_t rope_dim = config.size("qk_rope_head_dim");
-  const std::size_t key_dim = file.size("attention.key_length_mla");
-  if (key_dim <= rope_dim) file.refuse("attention.key_length_mla", "must exceed 'rope.dimension_count'");
-  config.derive("qk_nope_head_dim", key_dim - rope_dim, "attention.key_length_mla");
+// K3.1 has an indexer, without pooling or RoPE, in each layer of MLA.
+void k31_config_from_hf(ModelConfig& config) {
+  kimi_config_from_hf(config);
+  config.require("indexer_budget");
+  config.derive("indexer_compress_ratio", 1);
+  const Config dsa = config.file().section("dsa_config");
+  if (dsa.size("index_rope_dim", 0) != 0) dsa.refuse("index_rope_dim", "must be 0");
+  if (dsa.size("index_topk_freq", 1) != 1) dsa.refuse("index_topk_freq", "must be 1");
+  if (dsa.get<std::string>("index_k_norm_type", "layernorm") != "layernorm")
+    dsa.refuse("index_k_norm_type", "must be 'layernorm'");
+  if (!std::ranges::is_permutation(
+          dsa.get<std::vector<std::int64_t>>("dsa_layers"),
+          config.file().section("linear_attn_config").get<std::vector<std::int64_t>>("full_attn_layers")))
+    dsa.refuse("dsa_layers", "must list the same layers as 'full_attn_layers'");
+}
+
+// Returns a GGUF's list that has an entry for each block, without those of the MTP head.
+std::vector<bool> flags_by_layer(const ModelConfig& config, std::string_view key) {
+  auto entries = config.file().get<std::vector<std::int64_t>>(key);
+  if (entries.size() == config.file().size("block_count")) entries.resize(config.count("num_hidden_layers"));
+  return {entries.begin(), entries.end()};
 }
 
 // GGUF has one architecture with all of K3's features, and one with none.
 constexpr std::array kK3Flags = {"use_full_rank_gate", "mla_use_output_gate", "latent_moe_use_norm"};
 
+template <bool kIsSparse>
 void k3_config_from_gguf(ModelConfig& config) {
-  kimi_config_from_gguf(config);
+  derive_kda_and_mla_from_gguf(config, kIsSparse);
+  if (kIsSparse) config.derive("indexer_compress_ratio", 1);
   for (const char* key : {"routed_expert_hidden_size", "attn_res_block_size", "activation_situ_beta",
                           "activation_situ_linear_beta"})
     config.require(key);
@@ -107,22 +122,18 @@ void export_expert_layers(const ModelConfig& config, GgufKeys& keys) {
 
 template <bool kIsK3>
 void kimi_config_to_gguf(const ModelConfig& config, GgufKeys& keys) {
-  const auto size = [&](const char* key) { return config.gguf_size(key); };
   check_k3_features(config, kIsK3);
-  // GGUF has one count of heads for both kinds of layer.
-  config.check_exportable(size("linear_num_heads") == size("num_attention_heads"), "num_attention_heads");
-  export_expert_layers(config, keys);
-  const auto is_full = config.as_read<std::vector<bool>>("layer_types");
-  keys["attention.head_count_kv"] = std::vector<std::int32_t>(is_full.begin(), is_full.end());
-  keys["attention.key_length_mla"] = size("qk_nope_head_dim") + size("qk_rope_head_dim");
-  keys["attention.key_length"] = size("kv_lora_rank") + size("qk_rope_head_dim");
-  keys["attention.value_length"] = size("kv_lora_rank");
+  export_kda_and_mla(config, keys);
   if (kIsK3) keys.emplace("activation.situ_linear_beta", 0.0F);
 }
 
 // The decoder of Kimi K3 calls itself kimi_linear too.
 bool is_k3_decoder(std::string_view declared, const Config& config) {
-  return declared == "kimi_linear" && config.size("attn_res_block_size", 0) != 0;
+  return declared == "kimi_linear" && config.size("attn_res_block_size", 0) != 0 && !config.has("dsa_config");
+}
+
+bool is_k31_decoder(std::string_view declared, const Config& config) {
+  return (declared == "kimi_linear" || declared == "kimi_k3") && config.has("dsa_config");
 }
 
 std::vector<KeyRow> kimi_keys() {
@@ -167,6 +178,10 @@ std::vector<TensorRow> kimi_tensors() {
       {"linear_attn.g_b_proj", {"ssm_g_b"}},
       {"linear_attn.o_norm", {"ssm_norm"}},
       {"linear_attn.o_proj", {"attn_output"}},
+      {"self_attn.indexer.wq_b", {"indexer.attn_q_b"}},
+      {"self_attn.indexer.wk", {"indexer.attn_k"}},
+      {"self_attn.indexer.k_norm", {"indexer.k_norm"}},
+      {"self_attn.indexer.weights_proj", {"indexer.proj"}},
       {"mlp.routed_expert_down_proj", {"ffn_routed_down"}},
       {"mlp.routed_expert_norm", {"ffn_routed_norm"}},
       {"mlp.routed_expert_up_proj", {"ffn_routed_up"}},
@@ -176,6 +191,39 @@ std::vector<TensorRow> kimi_tensors() {
 }
 
 }  // namespace
+
+void derive_kda_and_mla_from_gguf(ModelConfig& config, bool is_sparse) {
+  const Config& file = config.file();
+  // A KDA layer has no KV heads.
+  config.derive_layer_types(flags_by_layer(config, "attention.head_count_kv"), "linear_attention",
+                            "attention.head_count_kv");
+  const std::size_t rope_dim = config.size("qk_rope_head_dim", 0);
+  const std::size_t key_dim = file.size("attention.key_length_mla");
+  if (key_dim <= rope_dim) file.refuse("attention.key_length_mla", "must exceed 'rope.dimension_count'");
+  config.derive("qk_nope_head_dim", key_dim - rope_dim, "attention.key_length_mla");
+  if (!is_sparse) return;
+  config.require("indexer_budget");
+  if (!file.has("attention.indexer.types")) return;
+  Json types = Json::array();
+  for (const bool is_full : flags_by_layer(config, "attention.indexer.types"))
+    types.push_back(is_full ? "full" : "shared");
+  config.derive("indexer_types", std::move(types), "attention.indexer.types");
+}
+
+void export_kda_and_mla(const ModelConfig& config, GgufKeys& keys) {
+  const auto size = [&](const char* key) { return config.gguf_size(key); };
+  // GGUF has one count of heads for both kinds of layer.
+  config.check_exportable(size("linear_num_heads") == size("num_attention_heads"), "num_attention_heads");
+  export_expert_layers(config, keys);
+  const auto is_full = config.as_read<std::vector<bool>>("layer_types");
+  keys["attention.head_count_kv"] = std::vector<std::int32_t>(is_full.begin(), is_full.end());
+  keys["attention.key_length_mla"] = size("qk_nope_head_dim") + size("qk_rope_head_dim");
+  keys["attention.key_length"] = size("kv_lora_rank") + size("qk_rope_head_dim");
+  keys["attention.value_length"] = size("kv_lora_rank");
+  if (!config.was_read("indexer_types")) return;
+  const auto has_indexer = config.as_read<std::vector<bool>>("indexer_types");
+  keys["attention.indexer.types"] = std::vector<std::int32_t>(has_indexer.begin(), has_indexer.end());
+}
 
 FileLayout kimi_k3_layout() {
   return {.model_type = "kimi_k3",
@@ -192,8 +240,24 @@ FileLayout kimi_k3_layout() {
                        {"linear_attn.qkv_conv1d", "linear_attn.qkv_conv.conv"},
                        split_rows}},
           .config_from_hf = kimi_config_from_hf,
-          .config_from_gguf = k3_config_from_gguf,
+          .config_from_gguf = k3_config_from_gguf<false>,
           .config_to_gguf = kimi_config_to_gguf<true>};
+}
+
+FileLayout kimi_k31_layout() {
+  FileLayout layout = kimi_k3_layout();
+  layout.model_type = "kimi_k31";
+  layout.architecture = "kimi-k31";
+  layout.claims = is_k31_decoder;
+  layout.keys.insert(layout.keys.end(),
+                     {{"indexer_n_heads", "attention.indexer.head_count", {"dsa_config.index_num_heads"}},
+                      {"indexer_head_dim", "attention.indexer.key_length", {"dsa_config.index_head_dim"}},
+                      {"indexer_budget", "attention.indexer.top_k", {"dsa_config.index_topk"}},
+                      {"indexer_norm_eps", "attention.layer_norm_epsilon", {"dsa_config.index_norm_eps"}},
+                      {"indexer_types", "", {}}});
+  layout.config_from_hf = k31_config_from_hf;
+  layout.config_from_gguf = k3_config_from_gguf<true>;
+  return layout;
 }
 
 FileLayout kimi_linear_layout() {
@@ -203,7 +267,7 @@ FileLayout kimi_linear_layout() {
   layout.claims = nullptr;
   layout.tensors.push_back(
       {"linear_attn.A", {"ssm_a"}, {"linear_attn.A_log"}, {negated_exp, with_middle_axis}});
-  layout.config_from_gguf = kimi_config_from_gguf;
+  layout.config_from_gguf = [](ModelConfig& config) { derive_kda_and_mla_from_gguf(config, false); };
   layout.config_to_gguf = kimi_config_to_gguf<false>;
   return layout;
 }

@@ -75,14 +75,11 @@ GgufTensor tile_value_rows(GgufTensor tensor, const ModelConfig& config) {
 void hybrid_config_from_gguf(ModelConfig& config) {
   const Config& file = config.file();
   imply_normalized_routing(config);
-  const std::size_t blocks = config.count("num_hidden_layers");
-  const std::size_t mtp_layers = file.size("nextn_predict_layers", 0);
-  if (mtp_layers >= blocks) file.refuse("nextn_predict_layers", "must be less than 'block_count'");
-  config.derive("num_hidden_layers", blocks - mtp_layers, "block_count");
+  const std::size_t layers = derive_layers_without_mtp(config);
   if (const auto recurrent = file.find<std::vector<std::int64_t>>("attention.recurrent_layers")) {
     std::vector<bool> is_full(recurrent->begin(), recurrent->end());
     is_full.flip();
-    is_full.resize(std::min(is_full.size(), blocks - mtp_layers));
+    is_full.resize(std::min(is_full.size(), layers));
     config.derive_layer_types(is_full, "linear_attention", "attention.recurrent_layers");
   }
   const std::size_t heads = config.count("linear_num_value_heads");

@@ -31,10 +31,10 @@ void compose_afmoe(const ModelSource& source, Model& model) {
 
   for (std::size_t index = 0; index < decoder.layers(); ++index) {
     const WeightScope layer = decoder.layer(index);
-    model.add({{layer.norm("input_layernorm")},
+    model.add({pre_norm(layer.norm("input_layernorm")),
                read_gqa(layer, is_full[index] ? full : sliding, model.state),
                layer.norm("post_attention_layernorm")});
-    model.add({{layer.norm("pre_mlp_layernorm")},
+    model.add({pre_norm(layer.norm("pre_mlp_layernorm")),
                index < dense_layers ? read_dense_mlp(layer, intermediate_size) : read_moe(layer, moe),
                layer.norm("post_mlp_layernorm")});
   }

@@ -18,9 +18,9 @@ void compose_dense(const ModelSource& source, Model& model, bool is_qwen3) {
 
   for (std::size_t index = 0; index < decoder.layers(); ++index) {
     const WeightScope layer = decoder.layer(index);
-    model.add({{layer.norm("input_layernorm")}, read_gqa(layer, attention, model.state)});
-    model.add(
-        {{layer.norm("post_attention_layernorm")}, read_dense_mlp(layer, config.size("intermediate_size"))});
+    model.add({pre_norm(layer.norm("input_layernorm")), read_gqa(layer, attention, model.state)});
+    model.add({pre_norm(layer.norm("post_attention_layernorm")),
+               read_dense_mlp(layer, config.size("intermediate_size"))});
   }
 }
 

@@ -20,9 +20,9 @@ void compose_qwen3_moe(const ModelSource& source, Model& model) {
 
   for (std::size_t index = 0; index < decoder.layers(); ++index) {
     const WeightScope layer = decoder.layer(index);
-    model.add({{layer.norm("input_layernorm")}, read_gqa(layer, attention, model.state)});
+    model.add({pre_norm(layer.norm("input_layernorm")), read_gqa(layer, attention, model.state)});
     model.add(
-        {{layer.norm("post_attention_layernorm")},
+        {pre_norm(layer.norm("post_attention_layernorm")),
          is_sparse[index] ? read_moe(layer, moe) : read_dense_mlp(layer, config.size("intermediate_size"))});
   }
 }

@@ -1,6 +1,7 @@
 // Qwen3.8-Flash-Next and Qwen4: the sublayers of Qwen's hybrids, with sparse attention, and with
 // hyper-connections in place of the norms between them. An n-gram embedding may come before a layer.
 #include "formats/ngram_table.h"
+#include "layers/hyper_connection.h"
 #include "layers/ngram_embedding.h"
 #include "models/compose.h"
 #include "models/qwen_hybrid.h"
@@ -58,25 +59,46 @@ std::vector<bool> read_ngram_layers(const ModelConfig& config, std::size_t layer
   return has_embedding;
 }
 
+// The LM head's connection only reads, and so has no weights to inject with.
+ReadConnection hyper_connection_named(const std::string& name, const ModelConfig& config, std::size_t streams,
+                                      bool injects = true) {
+  return [=, rank = config.size("hc_lowrank", 320)](const WeightScope& parent) {
+    const WeightScope scope = parent.within(name + ".");
+    const std::size_t width = streams * scope.hidden_size();
+    std::vector<TensorRequest> requests = {{"input_mix_weight_down", {rank, width}}};
+    if (injects) requests.push_back({"block_inject_weight", {streams, width}});
+    const std::vector<MatrixStack> found = scope.tensors().matrices(requests);
+    return std::make_unique<GatedHyperConnection>(
+        GatedHyperConnection::Weights{.norm = scope.stream_norm("hc_norm", streams),
+                                      .down = scope.add(found[0].front()),
+                                      .up = scope.matrix("input_mix_weight_up", width, rank),
+                                      .inject = injects ? scope.add(found[1].front()) : nullptr});
+  };
+}
+
 }  // namespace
 
 void compose_qwen4(const ModelSource& source, Model& model) {
-  const DecoderBuilder decoder(source, model,
-                               {.max_position_embeddings = 262144, .hc_count = 4, .hc_lowrank = 320});
+  const ModelConfig& config = source.config();
+  model.streams = config.count("hc_count", 1, 4);
+  if (model.streams < 2) config.refuse("hc_count", "must be at least 2");
+  const ReadConnection attention_input =
+      hyper_connection_named("attn_hyper_connection", config, model.streams);
+  const ReadConnection mlp_input = hyper_connection_named("mlp_hyper_connection", config, model.streams);
+  const ReadConnection output =
+      hyper_connection_named("hyper_connection_mixer", config, model.streams, /*injects=*/false);
+  const DecoderBuilder decoder(source, model, {.max_position_embeddings = 262144}, output);
   QwenHybridBuilder hybrid(source, decoder, model);
   hybrid.use_indexer();
-  const auto attention_input = [&](const WeightScope& layer) {
-    return decoder.hyper_connection(layer, "attn_hyper_connection");
-  };
-  const auto mlp_input = [&](const WeightScope& layer) {
-    return decoder.hyper_connection(layer, "mlp_hyper_connection");
-  };
-  const std::vector<bool> has_ngrams = read_ngram_layers(source.config(), decoder.layers());
+  const std::vector<bool> has_ngrams = read_ngram_layers(config, decoder.layers());
   for (std::size_t index = 0; index < decoder.layers(); ++index) {
-    if (has_ngrams[index]) model.add({{}, read_ngram_embedding(source, decoder.layer(index), model)});
+    if (has_ngrams[index]) model.add({nullptr, read_ngram_embedding(source, decoder.layer(index), model)});
     hybrid.add_layer(index, attention_input, mlp_input);
   }
-  hybrid.add_mtp_head(attention_input, mlp_input);
+  hybrid.add_mtp_head({.streams = model.streams,
+                       .attention_input = attention_input,
+                       .mlp_input = mlp_input,
+                       .output = output});
 }
 
 }  // namespace sluice

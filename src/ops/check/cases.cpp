@@ -86,38 +86,38 @@ Case product_case(const std::string& name, const LazyMatrix& stored, std::size_t
 // The operations on single rows, one after another.
 Case rows_case(std::size_t tokens, std::size_t width) {
   const LazyMatrix table(*gguf_encoding(kQ8), 50, width);
-  return {
-      fmt::format("norms, rotation, residuals, {} tokens", tokens), kFloatTolerance, [=](Workbench& bench) {
-        const Matrix& embedding = bench.load({&*table, 1}).front();
-        const Tensor entries = bench.normal(tokens, 3 * width);
-        const Tensor vectors = bench.normal(2, width, 0.1F);
-        const Tensor frequencies = bench.normal(1, 8, 0.1F);
-        const Tensor marked = bench.zeros(tokens, width);
-        bench->upload(Floats{INFINITY}, marked.slice(1, 1).columns(width - 1, 1));
-        const Tensor out = bench.zeros(tokens, width);
-        return Trial{[=, &bench, &embedding](std::size_t first, std::size_t count) {
-                       std::vector<Token> ids;
-                       for (std::size_t i = first; i < first + count; ++i)
-                         ids.push_back(static_cast<Token>(i * 7 % 50));
-                       const Tensor own = entries.slice(first, count);
-                       const Tensor sum = out.slice(first, count);
-                       std::vector<Position> positions(count);
-                       std::iota(positions.begin(), positions.end(), static_cast<Position>(first));
-                       bench->embed(embedding, ids, 2, sum);
-                       bench->rms_norm(sum, vectors.slice(0, 1).columns(0, 32), 1e-5F, own.part(2, 3));
-                       bench->rope({32, frequencies}, positions, own.part(2, 3));
-                       bench->assign_head_suffixes(2, 8, own.part(0, 3), own.part(1, 3));
-                       bench->attention_residual({own, vectors.slice(0, 1), vectors.slice(1, 1), 1e-5F, sum});
-                       bench->gate(own.part(0, 3), sum);
-                       bench->add(own.part(2, 3), sum);
-                       std::vector<std::size_t> non_finite;
-                       bench->find_non_finite(marked.slice(first, count), non_finite);
-                       bench->wait();
-                       for (const std::size_t row : non_finite)
-                         bench->add(own.part(0, 3).slice(row, 1), sum.slice(row, 1));
-                     },
-                     out};
-      }};
+  return {fmt::format("norms, rotation, residuals, {} tokens", tokens), kFloatTolerance,
+          [=](Workbench& bench) {
+            const Matrix& embedding = bench.load({&*table, 1}).front();
+            const Tensor entries = bench.normal(tokens, 3 * width);
+            const Tensor vectors = bench.normal(2, width, 0.1F);
+            const Tensor frequencies = bench.normal(1, 8, 0.1F);
+            const Tensor marked = bench.zeros(tokens, width);
+            bench->upload(Floats{INFINITY}, marked.slice(1, 1).columns(width - 1, 1));
+            const Tensor out = bench.zeros(tokens, width);
+            return Trial{[=, &bench, &embedding](std::size_t first, std::size_t count) {
+                           std::vector<Token> ids;
+                           for (std::size_t i = first; i < first + count; ++i)
+                             ids.push_back(static_cast<Token>(i * 7 % 50));
+                           const Tensor own = entries.slice(first, count);
+                           const Tensor sum = out.slice(first, count);
+                           std::vector<Position> positions(count);
+                           std::iota(positions.begin(), positions.end(), static_cast<Position>(first));
+                           bench->embed(embedding, ids, 2, sum);
+                           bench->rms_norm(sum, vectors.slice(0, 1).columns(0, 32), 1e-5F, own.part(2, 3));
+                           bench->rope({32, frequencies}, positions, own.part(2, 3));
+                           bench->assign_head_suffixes(2, 8, own.part(0, 3), own.part(1, 3));
+                           bench->attention_residual({own, vectors.slice(1, 1), 1e-5F, sum});
+                           bench->gate(own.part(0, 3), sum);
+                           bench->add(own.part(2, 3), sum);
+                           std::vector<std::size_t> non_finite;
+                           bench->find_non_finite(marked.slice(first, count), non_finite);
+                           bench->wait();
+                           for (const std::size_t row : non_finite)
+                             bench->add(own.part(0, 3).slice(row, 1), sum.slice(row, 1));
+                         },
+                         out};
+          }};
 }
 
 // The operations of hyper-connections and of the n-gram embedding, one after another.
@@ -144,6 +144,46 @@ Case streams_case(std::size_t tokens, std::size_t width) {
                          },
                          out};
           }};
+}
+
+// The operations on single rows that GLM and Inkling add, one after another.
+Case sinkhorn_case(std::size_t tokens, std::size_t width) {
+  constexpr std::size_t kStreams = SinkhornArgs::kMaxStreams;
+  constexpr std::size_t kTaps = 4;
+  return {
+      fmt::format("Sinkhorn, pooling, clipping, {} tokens", tokens), kFloatTolerance, [=](Workbench& bench) {
+        const RowHistory pooled{0, kTaps - 1, 2 * width};
+        const RowHistory convolved{pooled.floats(), kTaps - 1, width};
+        const Tensor streams = bench.normal(tokens, kStreams * width);
+        const Tensor weights = bench.normal(kTaps, width, 0.5F);
+        const Tensor mixing = bench.zeros(tokens, kStreams * (1 + kStreams));
+        const Tensor singles = bench.zeros(tokens, 3 * width);
+        const Address state = bench.zeroed((pooled.floats() + convolved.floats()) * sizeof(float));
+        const Tensor out = bench.zeros(tokens, kStreams * width);
+        return Trial{[=, &bench](std::size_t first, std::size_t count) {
+                       const auto own = [&](Tensor all) { return all.slice(first, count); };
+                       const auto single = [&](std::size_t i) { return own(singles).part(i, 3); };
+                       const std::array spans = {SpanState{first, count, first, state, {}}};
+                       std::vector<Position> positions(count);
+                       std::iota(positions.begin(), positions.end(), static_cast<Position>(first));
+                       bench->sinkhorn_read({own(streams), own(streams).columns(0, kStreams * (2 + kStreams)),
+                                             weights.slice(0, 1), weights.slice(1, 1), 20, 1e-6F, 1e-5F,
+                                             own(mixing), single(0)});
+                       bench->layer_norm(weights.slice(2, 1), weights.slice(3, 1), 1e-6F, single(0));
+                       bench->softmax_pool(
+                           {streams.columns(0, pooled.width), weights, 1, pooled, singles.part(1, 3)}, spans);
+                       bench->convolve({singles.part(0, 3), weights, 1, convolved, singles.part(2, 3),
+                                        streams.columns(0, 2 * kTaps), 0.5F},
+                                       spans);
+                       bench->clip_heads({width / 2, 3, weights.slice(0, 2).columns(0, width / 2), 0.1F, 2},
+                                         positions, single(2));
+                       bench->blend_message(single(0), own(streams).part(0, kStreams), single(1), single(2));
+                       bench->soft_cap(2, single(2));
+                       bench->assign(own(streams), own(out));
+                       bench->sinkhorn_add(single(2), own(mixing), own(out));
+                     },
+                     out};
+      }};
 }
 
 // Each row is a permutation of evenly spaced values, so that no rounding changes a choice.
@@ -288,7 +328,8 @@ Tensor small_integers(Workbench& bench, std::size_t rows, std::size_t cols) {
   return bench.tensor(cols, values);
 }
 
-Case attention_case(AttentionShape shape, BatchSize batch, std::size_t depth, KvCacheType cache) {
+Case attention_case(AttentionShape shape, BatchSize batch, std::size_t depth, KvCacheType cache,
+                    std::size_t biased_distances = 0) {
   // Scores have a standard deviation of 1, so outputs are off by a few times the KV cache's rounding error.
   const double tolerance = cache == KvCacheType::kF32   ? kFloatTolerance
                            : cache == KvCacheType::kQ16 ? 8 * 0x1p-11
@@ -298,10 +339,12 @@ Case attention_case(AttentionShape shape, BatchSize batch, std::size_t depth, Kv
   const std::size_t seen = batch.rows() * (indexer.attended(middle) - shape.first_seen(middle));
   const std::size_t value_bytes = cache == KvCacheType::kF32 ? 4 : cache == KvCacheType::kQ16 ? 2 : 1;
   return {
-      fmt::format("{} attention, {} after {}",
+      fmt::format("{}{} attention, {} after {}",
+                  indexer.heads != 0      ? "sparse "
+                  : biased_distances != 0 ? "biased "
+                                          : "",
                   shape.values_in_keys ? "latent"
                   : shape.window != 0  ? "sliding"
-                  : indexer.heads != 0 ? "sparse"
                                        : "grouped",
                   batch.name(), depth),
       tolerance,
@@ -329,18 +372,25 @@ Case attention_case(AttentionShape shape, BatchSize batch, std::size_t depth, Kv
           if (indexer.heads != 0) bench->select_groups(earlier_index, context);
           spans.push_back({i, 1, depth, {}, tables});
         }
-        const IndexerArgs index{indexer,
-                                1,
-                                0,
-                                small_integers(bench, batch.rows(), indexer.dim),
-                                small_integers(bench, batch.rows(), indexer.heads * indexer.dim),
-                                small_integers(bench, batch.rows(), indexer.top_k).holding<std::uint32_t>()};
+        const IndexerArgs index{
+            indexer,
+            1,
+            0,
+            small_integers(bench, batch.rows(), indexer.dim),
+            small_integers(bench, batch.rows(), indexer.heads * indexer.dim),
+            small_integers(bench, batch.rows(), indexer.top_k).holding<std::uint32_t>(),
+            small_integers(bench, batch.rows(), shape.values_in_keys ? indexer.heads : 0)};
         const KvAppendArgs latest = keys_and_values(batch.rows());
-        const AttentionArgs op{{shape},
-                               1 / std::sqrt(static_cast<float>(shape.key_dim)),
-                               bench.normal(batch.rows(), shape.heads * shape.key_dim),
-                               bench.zeros(batch.rows(), shape.heads * shape.value_dim),
-                               index.out};
+        AttentionArgs op{{shape},
+                         1 / std::sqrt(static_cast<float>(shape.key_dim)),
+                         bench.normal(batch.rows(), shape.heads * shape.key_dim),
+                         bench.zeros(batch.rows(), shape.heads * shape.value_dim),
+                         index.out};
+        if (constexpr std::size_t kBiasDim = 16; biased_distances != 0) {
+          op.bias = {bench.normal(batch.rows(), shape.heads * kBiasDim),
+                     bench.normal(biased_distances, kBiasDim, 0.1F)};
+          op.sinks = bench.normal(batch.rows(), shape.heads);
+        }
         return Trial{[=, &bench](std::size_t first, std::size_t count) {
                        const std::vector<SpanState> part = batch.cut(spans, first, count);
                        bench->append_kv(latest, part);
@@ -366,7 +416,9 @@ std::vector<Case> quick_cases(Precision precision, KvCacheType cache) {
        delta_case({1, 1, 128, 128, 4}, {1, 18}), delta_case({2, 1, 32, 32, 4}, {2, 1}),
        attention_case({16, 1, 576, 512, true}, {2, 1}, 70, cache),
        attention_case({32, 2, 16, 16, false, 50}, {1, 33}, 60, cache), streams_case(3, 40),
-       attention_case({12, 1, 16, 16, false, 0, false, {4, 8, 4, 5}}, {1, 3}, 70, cache)});
+       attention_case({12, 1, 16, 16, false, 0, false, {4, 8, 4, 5}}, {1, 3}, 70, cache),
+       sinkhorn_case(4, 40), attention_case({4, 1, 16, 16, true, 0, false, {3, 8, 1, 9}}, {2, 1}, 20, cache),
+       attention_case({6, 2, 16, 16}, {1, 3}, 70, cache, 40)});
   return cases;
 }
 
@@ -411,6 +463,7 @@ std::vector<Case> real_cases(Precision precision, KvCacheType cache) {
   constexpr AttentionShape kLatent{32, 1, 576, 512, true};
   constexpr AttentionShape kGrouped{16, 2, 256, 256};
   constexpr AttentionShape kSliding{32, 4, 128, 128, false, 2048};
+  constexpr AttentionShape kSparseLatent{64, 1, 512, 512, true, 0, false, {32, 128, 4, 512}};
   constexpr AttentionShape kSparse{24, 2, 256, 256, false, 0, false, {4, 128, 4, 512}};
   std::vector<Case> cases;
   for (const Encoding& encoding : all_encodings()) {
@@ -418,17 +471,27 @@ std::vector<Case> real_cases(Precision precision, KvCacheType cache) {
     cases.push_back(product_case(encoding.name, matrix, 1, false));
     cases.push_back(product_case(encoding.name, matrix, 256, false));
   }
-  cases.insert(
-      cases.end(),
-      {product_case("BF16, exactly", LazyMatrix(*gguf_encoding(kBF16), 256, 2304), 512, true),
-       rows_case(512, 2304), routing_case(512), experts_case(kExperts, 1, {}, *gguf_encoding(kQ4), precision),
-       experts_case(kExperts, 512, {4, 25}, *gguf_encoding(kQ4), precision),
-       delta_case({32, 32, 128, 128, 4}, {64, 1}), delta_case({96, 96, 128, 128, 4}, {64, 1}),
-       delta_case({32, 16, 128, 128, 4}, {64, 1}), delta_case({32, 32, 128, 128, 4}, {1, 8192}),
-       delta_case({96, 96, 128, 128, 4}, {1, 2048}), attention_case(kLatent, {16, 1}, 8192, cache),
-       attention_case(kLatent, {1, 512}, 4096, cache), attention_case(kGrouped, {16, 1}, 8192, cache),
-       attention_case(kSliding, {1, 512}, 4096, cache), streams_case(512, 2560),
-       attention_case(kSparse, {4, 1}, 32768, cache), attention_case(kSparse, {1, 128}, 8192, cache)});
+  cases.insert(cases.end(),
+               {product_case("BF16, exactly", LazyMatrix(*gguf_encoding(kBF16), 256, 2304), 512, true),
+                rows_case(512, 2304),
+                routing_case(512),
+                experts_case(kExperts, 1, {}, *gguf_encoding(kQ4), precision),
+                experts_case(kExperts, 512, {4, 25}, *gguf_encoding(kQ4), precision),
+                delta_case({32, 32, 128, 128, 4}, {64, 1}),
+                delta_case({96, 96, 128, 128, 4}, {64, 1}),
+                delta_case({32, 16, 128, 128, 4}, {64, 1}),
+                delta_case({32, 32, 128, 128, 4}, {1, 8192}),
+                delta_case({96, 96, 128, 128, 4}, {1, 2048}),
+                attention_case(kLatent, {16, 1}, 8192, cache),
+                attention_case(kLatent, {1, 512}, 4096, cache),
+                attention_case(kGrouped, {16, 1}, 8192, cache),
+                attention_case(kSliding, {1, 512}, 4096, cache),
+                streams_case(512, 2560),
+                attention_case(kSparse, {4, 1}, 32768, cache),
+                attention_case(kSparse, {1, 128}, 8192, cache),
+                sinkhorn_case(512, 4096),
+                attention_case(kSparseLatent, {4, 1}, 16384, cache),
+                attention_case({24, 8, 128, 128, false, 1024}, {1, 512}, 2048, cache, 1024)});
   return cases;
 }
 
@@ -439,7 +502,7 @@ std::vector<Case> list_cases(Scale scale, Precision precision, KvCacheType cache
 }
 
 std::vector<Case> list_equality_cases() {
-  std::vector<Case> cases = {mlp_case(3, {}), mlp_case(17, {4, 25})};
+  std::vector<Case> cases = {mlp_case(3, {}), mlp_case(17, {4, 25}), mlp_case(2, {0, 0, 1, 1})};
   for (const Encoding& encoding : all_encodings()) {
     if (encoding.scheme.is_integral()) cases.push_back(rounding_product_case(encoding));
   }

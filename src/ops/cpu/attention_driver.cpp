@@ -1,7 +1,5 @@
 #include "ops/cpu/attention_driver.h"
 
-#include "ops/cpu/gathered_segment.h"
-
 namespace sluice::cpu {
 namespace {
 
@@ -97,9 +95,11 @@ void AttentionDriver::attend_on_one_thread(Blocks blocks, WorkArea& area) const 
     end = std::max(end, blocks[i].end_segment());
   }
   for (std::size_t segment = first; segment < end; ++segment) {
+    std::optional<GatheredSegment> gathered;
     for (std::size_t i = 0; i < blocks.size(); ++i) {
       if (segment < blocks[i].first_segment() || segment >= blocks[i].end_segment()) continue;
-      attend_segment(blocks[i], queries(i), segment, work, so_far[i] == nullptr ? total(i) : partial);
+      attend_segment(blocks[i], queries(i), segment, gathered, work,
+                     so_far[i] == nullptr ? total(i) : partial);
       if (so_far[i] != nullptr) kernels_.merge(blocks[i], all, so_far[i], partial, total(i));
       so_far[i] = total(i);
     }
@@ -127,7 +127,8 @@ void AttentionDriver::attend_by_segments() {
   workers_.run_parts(
       split_, [](const SplitBlock& split) { return split.block->segments(); },
       [&](const SplitBlock& split, std::size_t segment, WorkArea& area) {
-        attend_segment(*split.block, split.queries, split.block->first_segment() + segment,
+        std::optional<GatheredSegment> gathered;
+        attend_segment(*split.block, split.queries, split.block->first_segment() + segment, gathered,
                        area.take<float>(segment_floats(shape)), split.partials + segment * stride);
       });
 
@@ -153,10 +154,12 @@ std::size_t AttentionDriver::segment_floats(const AttentionShape& shape) const {
 }
 
 void AttentionDriver::attend_segment(const Block& block, const float* queries, std::size_t segment,
-                                     float* work, float* partial) const {
+                                     std::optional<GatheredSegment>& gathered, float* work,
+                                     float* partial) const {
   if (!block.is_sparse) return cache_.attend(block, queries, segment, work, partial);
-  const GatheredSegment gathered(block, segment, cache_, work + kSegmentWorkFloats);
-  cache_.attend(gathered.block(), queries, segment, work, partial);
+  if (!gathered || !gathered->serves(block))
+    gathered.emplace(block, segment, cache_, work + kSegmentWorkFloats);
+  cache_.attend(gathered->view_of(block), queries, segment, work, partial);
 }
 
 const float* AttentionDriver::prefix_result(const Block& block) const {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "ops/backend.h"
-#include "ops/cpu/attention_plan.h"
+#include "ops/cpu/gathered_segment.h"
 #include "ops/cpu/workers.h"
 
 namespace sluice::cpu {
@@ -40,8 +42,9 @@ class AttentionDriver {
   void attend_by_segments();
   // The size, in floats, of the working memory of attend_segment().
   std::size_t segment_floats(const AttentionShape& shape) const;
-  void attend_segment(const Block& block, const float* queries, std::size_t segment, float* work,
-                      float* partial) const;
+  // A sparse block uses the copies in `gathered`, which are of this segment, or replaces them.
+  void attend_segment(const Block& block, const float* queries, std::size_t segment,
+                      std::optional<GatheredSegment>& gathered, float* work, float* partial) const;
   // Returns the partial result that a block continues from, or null.
   const float* prefix_result(const Block& block) const;
   // Writes a block's outputs, or keeps its partial result if it is a shared prefix's.

@@ -124,6 +124,30 @@ class CpuBackend : public OffloadHost {
     });
   }
 
+  void layer_norm(Tensor weight, Tensor bias, float epsilon, Tensor values) override {
+    for_each_row("norm", values, [&](std::size_t row) {
+      workers_.kernels().row.layer_norm(weight, bias, epsilon, values, row);
+    });
+  }
+
+  void clip_heads(const ClipArgs& op, std::span<const Position> positions, Tensor heads) override {
+    for_each_row("norm", heads, [&](std::size_t row) {
+      workers_.kernels().row.clip_heads(op, op.factor_at(positions[row]), heads, row);
+    });
+  }
+
+  void soft_cap(float cap, Tensor values) override {
+    const Profile::Zone zone(profile(), "gate");
+    // One row of logits is long enough to divide among the threads.
+    constexpr std::size_t kPartCols = 2048;
+    const std::size_t parts = ceil_div(values.cols, kPartCols);
+    workers_.run_light(values.rows * parts, kPartCols, [&](std::size_t task, WorkArea& /*area*/) {
+      const std::size_t first = task % parts * kPartCols;
+      workers_.kernels().row.soft_cap(cap, values.columns(first, std::min(kPartCols, values.cols - first)),
+                                      task / parts);
+    });
+  }
+
   void add(Tensor term, Tensor sum) override {
     for_each_row("add", sum,
                  [&](std::size_t row) { workers_.kernels().row.add(term.row(row), sum.cols, sum.row(row)); });
@@ -138,7 +162,7 @@ class CpuBackend : public OffloadHost {
   void attention_residual(const AttentionResidualArgs& op) override {
     const Profile::Zone zone(profile(), "residuals");
     workers_.run(op.out.rows, [&](std::size_t row, WorkArea& area) {
-      workers_.kernels().row.attention_residual(op, row, area.take<float>(op.entries.cols / op.out.cols));
+      workers_.kernels().row.attention_residual(op, row, area.take<float>(2 * op.entries.cols / op.out.cols));
     });
   }
 
@@ -154,6 +178,22 @@ class CpuBackend : public OffloadHost {
   void add_to_streams(Tensor update, Tensor logits, Tensor streams) override {
     for_each_row("residuals", streams, [&](std::size_t row) {
       workers_.kernels().row.add_to_streams(update, logits, streams, row);
+    });
+  }
+
+  void sinkhorn_read(const SinkhornArgs& op) override {
+    for_each_row("residuals", op.streams,
+                 [&](std::size_t row) { workers_.kernels().row.sinkhorn_read(op, row); });
+  }
+
+  void sinkhorn_add(Tensor update, Tensor mixing, Tensor streams) override {
+    for_each_row("residuals", streams,
+                 [&](std::size_t row) { workers_.kernels().row.sinkhorn_add(update, mixing, streams, row); });
+  }
+
+  void blend_message(Tensor forget_logits, Tensor gain_logits, Tensor message, Tensor values) override {
+    for_each_row("residuals", values, [&](std::size_t row) {
+      workers_.kernels().row.blend_message(forget_logits, gain_logits, message, values, row);
     });
   }
 
@@ -211,14 +251,34 @@ class CpuBackend : public OffloadHost {
   }
 
   void convolve(const ConvolutionArgs& op, Spans spans) override {
+    const RowKernels& kernels = workers_.kernels().row;
+    const std::size_t heads = op.dynamic_taps.cols / op.weight.rows;
     for (const SpanState& span : spans) {
       const Tensor out = op.out.slice(span.first_row, span.rows);
       for_each_row("convolution", out, [&](std::size_t token) {
         std::fill_n(out.row(token), out.cols, 0);
         for (std::size_t tap = 0; tap < op.weight.rows; ++tap) {
-          if (const float* in = tap_input(op, span, token, tap))
-            workers_.kernels().row.add_product(op.weight.row(tap), in, out.cols, out.row(token));
+          const float* in = tap_input(op, span, token, tap);
+          if (in == nullptr) continue;
+          kernels.add_product(op.weight.row(tap), in, out.cols, out.row(token));
+          for (std::size_t head = 0; head < heads; ++head) {
+            const std::size_t dim = out.cols / heads;
+            kernels.add_scaled(in + head * dim, dynamic_tap(op, span.first_row + token, head, tap), dim,
+                               out.row(token) + head * dim);
+          }
         }
+      });
+    }
+    advance_history(op, spans);
+  }
+
+  void softmax_pool(const ConvolutionArgs& op, Spans spans) override {
+    for (const SpanState& span : spans) {
+      for_each_row("indexer", op.in.slice(span.first_row, span.rows), [&](std::size_t token) {
+        if ((span.position + token + 1) % op.weight.rows != 0) return;
+        std::array<const float*, IndexerShape::kMaxGroup> taps{};
+        for (std::size_t tap = 0; tap < op.weight.rows; ++tap) taps.at(tap) = tap_input(op, span, token, tap);
+        workers_.kernels().row.softmax_pool(op, taps.data(), span.first_row + token);
       });
     }
     advance_history(op, spans);

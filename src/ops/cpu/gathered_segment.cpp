@@ -23,12 +23,11 @@ std::size_t GatheredSegment::work_floats(const AttentionShape& shape, KvCacheTyp
 
 GatheredSegment::GatheredSegment(const AttentionPlan::Block& block, std::size_t segment,
                                  const CacheKernels& kernels, float* work)
-    : op_(*block.op), block_(block) {
+    : op_(*block.op), row_(block.queries[0].row), kv_head_(block.kv_head) {
   const IndexerShape& indexer = op_.shape.indexer;
   const std::size_t page_bytes = head_page_bytes(block.cache, op_.shape);
-  const std::size_t row = block.queries[0].row;
-  const std::uint32_t* selected = op_.selection.row(row);
-  const std::size_t unfinished = indexer.complete_groups(block.span->position + row - block.span->first_row);
+  const std::uint32_t* selected = op_.selection.row(row_);
+  const std::size_t unfinished = indexer.complete_groups(block.span->position + row_ - block.span->first_row);
   const std::size_t groups = ceil_div(block.last_seen + 1, indexer.group);
 
   const Address copies(work);
@@ -52,12 +51,17 @@ GatheredSegment::GatheredSegment(const AttentionPlan::Block& block, std::size_t 
     kernels.gather(page);
   }
 
-  op_.group = op_.layer = block_.kv_head = 0;
+  op_.group = op_.layer = 0;
   op_.shape.skips_first = op_.shape.skips_first && selected[0] == 0;
   pages_ = {table, table_size(indexer)};
   span_.page_tables = {&pages_, 1};
-  block_.op = &op_;
-  block_.span = &span_;
+}
+
+QueryBlock GatheredSegment::view_of(QueryBlock block) const {
+  block.op = &op_;
+  block.span = &span_;
+  block.kv_head = 0;
+  return block;
 }
 
 }  // namespace sluice::cpu

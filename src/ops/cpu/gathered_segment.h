@@ -16,14 +16,19 @@ class GatheredSegment {
   GatheredSegment(const GatheredSegment&) = delete;
   GatheredSegment& operator=(const GatheredSegment&) = delete;
 
-  // The same queries, over the copies.
-  const QueryBlock& block() const { return block_; }
+  // Whether another block attends to the same copies, since it has further heads of the same token.
+  bool serves(const QueryBlock& other) const {
+    return other.queries[0].row == row_ && other.kv_head == kv_head_;
+  }
+  // Returns the block's queries over the copies.
+  QueryBlock view_of(QueryBlock block) const;
 
  private:
   AttentionArgs op_;
   PageAddresses pages_;
   SpanState span_;
-  QueryBlock block_;
+  std::size_t row_;
+  std::size_t kv_head_;
 };
 
 }  // namespace sluice::cpu

@@ -31,9 +31,9 @@ void IndexerDriver::select(const IndexerArgs& op, Spans spans) {
 
 void IndexerDriver::run_tiles() {
   const IndexerKernels& kernels = workers_.kernels().indexer;
-  std::size_t floats = 0;
-  for (const IndexerTile& tile : tiles_) floats += tile.rows * tile.stride;
-  auto* next = scores_.take<float>(floats);
+  std::size_t count = 0;
+  for (const IndexerTile& tile : tiles_) count += tile.rows * tile.stride;
+  auto* next = scores_.take<std::int32_t>(count);
   for (IndexerTile& tile : tiles_) tile.scores = std::exchange(next, next + tile.rows * tile.stride);
 
   workers_.run_parts(

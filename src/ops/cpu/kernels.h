@@ -68,7 +68,7 @@ struct IndexerTile {
   std::size_t rows = 0;
   std::size_t first_group = 0;  // a multiple of kScoreUnit
   std::size_t end_group = 0;
-  float* scores = nullptr;  // [row][group], from group 0 on
+  std::int32_t* scores = nullptr;  // [row][group], from group 0 on, as integers that sort as the scores do
   std::size_t stride = 0;
 };
 
@@ -131,7 +131,7 @@ struct RowKernels {
   // values *= sigmoid(logits).
   void (*gate)(const float* logits, std::size_t count, float* values);
   void (*score_experts)(Routing::Score kind, const float* logits, std::size_t count, float* scores);
-  // `work` has room for one float for each entry.
+  // `work` has room for two floats for each entry.
   void (*attention_residual)(const AttentionResidualArgs& op, std::size_t row, float* work);
   // sum += a * b.
   void (*add_product)(const float* a, const float* b, std::size_t count, float* sum);
@@ -140,6 +140,15 @@ struct RowKernels {
   void (*mix_streams)(Tensor logits, Tensor streams, Tensor out, std::size_t row);
   void (*add_to_streams)(Tensor update, Tensor logits, Tensor streams, std::size_t row);
   void (*match_gate)(const MatchGateArgs& op, std::size_t row);
+  void (*layer_norm)(Tensor weight, Tensor bias, float epsilon, Tensor values, std::size_t row);
+  void (*clip_heads)(const ClipArgs& op, float position_factor, Tensor heads, std::size_t row);
+  void (*soft_cap)(float cap, Tensor values, std::size_t row);
+  void (*sinkhorn_read)(const SinkhornArgs& op, std::size_t row);
+  void (*sinkhorn_add)(Tensor update, Tensor mixing, Tensor streams, std::size_t row);
+  void (*blend_message)(Tensor forget_logits, Tensor gain_logits, Tensor message, Tensor values,
+                        std::size_t row);
+  // `taps` has the input of each of the group's positions.
+  void (*softmax_pool)(const ConvolutionArgs& op, const float* const* taps, std::size_t row);
 };
 
 // The kernels for the KV cache types that share their arithmetic.
@@ -157,7 +166,7 @@ struct IndexerKernels {
   void (*score)(const IndexerTile& tile);
   // Writes the indices of the `top_k` highest of `count` scores, in ascending order. It may change their
   // padding.
-  void (*select)(float* scores, std::size_t count, std::size_t top_k, std::uint32_t* out);
+  void (*select)(std::int32_t* scores, std::size_t count, std::size_t top_k, std::uint32_t* out);
 };
 
 struct AttentionKernels {

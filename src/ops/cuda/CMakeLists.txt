@@ -6,7 +6,7 @@ set(host_sources
   offload/offloader.cpp)
 set(kernel_sources
   kernels/attention.cu kernels/peak_rates.cu kernels/delta.cu kernels/experts.cu kernels/indexer.cu kernels/matrix.cu
-  kernels/rows.cu)
+  kernels/residuals.cu kernels/rows.cu)
 foreach(kind host kernel)
   list(TRANSFORM ${kind}_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
   set_property(GLOBAL PROPERTY sluice_cuda_${kind}_sources ${${kind}_sources})

@@ -101,7 +101,12 @@ void AttentionDriver::attend(const AttentionArgs& op, Spans spans) {
                   .skips_first = shape.skips_first,
                   .scale = op.scale,
                   .top_k = static_cast<int>(shape.indexer.top_k),
-                  .group_shift = std::countr_zero(shape.indexer.group)};
+                  .group_shift = std::countr_zero(shape.indexer.group),
+                  .sinks = op.sinks,
+                  .bias_states = op.bias.states,
+                  .bias_table = op.bias.table,
+                  .bias_distances = static_cast<int>(op.bias.table.rows),
+                  .bias_dim = static_cast<int>(op.bias.table.cols)};
   list_tiles(op, spans);
   call.tiles = queue_.stage(whole_tiles_);
   queue_.add(attend_whole(type_, call, whole_tiles_.size()));

@@ -190,6 +190,23 @@ class CudaBackend final : public Backend, public Gpu {
     launch("norm", normalize(call, in.rows, in.cols / weight.cols));
   }
 
+  void layer_norm(Tensor weight, Tensor bias, float epsilon, Tensor values) override {
+    const NormCall norm{values, values, weight.row(0), static_cast<int>(values.cols), epsilon};
+    launch("norm", layer_norm_rows({norm, bias.row(0)}, values.rows));
+  }
+
+  void clip_heads(const ClipArgs& op, std::span<const Position> positions, Tensor heads) override {
+    position_factors_.clear();
+    for (const Position position : positions) position_factors_.push_back(op.factor_at(position));
+    const ClipCall call{heads, op.scales, op.growth == 0 ? nullptr : queue_.stage(position_factors_),
+                        static_cast<int>(op.head_dim), op.limit};
+    launch("norm", clip_head_rows(call, heads.rows, heads.cols / op.head_dim));
+  }
+
+  void soft_cap(float cap, Tensor values) override {
+    launch("gate", soft_cap_rows({values, static_cast<int>(values.cols), cap}, values.rows));
+  }
+
   void add(Tensor term, Tensor sum) override { launch("add", add_rows({term, sum, sum.cols}, sum.rows)); }
 
   void gate(Tensor logits, Tensor values) override {
@@ -197,9 +214,15 @@ class CudaBackend final : public Backend, public Gpu {
   }
 
   void attention_residual(const AttentionResidualArgs& op) override {
-    const NormCall norm{op.out, op.out, op.weight.row(0), static_cast<int>(op.out.cols), op.epsilon};
-    launch("residuals", attention_residual_rows(
-                            {op.entries, op.score.row(0), norm, op.entries.cols / op.out.cols}, op.out.rows));
+    const AttentionResidualCall call{.entries = op.entries,
+                                     .query = op.query.row(0),
+                                     .out = op.out,
+                                     .width = static_cast<int>(op.out.cols),
+                                     .count = static_cast<int>(op.entries.cols / op.out.cols),
+                                     .epsilon = op.epsilon,
+                                     .scale = op.scale,
+                                     .averages_normalized = op.averages_normalized};
+    launch("residuals", attention_residual_rows(call, op.out.rows));
   }
 
   void silu(float scale, Tensor values) override {
@@ -212,6 +235,26 @@ class CudaBackend final : public Backend, public Gpu {
 
   void add_to_streams(Tensor update, Tensor logits, Tensor streams) override {
     launch("residuals", add_to_stream_rows(streams_call(streams, logits, update), update.rows));
+  }
+
+  void sinkhorn_read(const SinkhornArgs& op) override {
+    const SinkhornCall call{.read = streams_call(op.streams, op.logits, op.out),
+                            .mixing = op.mixing,
+                            .shifts = op.shifts.row(0),
+                            .scales = op.scales.row(0),
+                            .iterations = op.iterations,
+                            .epsilon = op.epsilon,
+                            .norm_epsilon = op.norm_epsilon};
+    launch("residuals", sinkhorn_read_rows(call, op.out.rows));
+  }
+
+  void sinkhorn_add(Tensor update, Tensor mixing, Tensor streams) override {
+    launch("residuals", sinkhorn_add_rows(streams_call(streams, mixing, update), update.rows));
+  }
+
+  void blend_message(Tensor forget_logits, Tensor gain_logits, Tensor message, Tensor values) override {
+    launch("residuals",
+           blend_message_rows({forget_logits, gain_logits, {message, values, values.cols}}, values.rows));
   }
 
   void match_gate(const MatchGateArgs& op) override {
@@ -294,23 +337,13 @@ class CudaBackend final : public Backend, public Gpu {
   }
 
   void convolve(const ConvolutionArgs& op, Spans spans) override {
-    convolved_rows_.clear();
-    for (const SpanState& span : spans) {
-      for (std::size_t i = 0; i < span.rows; ++i) {
-        convolved_rows_.push_back({op.history.row(span, 0).row(0), static_cast<int>(span.first_row + i),
-                                   static_cast<int>(span.position + i), static_cast<int>(i),
-                                   static_cast<int>(span.rows - 1 - i)});
-      }
-    }
-    const ConvolutionCall call{.in = op.in,
-                               .weight = op.weight,
-                               .out = op.out,
-                               .rows = queue_.stage(convolved_rows_),
-                               .cols = static_cast<int>(op.in.cols),
-                               .taps = static_cast<int>(op.weight.rows),
-                               .dilation = static_cast<int>(op.dilation),
-                               .history_rows = static_cast<int>(op.history.rows())};
-    for (const Launch& each : convolve_rows(call, convolved_rows_.size())) launch("convolution", each);
+    const ConvolutionCall call = stage_convolution(op, spans);
+    for (const Launch& each : convolve_rows(call, rows_in(spans))) launch("convolution", each);
+  }
+
+  void softmax_pool(const ConvolutionArgs& op, Spans spans) override {
+    const ConvolutionCall call = stage_convolution(op, spans);
+    for (const Launch& each : softmax_pool_rows(call, rows_in(spans))) launch("indexer", each);
   }
 
   void select_groups(const IndexerArgs& op, Spans spans) override {
@@ -337,6 +370,30 @@ class CudaBackend final : public Backend, public Gpu {
             static_cast<int>(streams.cols / single.cols)};
   }
 
+  static std::size_t rows_in(Spans spans) {
+    return spans.empty() ? 0 : spans.back().first_row + spans.back().rows - spans.front().first_row;
+  }
+
+  ConvolutionCall stage_convolution(const ConvolutionArgs& op, Spans spans) {
+    convolved_spans_.clear();
+    for (const SpanState& span : spans) {
+      convolved_spans_.push_back({op.history.row(span, 0).row(0), static_cast<int>(span.first_row),
+                                  static_cast<int>(span.first_row + span.rows), span.position});
+    }
+    const std::size_t heads = op.dynamic_taps.cols / op.weight.rows;
+    return {.in = op.in,
+            .weight = op.weight,
+            .out = op.out,
+            .spans = queue_.stage(convolved_spans_),
+            .cols = static_cast<int>(op.in.cols),
+            .taps = static_cast<int>(op.weight.rows),
+            .dilation = static_cast<int>(op.dilation),
+            .history_rows = static_cast<int>(op.history.rows()),
+            .dynamic_taps = op.dynamic_taps,
+            .head_dim = static_cast<int>(heads == 0 ? 0 : op.in.cols / heads),
+            .dynamic_scale = op.dynamic_scale};
+  }
+
   template <class Action>
   void timed(std::string_view zone_name, const Action& action) {
     if (!options_.profiles) return action();
@@ -361,8 +418,9 @@ class CudaBackend final : public Backend, public Gpu {
   IndexerDriver indexer_driver_;
   TopLogitsFinder top_logits_;
   std::vector<float> looked_up_;
-  std::vector<ConvolvedRow> convolved_rows_;
+  std::vector<ConvolvedSpan> convolved_spans_;
   std::vector<RowPosition> positions_;
+  std::vector<float> position_factors_;
   PinnedMemory flags_;
   std::size_t flagged_rows_ = 0;
   std::vector<std::size_t>* non_finite_rows_ = nullptr;  // until wait() has set them

@@ -40,6 +40,7 @@ void IndexerDriver::run(const IndexerArgs& op, Spans spans) {
   IndexerCall call{.rows = queue_.stage(rows_),
                    .keys = op.keys,
                    .queries = op.queries,
+                   .head_weights = op.head_weights,
                    .out = op.out,
                    .scores = scores,
                    .first_float = op.layer * op.shape.page_floats(),

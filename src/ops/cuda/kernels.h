@@ -35,22 +35,13 @@ struct ElementwiseCall {
 Launch add_rows(const ElementwiseCall& pairing, std::size_t rows);
 Launch gate_rows(const ElementwiseCall& pairing, std::size_t rows);
 
-struct SiluCall {
+struct ActivationCall {
   Rows values;
   int cols;
-  float scale;
+  float scale;  // or the cap
 };
-Launch silu_rows(const SiluCall& call, std::size_t rows);
-
-struct StreamsCall {
-  Rows streams;
-  Rows logits;
-  Rows single;  // as wide as one stream
-  int width;
-  int count;
-};
-Launch mix_stream_rows(const StreamsCall& call, std::size_t rows);
-Launch add_to_stream_rows(const StreamsCall& call, std::size_t rows);
+Launch silu_rows(const ActivationCall& call, std::size_t rows);
+Launch soft_cap_rows(const ActivationCall& call, std::size_t rows);
 
 struct MatchGateCall {
   Rows keys;
@@ -61,27 +52,29 @@ struct MatchGateCall {
 };
 Launch match_gate_rows(const MatchGateCall& call, std::size_t rows, std::size_t streams);
 
-// One token of a convolution.
-struct ConvolvedRow {
+struct ConvolvedSpan {
   float* history;
-  int row;
-  int position;
-  int before;  // the rows of its span before it
-  int after;
+  int first_row;
+  int end_row;
+  std::size_t position;
 };
 
 struct ConvolutionCall {
   Rows in;
   Rows weight;
   Rows out;
-  const ConvolvedRow* rows;
+  const ConvolvedSpan* spans;
   int cols;
   int taps;
   int dilation;
   int history_rows;
+  Rows dynamic_taps;
+  int head_dim;  // the channels that share a dynamic tap
+  float dynamic_scale;
 };
-// The second launch advances the histories.
+// In both, the second launch advances the histories.
 std::array<Launch, 2> convolve_rows(const ConvolutionCall& call, std::size_t rows);
+std::array<Launch, 2> softmax_pool_rows(const ConvolutionCall& call, std::size_t rows);
 
 // Describes a copy of several runs of `cols` columns in each row.
 struct Copy {
@@ -111,13 +104,20 @@ struct NormCall {
 };
 Launch normalize(const NormCall& call, std::size_t rows, std::size_t runs);
 
-struct AttentionResidualCall {
-  Rows entries;
-  const float* score;
-  NormCall norm;  // applied in place to the output
-  std::size_t count;
+struct LayerNormCall {
+  NormCall norm;  // in place
+  const float* bias;
 };
-Launch attention_residual_rows(const AttentionResidualCall& call, std::size_t rows);
+Launch layer_norm_rows(const LayerNormCall& call, std::size_t rows);
+
+struct ClipCall {
+  Rows heads;
+  Rows scales;
+  const float* position_factors;  // by row; or null, for 1
+  int head_dim;
+  float limit;
+};
+Launch clip_head_rows(const ClipCall& call, std::size_t rows, std::size_t heads);
 
 // Sets each row's flag to 1 if the row holds a NaN or an infinity, and to 0 otherwise.
 Launch flag_non_finite(Rows values, std::size_t rows, std::size_t cols, std::uint8_t* flags);
@@ -156,6 +156,50 @@ struct RopeCall {
   int pair_step;  // between pairs
 };
 Launch apply_rope(const RopeCall& call, std::size_t rows);
+
+// ---- kernels/residuals.cu
+
+struct AttentionResidualCall {
+  Rows entries;
+  const float* query;
+  Rows out;
+  int width;
+  int count;
+  float epsilon;
+  float scale;
+  std::size_t averages_normalized;
+};
+Launch attention_residual_rows(const AttentionResidualCall& call, std::size_t rows);
+
+struct StreamsCall {
+  Rows streams;
+  Rows logits;
+  Rows single;  // as wide as one stream
+  int width;
+  int count;
+};
+Launch mix_stream_rows(const StreamsCall& call, std::size_t rows);
+Launch add_to_stream_rows(const StreamsCall& call, std::size_t rows);
+// `logits` has SinkhornArgs::mixing.
+Launch sinkhorn_add_rows(const StreamsCall& call, std::size_t rows);
+
+struct SinkhornCall {
+  StreamsCall read;
+  Rows mixing;
+  const float* shifts;
+  const float* scales;
+  std::size_t iterations;
+  float epsilon;
+  float norm_epsilon;
+};
+Launch sinkhorn_read_rows(const SinkhornCall& call, std::size_t rows);
+
+struct BlendCall {
+  Rows forget_logits;
+  Rows gain_logits;
+  ElementwiseCall message;
+};
+Launch blend_message_rows(const BlendCall& call, std::size_t rows);
 
 // ---- kernels/matrix.cu
 
@@ -382,6 +426,11 @@ struct AttendCall {
   float scale;
   int top_k;        // the groups that a sparse tile has selected
   int group_shift;  // the logarithm of their size
+  Rows sinks;
+  Rows bias_states;
+  Rows bias_table;
+  int bias_distances;
+  int bias_dim;
 };
 Launch attend_whole(KvCacheType type, const AttendCall& call, std::size_t tiles);
 std::array<Launch, 2> attend_split(KvCacheType type, const AttendCall& call, std::size_t tiles);
@@ -398,6 +447,7 @@ struct IndexerCall {
   const IndexedRow* rows;
   Rows keys;
   Rows queries;
+  Rows head_weights;
   Rows out;
   Rows scores;              // one for each of a launch's rows
   std::size_t first_float;  // where this layer starts in a page

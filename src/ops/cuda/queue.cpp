@@ -25,8 +25,8 @@ std::uint8_t* const* Queue::stage_pages(std::span<const Address> pages, std::siz
 }
 
 void Queue::then(std::function<void()> step) {
-  segmentes_[open_].host_step = std::move(step);
-  if (++open_ == segmentes_.size()) segmentes_.emplace_back();
+  segments_[open_].host_step = std::move(step);
+  if (++open_ == segments_.size()) segments_.emplace_back();
 }
 
 void Queue::submit() {
@@ -35,7 +35,7 @@ void Queue::submit() {
   try {
     inputs_.send();
     page_lists_.send();
-    for (const Segment& segment : std::span(segmentes_).first(open_ + 1)) {
+    for (const Segment& segment : std::span(segments_).first(open_ + 1)) {
       graphs_.run(segment.program, device_);
       if (cache_ != nullptr) cache_->start_copies();
       if (segment.host_step) segment.host_step();
@@ -49,7 +49,7 @@ void Queue::submit() {
 }
 
 void Queue::discard() {
-  for (Segment& segment : std::span(segmentes_).first(std::exchange(open_, 0) + 1)) {
+  for (Segment& segment : std::span(segments_).first(std::exchange(open_, 0) + 1)) {
     segment.program.clear();
     segment.host_step = nullptr;
   }

@@ -42,7 +42,7 @@ class Queue {
   // staged once.
   std::uint8_t* const* stage_pages(std::span<const Address> pages, std::size_t cache_group);
 
-  void add(const Launch& launch) { segmentes_[open_].program.add(launch); }
+  void add(const Launch& launch) { segments_[open_].program.add(launch); }
   // Has the host run `step` once the launches so far have been started, and before the next ones are. The
   // step may use the device, but not the queue.
   void then(std::function<void()> step);
@@ -85,7 +85,7 @@ class Queue {
   Staging page_lists_{device_};
   std::vector<PageList> last_lists_;  // by cache group
   bool is_in_flight_ = false;
-  std::vector<Segment> segmentes_ = std::vector<Segment>(1);
+  std::vector<Segment> segments_ = std::vector<Segment>(1);
   std::size_t open_ = 0;  // the segment that takes launches
   BackgroundCache* cache_ = nullptr;
   Graphs graphs_;

@@ -59,12 +59,33 @@ Vector multiply(const Matrix& matrix, const Vector& x) {
 
 Vector multiply(const Mlp& mlp, const Vector& x) {
   Vector hidden = multiply(*mlp.up, x);
-  const Vector gate = multiply(*mlp.gate, x);
+  Vector gate = multiply(*mlp.gate, x);
+  const auto [gate_cap, up_cap, gate_limit, up_limit] = mlp.activation;
   for (std::size_t i = 0; i < hidden.size(); ++i) {
-    hidden[i] = capped(gate[i], mlp.activation.gate_cap) * sigmoid(gate[i]) *
-                capped(hidden[i], mlp.activation.up_cap);
+    if (gate_limit != 0) gate[i] = std::min<double>(gate[i], gate_limit);
+    if (up_limit != 0) hidden[i] = std::clamp<double>(hidden[i], -up_limit, up_limit);
+    hidden[i] = capped(gate[i], gate_cap) * sigmoid(gate[i]) * capped(hidden[i], up_cap);
   }
   return multiply(*mlp.down, hidden);
+}
+
+// Takes the logits of a square matrix, row by row.
+Vector doubly_stochastic(const SinkhornArgs& op, std::span<const double> logits, std::size_t side) {
+  Vector matrix;
+  for (std::size_t i = 0; i < side; ++i) {
+    for (const double share : softmax(Vector(&logits[i * side], &logits[i * side] + side)))
+      matrix.push_back(share + op.epsilon);
+  }
+  const auto normalize = [&](auto line_of) {
+    Vector sums(side, op.epsilon);
+    for (std::size_t i = 0; i < matrix.size(); ++i) sums[line_of(i, side)] += matrix[i];
+    for (std::size_t i = 0; i < matrix.size(); ++i) matrix[i] /= sums[line_of(i, side)];
+  };
+  for (std::size_t iteration = 0; iteration < op.iterations; ++iteration) {
+    if (iteration != 0) normalize(std::divides());
+    normalize(std::modulus());
+  }
+  return matrix;
 }
 
 // Indices from the highest value to the lowest.
@@ -168,10 +189,17 @@ void attend(const AttentionArgs& op, const SpanState& span, std::size_t token, s
   const Vector query = read(op.queries.row(row) + head * shape.key_dim, shape.key_dim);
   const std::vector<std::size_t> seen = positions_seen(op, row, span.position + token);
   Vector scores;
-  for (const std::size_t at : seen) scores.push_back(op.scale * dot(query, op.float_row(span, kv_head, at)));
+  const Tensor table = op.bias.table;
+  for (const std::size_t at : seen) {
+    scores.push_back(op.scale * dot(query, op.float_row(span, kv_head, at)));
+    if (const std::size_t distance = span.position + token - at; distance < table.rows)
+      scores.back() +=
+          dot(read(table.row(distance), table.cols), op.bias.states.row(row) + head * table.cols);
+  }
+  if (!op.sinks.empty()) scores.push_back(op.sinks.row(row)[head]);
   const Vector weights = softmax(scores);
   Vector out(shape.value_dim);
-  for (std::size_t at = 0; at < weights.size(); ++at) {
+  for (std::size_t at = 0; at < seen.size(); ++at) {
     const float* value = op.float_row(span, kv_head, seen[at]) + shape.value_start();
     for (std::size_t i = 0; i < out.size(); ++i) out[i] += weights[at] * value[i];
   }
@@ -223,6 +251,36 @@ void ReferenceBackend::rms_norm(Tensor in, Tensor weight, float epsilon, Tensor 
   }
 }
 
+void ReferenceBackend::layer_norm(Tensor weight, Tensor bias, float epsilon, Tensor values) {
+  for (std::size_t row = 0; row < values.rows; ++row) {
+    Vector x = read(values.row(row), values.cols);
+    const double mean = std::accumulate(x.begin(), x.end(), 0.0) / static_cast<double>(x.size());
+    for (double& value : x) value -= mean;
+    x = rms_normalized(x, weight.row(0), epsilon);
+    for (std::size_t i = 0; i < x.size(); ++i) x[i] += bias.row(0)[i];
+    write(x, values.row(row));
+  }
+}
+
+void ReferenceBackend::clip_heads(const ClipArgs& op, std::span<const Position> positions, Tensor heads) {
+  for (std::size_t row = 0; row < heads.rows; ++row) {
+    for (std::size_t at = 0; at < heads.cols; at += op.head_dim) {
+      Vector x = read(heads.row(row) + at, op.head_dim);
+      for (std::size_t i = 0; i < op.scales.cols; ++i) x[i] *= op.scales.row(at / op.head_dim)[i];
+      const double shortened = std::min(op.limit / (std::sqrt(dot(x, x.data())) + ClipArgs::kEpsilon), 1.0);
+      for (double& value : x) value *= shortened * op.factor_at(positions[row]);
+      write(x, heads.row(row) + at);
+    }
+  }
+}
+
+void ReferenceBackend::soft_cap(float cap, Tensor values) {
+  for (std::size_t row = 0; row < values.rows; ++row) {
+    for (float& value : std::span(values.row(row), values.cols))
+      value = static_cast<float>(capped(value, cap));
+  }
+}
+
 void ReferenceBackend::add(Tensor term, Tensor sum) {
   for (std::size_t row = 0; row < sum.rows; ++row) {
     for (std::size_t i = 0; i < sum.cols; ++i) sum.row(row)[i] += term.row(row)[i];
@@ -240,15 +298,18 @@ void ReferenceBackend::attention_residual(const AttentionResidualArgs& op) {
   const std::size_t width = op.out.cols;
   for (std::size_t row = 0; row < op.out.rows; ++row) {
     Vector scores;
+    Vector roots;
     for (std::size_t at = 0; at < op.entries.cols; at += width) {
       const Vector entry = read(op.entries.row(row) + at, width);
-      scores.push_back(dot(entry, op.score.row(0)) / rms(entry, op.epsilon));
+      scores.push_back(op.scale * dot(entry, op.query.row(0)) / roots.emplace_back(rms(entry, op.epsilon)));
     }
     const Vector weights = softmax(scores);
     Vector mixed(width);
-    for (std::size_t i = 0; i < op.entries.cols; ++i)
-      mixed[i % width] += weights[i / width] * op.entries.row(row)[i];
-    write(rms_normalized(mixed, op.weight.row(0), op.epsilon), op.out.row(row));
+    for (std::size_t i = 0; i < op.entries.cols; ++i) {
+      mixed[i % width] +=
+          weights[i / width] * op.entries.row(row)[i] / (op.averages_normalized ? roots[i / width] : 1);
+    }
+    write(mixed, op.out.row(row));
   }
 }
 
@@ -277,6 +338,54 @@ void ReferenceBackend::add_to_streams(Tensor update, Tensor logits, Tensor strea
                  update.row(row)[i % update.cols];
     }
     write(sums, streams.row(row));
+  }
+}
+
+void ReferenceBackend::sinkhorn_read(const SinkhornArgs& op) {
+  const std::size_t width = op.out.cols;
+  const std::size_t count = op.streams.cols / width;
+  for (std::size_t row = 0; row < op.out.rows; ++row) {
+    const Vector streams = read(op.streams.row(row), op.streams.cols);
+    const double root = rms(streams, op.norm_epsilon);
+    Vector logits = read(op.logits.row(row), op.logits.cols);
+    for (std::size_t i = 0; i < logits.size(); ++i)
+      logits[i] =
+          logits[i] / root * op.scales.row(0)[std::min<std::size_t>(i / count, 2)] + op.shifts.row(0)[i];
+    Vector mixed(width);
+    for (std::size_t i = 0; i < streams.size(); ++i)
+      mixed[i % width] += (sigmoid(logits[i / width]) + op.epsilon) * streams[i];
+    write(mixed, op.out.row(row));
+    for (std::size_t i = 0; i < count; ++i)
+      op.mixing.row(row)[i] = static_cast<float>(2 * sigmoid(logits[count + i]));
+    write(doubly_stochastic(op, std::span(logits).subspan(2 * count), count), op.mixing.row(row) + count);
+  }
+}
+
+void ReferenceBackend::sinkhorn_add(Tensor update, Tensor mixing, Tensor streams) {
+  const std::size_t width = update.cols;
+  const std::size_t count = streams.cols / width;
+  for (std::size_t row = 0; row < streams.rows; ++row) {
+    Vector sums(streams.cols);
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      sums[i] = double{mixing.row(row)[i / width]} * update.row(row)[i % width];
+      for (std::size_t from = 0; from < count; ++from) {
+        sums[i] += double{mixing.row(row)[(1 + from) * count + i / width]} *
+                   streams.row(row)[from * width + i % width];
+      }
+    }
+    write(sums, streams.row(row));
+  }
+}
+
+void ReferenceBackend::blend_message(Tensor forget_logits, Tensor gain_logits, Tensor message,
+                                     Tensor values) {
+  for (std::size_t row = 0; row < values.rows; ++row) {
+    Vector x = read(values.row(row), values.cols);
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      x[i] = (1 - std::tanh(double{forget_logits.row(row)[i]})) * x[i] +
+             std::tanh(double{gain_logits.row(row)[i]}) * message.row(row)[i];
+    }
+    write(x, values.row(row));
   }
 }
 
@@ -386,10 +495,33 @@ void ReferenceBackend::convolve(const ConvolutionArgs& op, Spans spans) {
       Vector sums(op.in.cols);
       for (std::size_t tap = 0; tap < op.weight.rows; ++tap) {
         const float* in = tap_input(op, span, token, tap);
-        for (std::size_t i = 0; in != nullptr && i < sums.size(); ++i)
-          sums[i] += double{op.weight.row(tap)[i]} * in[i];
+        const std::size_t heads = op.dynamic_taps.cols / op.weight.rows;
+        for (std::size_t i = 0; in != nullptr && i < sums.size(); ++i) {
+          const double dynamic =
+              heads == 0 ? 0 : dynamic_tap(op, span.first_row + token, i / (sums.size() / heads), tap);
+          sums[i] += (op.weight.row(tap)[i] + dynamic) * in[i];
+        }
       }
       write(sums, op.out.row(span.first_row + token));
+    }
+  }
+  advance_history(op, spans);
+}
+
+void ReferenceBackend::softmax_pool(const ConvolutionArgs& op, Spans spans) {
+  for (const SpanState& span : spans) {
+    for (std::size_t token = 0; token < span.rows; ++token) {
+      if ((span.position + token + 1) % op.weight.rows != 0) continue;
+      for (std::size_t i = 0; i < op.out.cols; ++i) {
+        Vector values;
+        Vector logits;
+        for (std::size_t tap = 0; tap < op.weight.rows; ++tap) {
+          const float* in = tap_input(op, span, token, tap);
+          values.push_back(in[i]);
+          logits.push_back(double{in[op.out.cols + i]} + op.weight.row(tap)[i]);
+        }
+        op.out.row(span.first_row + token)[i] = static_cast<float>(dot(softmax(logits), values.data()));
+      }
     }
   }
   advance_history(op, spans);
@@ -406,8 +538,11 @@ void ReferenceBackend::select_groups(const IndexerArgs& op, Spans spans) {
       for (std::size_t group = 0; group < scores.size(); ++group) {
         Vector key(shape.dim);
         for (std::size_t i = 0; i < shape.dim; ++i) key[i] = op.key(span, group)[i * shape.page_groups()];
-        for (std::size_t head = 0; head < shape.heads; ++head)
-          scores[group] += std::fmax(dot(key, op.queries.row(row) + head * shape.dim), 0);
+        for (std::size_t head = 0; head < shape.heads; ++head) {
+          scores[group] += (op.head_weights.empty() ? 1 : op.head_weights.row(row)[head]) *
+                           std::fmax(dot(key, op.queries.row(row) + head * shape.dim), 0);
+        }
+        if (std::isnan(scores[group])) scores[group] = 0;
       }
       std::sort(op.out.row(row), std::copy_n(ranking(scores).begin(), shape.top_k, op.out.row(row)));
     }

@@ -24,12 +24,18 @@ class ReferenceBackend : public HostBackend {
             std::size_t first_row) const override;
   void embed(const Matrix& table, std::span<const Token> tokens, float scale, Tensor out) override;
   void rms_norm(Tensor in, Tensor weight, float epsilon, Tensor out) override;
+  void layer_norm(Tensor weight, Tensor bias, float epsilon, Tensor values) override;
+  void clip_heads(const ClipArgs& op, std::span<const Position> positions, Tensor heads) override;
+  void soft_cap(float cap, Tensor values) override;
   void add(Tensor term, Tensor sum) override;
   void gate(Tensor logits, Tensor values) override;
   void attention_residual(const AttentionResidualArgs& op) override;
   void silu(float scale, Tensor values) override;
   void mix_streams(Tensor logits, Tensor streams, Tensor out) override;
   void add_to_streams(Tensor update, Tensor logits, Tensor streams) override;
+  void sinkhorn_read(const SinkhornArgs& op) override;
+  void sinkhorn_add(Tensor update, Tensor mixing, Tensor streams) override;
+  void blend_message(Tensor forget_logits, Tensor gain_logits, Tensor message, Tensor values) override;
   void match_gate(const MatchGateArgs& op) override;
   void matmul(std::span<const MatmulArgs> products) override;
   void mlp(const Mlp& weights, Tensor in, Tensor out) override;
@@ -38,6 +44,7 @@ class ReferenceBackend : public HostBackend {
   void delta_rule(const DeltaRuleArgs& op, Spans spans) override;
   void append_kv(const KvAppendArgs& op, Spans spans) override;
   void convolve(const ConvolutionArgs& op, Spans spans) override;
+  void softmax_pool(const ConvolutionArgs& op, Spans spans) override;
   void select_groups(const IndexerArgs& op, Spans spans) override;
   void attention(const AttentionArgs& op, Spans spans) override;
 };

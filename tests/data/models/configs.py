@@ -201,6 +201,168 @@ VISION = {
     "num_position_embeddings": 4,
     "out_hidden_size": 32,
 }
+K31 = {
+    **NARROW["k3"],
+    "num_hidden_layers": 3,
+    "attn_res_block_size": 2,
+    "linear_attn_config": {
+        **NARROW["k3"]["linear_attn_config"],
+        "kda_layers": [1],
+        "full_attn_layers": [2, 3],
+    },
+    "dsa_config": {
+        "dsa_layers": [2, 3],
+        "index_topk": 37,
+        "index_num_heads": 32,
+        "index_head_dim": 12,
+        "index_rope_dim": 0,
+        "index_k_norm_type": "layernorm",
+        "index_norm_eps": 0.3,
+    },
+}
+GLM5_TEXT = {
+    "model_type": "glm5_next_text",
+    "hidden_size": 32,
+    "intermediate_size": 96,
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "deepseek_sparse_attention", "deepseek_sparse_attention"],
+    "indexer_types": ["full", "full", "shared"],
+    "mlp_layer_types": ["dense", "sparse", "sparse"],
+    "first_k_dense_replace": 1,
+    "linear_attn_config": {
+        "num_heads": 2,
+        "head_dim": 32,
+        "short_conv_kernel_size": 4,
+        "gate_lower_bound": -4.0,
+    },
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "mla_use_nope": True,
+    "q_lora_rank": 96,
+    "kv_lora_rank": 64,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 0,
+    "v_head_dim": 48,
+    "index_n_heads": 13,
+    "index_head_dim": 12,
+    "index_topk": 48,
+    "index_kpool": 4,
+    # These are far from their defaults, so that each changes the logits.
+    "hc_mult": 4,
+    "hc_sinkhorn_iters": 3,
+    "hc_eps": 0.02,
+    "swiglu_limit": 0.9,
+    "n_routed_experts": 5,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "routed_scaling_factor": 1.7,
+    "norm_topk_prob": True,
+    "max_position_embeddings": 4096,
+}
+GLM5 = {
+    "model_type": "glm5_next",
+    "text_config": GLM5_TEXT,
+    "vision_config": {
+        "depth": 1,
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "projection_intermediate_size": 8,
+        "num_heads": 1,
+        "patch_size": 2,
+        "out_hidden_size": 32,
+    },
+}
+# Everything that the release does not have.
+GLM5_UNUSUAL = GLM5 | {
+    "text_config": GLM5_TEXT
+    | {
+        "layer_types": ["deepseek_sparse_attention", "linear_attention", "deepseek_sparse_attention"],
+        "indexer_types": ["full"] * 3,
+        "linear_attn_config": GLM5_TEXT["linear_attn_config"]
+        | {"gate_lower_bound": None, "safe_gate": False},
+        "index_n_heads": 5,
+        "index_topk": 98,
+        "index_kpool": 2,
+        "hc_mult": 3,
+        "hc_sinkhorn_iters": 1,
+        "n_shared_experts": 2,
+        "num_experts_per_tok": 1,
+    }
+}
+INKLING_TEXT = {
+    "model_type": "inkling2_loop_text",
+    "vocab_size": 272,
+    "unpadded_vocab_size": 261,
+    "model_max_length": 4096,
+    "hidden_size": 32,
+    "num_hidden_layers": 4,
+    "layer_types": ["hybrid_sliding", "hybrid_sliding", "hybrid", "hybrid_sliding"],
+    "n_layers_per_attn_res_block": 1,
+    "loop_config": {"core_start": 1, "core_end": 3, "num_passes": 2, "gate_rank": 5, "is_varloop": False},
+    "num_attention_heads": 3,
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+    "swa_num_attention_heads": 4,
+    "swa_num_key_value_heads": 2,
+    "swa_head_dim": 16,
+    "sliding_window_size": 21,
+    "d_rel": 6,
+    "rel_extent": 45,
+    "sconv_kernel_size": 4,
+    "n_routed_experts": 5,
+    "num_experts_per_tok": 2,
+    "intermediate_size": 64,
+    # With a larger scale, one expert that rounding swaps for another changes all later logits.
+    "route_scale": 0.2,
+    # These are low enough to bend values of ordinary size.
+    "log_scaling_n_floor": 100,
+    "log_scaling_alpha": 0.2,
+    "qk_l2_clip_threshold": 2.5,
+    "rel_l2_clip_threshold": 1.0,
+    "mlp_gate_softcap": 1.5,
+    "mlp_up_softcap": 2.5,
+    "final_logit_softcapping": 4.0,
+}
+INKLING = {
+    "model_type": "inkling2_loop",
+    "text_config": INKLING_TEXT,
+    "vision_config": {
+        "model_type": "inkling2_vision",
+        "text_hidden_size": 32,
+        "native_patch_size": 2,
+        "projection_hidden_dim": 8,
+        "hidden_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "posemb_grid_size": 2,
+    },
+}
+INKLING_DEEP = INKLING_TEXT | {
+    "num_hidden_layers": 7,
+    "layer_types": (["hybrid", "hybrid_sliding", "hybrid_sliding"] * 3)[:7],
+    "n_layers_per_attn_res_block": 2,
+    "loop_config": {"core_start": 2, "core_end": 6, "num_passes": 3, "gate_rank": 3, "is_varloop": True},
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "swa_num_attention_heads": 1,
+    "swa_num_key_value_heads": 1,
+    "sliding_window_size": 70,
+    "rel_extent": 280,
+    "sconv_kernel_size": 3,
+    "n_routed_experts": 3,
+    "intermediate_size": 32,
+}
+INKLING_WITHOUT_LOOP = INKLING | {
+    "model_type": "inkling2",
+    "text_config": {key: value for key, value in INKLING_DEEP.items() if key != "loop_config"}
+    | {
+        "model_type": "inkling2_text",
+        "num_hidden_layers": 3,
+        "layer_types": INKLING_DEEP["layer_types"][1:4],
+    },
+}
 FLASH_NEXT = {
     **NARROW["qwen3.5-moe"],
     "model_type": "qwen4_exp_text",

@@ -66,23 +66,31 @@ def write_folder(folder, config, tensors):
 
 
 @contextlib.contextmanager
-def temporary_folder(config, tensors):
+def temporary_folder(config, tensors, side_files=None):
+    """`side_files` has the contents of further JSON files, by name."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
         write_folder(folder, config, tensors)
         write_tokenizer(folder)
+        for name, contents in (side_files or {}).items():
+            (folder / name).write_text(json.dumps(contents))
         yield folder
+
+
+def kind_of(config):
+    sees = "vision_config" in config
+    return transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
 
 
 def random_checkpoint(settings):
     """A config and tensors in the publisher's layout, which transformers restores when it saves."""
     config = {**COMMON, **settings}
+    if "text_config" in settings:
+        config = settings | {"text_config": COMMON | settings["text_config"]}
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.json").write_text(json.dumps(config))
-        blank = transformers.AutoModelForCausalLM.from_config(
-            transformers.AutoConfig.from_pretrained(scratch)
-        )
+        blank = kind_of(config).from_config(transformers.AutoConfig.from_pretrained(scratch))
         blank.save_pretrained(scratch)
         tensors = load_file(Path(scratch, "model.safetensors"))
     return config, {
@@ -106,12 +114,10 @@ def write_original(name, settings):
 
 def write_saved(name, config, tensors):
     """The folder that save_pretrained writes, as after fine-tuning. A vision tower gets random weights."""
-    sees = "vision_config" in config
-    kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
     shutil.rmtree(HERE / name, ignore_errors=True)
     torch.manual_seed(0)
     with temporary_folder(config, tensors) as folder:
-        kind.from_pretrained(folder, dtype=torch.bfloat16).save_pretrained(HERE / name)
+        kind_of(config).from_pretrained(folder, dtype=torch.bfloat16).save_pretrained(HERE / name)
 
 
 def published(name):
@@ -123,9 +129,7 @@ def published(name):
 
 def load(config, tensors):
     with temporary_folder(config, tensors) as folder:
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True
-        )
+        model, report = kind_of(config).from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     assert not any(report.values()), report
     return model
 

@@ -28,6 +28,8 @@ from folders import (
     write_saved,
 )
 from gguf_files import LlamaCpp
+from glm5 import write_glm5
+from inkling2 import write_inkling2
 from mlx_folders import random_k3, write_early_kimi, write_mlx, write_mlx_logits
 from qwen4 import write_qwen4
 
@@ -75,6 +77,15 @@ def write_qwen3_moe(llama_cpp):
     checkpoint = random_checkpoint(configs.QWEN3_MOE | configs.NARROW_ATTENTION | unusual)
     write_saved("narrow/qwen3-moe-unusual", *checkpoint)
     write_logits("narrow/qwen3-moe-unusual", *checkpoint)
+
+
+def write_k31(llama_cpp):
+    """Only llama.cpp runs Kimi K3.1. Its quantiser never widens an indexer, so the converter must."""
+    checkpoint = random_k3(configs.K31, configs.MXFP4)
+    write_checkpoint("k31", *checkpoint)
+    llama_cpp.convert("k31.gguf", *checkpoint, outtype="f32")
+    llama_cpp.write_logits("k31")
+    llama_cpp.convert("k31.gguf", *checkpoint)
 
 
 def write_llama_with_biases(llama_cpp):
@@ -162,6 +173,9 @@ def main():
     write_main_set(llama_cpp)
     write_qwen3_moe(llama_cpp)
     write_qwen4(llama_cpp)
+    write_glm5(llama_cpp)
+    write_k31(llama_cpp)
+    write_inkling2(llama_cpp)
     write_llama_with_biases(llama_cpp)
     write_narrow_llama(llama_cpp)
     write_narrow_hybrids(llama_cpp)

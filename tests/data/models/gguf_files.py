@@ -27,6 +27,10 @@ ARCHITECTURES = {
     "qwen4_exp": "Qwen4ExpForConditionalGeneration",
     "kimi_linear": "KimiLinearForCausalLM",
     "kimi_k3": "KimiK3ForConditionalGeneration",
+    "kimi_k31": "KimiK31ForConditionalGeneration",
+    "glm5_next": "Glm5NextForConditionalGeneration",
+    "inkling2": "Inkling2ForConditionalGeneration",
+    "inkling2_loop": "Inkling2LoopForConditionalGeneration",
 }
 
 
@@ -71,6 +75,8 @@ def run_converter(arguments):
 
     # The converter knows pre-tokenizers by a hash of published vocabularies. The tiny one is GPT-2's kind.
     conversion.base.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
+    # GLM's converter looks up special tokens that the tiny vocabulary lacks.
+    conversion.base.TextModel._set_vocab_glm = conversion.base.TextModel._set_vocab_gpt2
     logging.disable(logging.INFO)
     sys.argv[1:] = map(str, arguments)
     convert_hf_to_gguf.main()
@@ -87,10 +93,10 @@ class LlamaCpp:
         if done.returncode != 0:
             raise RuntimeError(f"{tool}: {done.stderr.decode(errors='replace')[-2000:]}")
 
-    def convert(self, path, config, tensors, *flags, outtype="bf16"):
+    def convert(self, path, config, tensors, *flags, outtype="bf16", side_files=None):
         """The converter keeps its flags in its classes, so each run has a process of its own."""
         named = {**config, "architectures": [ARCHITECTURES[config["model_type"]]]}
-        with temporary_folder(named, tensors) as folder:
+        with temporary_folder(named, tensors, side_files) as folder:
             add_merge(folder)
             arguments = [folder, "--outfile", HERE / path, "--outtype", outtype, *flags]
             process = multiprocessing.get_context("fork").Process(target=run_converter, args=[arguments])
@@ -112,8 +118,14 @@ class LlamaCpp:
             for tensor, kind in types.items():
                 options += ["--tensor-type", f"{tensor}={kind}"]
             self.run("llama-quantize", *options, "source.gguf", output, mix, 1, folder=folder)
-            self.run("llama-quantize", "--allow-requantize", output, "wide.gguf", "F32", 1, folder=folder)
-            self.logits(folder / "wide.gguf").tofile(HERE / f"{name}.logits")
+        self.write_logits(name)
+
+    def write_logits(self, name):
+        """Writes the logits of NAME.gguf with its weights widened to F32."""
+        with tempfile.TemporaryDirectory() as scratch:
+            wide = Path(scratch, "wide.gguf")
+            self.run("llama-quantize", "--allow-requantize", f"{name}.gguf", wide, "F32", 1, folder=HERE)
+            self.logits(wide).tofile(HERE / f"{name}.logits")
 
     def split(self, name, stem, most_tensors):
         self.run("llama-gguf-split", "--split-max-tensors", most_tensors, f"{name}.gguf", stem, folder=HERE)

@@ -36,6 +36,13 @@ def latent_attention(c, k3):
         yield "g_proj.weight", "BF16", [heads * value, hidden]
     else:
         yield "q_proj.weight", "BF16", [heads * (own + shared), hidden]
+    if dsa := c.get("dsa_config"):
+        count, dim = dsa["index_num_heads"], dsa["index_head_dim"]
+        yield "indexer.wq_b.weight", "BF16", [count * dim, c["q_lora_rank"]]
+        yield "indexer.wk.weight", "BF16", [dim, hidden]
+        yield "indexer.k_norm.weight", "BF16", [dim]
+        yield "indexer.k_norm.bias", "BF16", [dim]
+        yield "indexer.weights_proj.weight", "BF16", [count, hidden]
     yield "kv_a_proj_with_mqa.weight", "BF16", [rank + shared, hidden]
     yield "kv_a_layernorm.weight", "BF16", [rank]
     yield "kv_b_proj.weight", "BF16", [heads * (own + value), rank]

@@ -1,4 +1,4 @@
-"""Checkpoints that mlx-lm converts or runs, and their logits according to it."""
+"""Checkpoints that mlx-lm or mlx-vlm converts or runs, and their logits according to those."""
 
 import json
 import shutil
@@ -6,9 +6,11 @@ import shutil
 import kimi_layout
 import mlx.core as mx
 import mlx_lm
+import mlx_vlm.utils
 import numpy as np
 import torch
-from folders import COMMON, HERE, ROWS, TOKENS, random_like, temporary_folder
+from folders import COMMON, HERE, ROWS, TOKENS, VOCABULARY, random_like, temporary_folder
+from mlx_vlm.convert import convert
 
 
 def write_model_logits(name, model):
@@ -31,6 +33,21 @@ def write_mlx(name, config, tensors, bits):
         if not file.name.startswith(("config.", "model.")):
             file.unlink()
     write_model_logits(name, mlx_lm.utils.load_model(folder)[0])
+
+
+def write_mlx_vlm(name, config, tensors, bits, side_files=None):
+    """Runs mlx-vlm's converter, and keeps the config and the weights."""
+    folder = HERE / name
+    shutil.rmtree(folder, ignore_errors=True)
+    with temporary_folder(config, tensors, side_files) as source:
+        convert(str(source), folder, quantize=True, q_group_size=32, q_bits=bits)
+    model = mlx_vlm.utils.load_model(folder)
+    model.set_dtype(mx.float32)
+    logits = model.language_model(mx.array([TOKENS]), cache=model.language_model.make_cache()).logits
+    np.array(logits[0, -ROWS:, :VOCABULARY]).tofile(HERE / f"{name}.logits")
+    for file in folder.iterdir():
+        if not file.name.startswith(("config.", "model.")):
+            file.unlink()
 
 
 def write_early_kimi(name, source, bits):
@@ -63,7 +80,7 @@ def write_early_kimi(name, source, bits):
 def random_k3(settings, quantisation):
     """A config and tensors in Moonshot's layout. transformers has no K3, so mlx-lm gives its logits."""
     config = {
-        "model_type": "kimi_k3",
+        "model_type": "kimi_k31" if "dsa_config" in settings else "kimi_k3",
         "text_config": {**COMMON, **settings, "quantization_config": quantisation},
     }
     torch.manual_seed(0)

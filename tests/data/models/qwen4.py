@@ -1,46 +1,24 @@
 """Qwen3.8-Flash-Next and Qwen4 in each layout, and the logits of an MTP head."""
 
 import contextlib
-import importlib
-import shutil
-from functools import partial
-from unittest import mock
 
 import configs
-import mlx.core as mx
-import mlx_vlm.utils
-import numpy as np
 import torch
 from draft_head import GUESSES, LENGTHS
 from folders import (
     HERE,
-    ROWS,
     TOKENS,
     as_multimodal,
     load,
     random_checkpoint,
     random_like,
-    temporary_folder,
     write_checkpoint,
     write_folder,
     write_logits,
     write_saved,
 )
-from mlx_vlm.convert import convert
-
-
-def modeling(family):
-    return importlib.import_module(f"transformers.models.{family}.modeling_{family}")
-
-
-@contextlib.contextmanager
-def stable_ties():
-    """Makes transformers give the indexer's ties to the lower position. torch.topk leaves them open."""
-    with contextlib.ExitStack() as patches:
-        for module in map(modeling, ("qwen4_exp", "qwen4_moe", "qwen4")):
-            stable = partial(module.select_topk_indices, deterministic=True)
-            patches.enter_context(mock.patch.object(module, "select_topk_indices", stable))
-        yield
+from indexers import first_position_hidden, stable_ties
+from mlx_folders import write_mlx_vlm
 
 
 def random_head(config, tensors):
@@ -72,20 +50,6 @@ def last_streams(model, tokens, first_streams=None):
     return seen[0][0]
 
 
-@contextlib.contextmanager
-def first_position_hidden():
-    """Hides the head's position 0, which has no hidden state before it. It stays in the indexer's group."""
-    module = modeling("qwen4_exp")
-    build = module.build_attention_mask_from_topk
-
-    def without_first(config, topk_indices, **others):
-        topk_indices[:, 1:][topk_indices[:, 1:] == 0] = -1
-        return build(config, topk_indices=topk_indices, **others)
-
-    with mock.patch.object(module, "build_attention_mask_from_topk", without_first):
-        yield
-
-
 @torch.no_grad()
 def write_head_logits(name, config, tensors, head):
     """Works like the function of this name in draft_head.py."""
@@ -110,27 +74,12 @@ def write_head_logits(name, config, tensors, head):
             fused = projected(model.model.embed_tokens(torch.tensor(tokens)), "embedding") + projected(
                 states, "hidden"
             )
-            with first_position_hidden():
+            with first_position_hidden("qwen4_exp"):
                 state = last_streams(layer, tokens, fused.flatten(1))[-1:]
             rows.append(model.lm_head(layer.model.hyper_connection_mixer(state)))
             states = torch.cat([states, state])
             tokens.append(int(rows[-1].argmax()))
     torch.cat(rows).numpy().tofile(HERE / f"{name}.logits")
-
-
-def write_mlx_vlm(name, config, tensors, bits):
-    """Runs mlx-vlm's converter, and keeps the config and the weights."""
-    folder = HERE / name
-    shutil.rmtree(folder, ignore_errors=True)
-    with temporary_folder(config, tensors) as source:
-        convert(str(source), folder, quantize=True, q_group_size=32, q_bits=bits)
-    model = mlx_vlm.utils.load_model(folder)
-    model.set_dtype(mx.float32)
-    logits = model.language_model(mx.array([TOKENS]), cache=model.language_model.make_cache()).logits
-    np.array(logits[0, -ROWS:]).tofile(HERE / f"{name}.logits")
-    for file in folder.iterdir():
-        if not file.name.startswith(("config.", "model.")):
-            file.unlink()
 
 
 def with_fp8_table(tensors):
@@ -144,7 +93,7 @@ def with_fp8_table(tensors):
     return stored, values
 
 
-@stable_ties()
+@stable_ties("qwen4_exp", "qwen4_moe", "qwen4")
 def write_qwen4(llama_cpp):
     config, tensors = random_checkpoint(configs.FLASH_NEXT)
     write_logits("qwen4-exp", config, tensors)

@@ -16,6 +16,52 @@ Floats coarse_exp(Floats x) {
   return x < -87.0F ? Floats{} : series * Floats(Words(shifted) << 23);
 }
 
+// The lanes share each distance's row of the table, and those of one token add their sums to one position.
+void add_relative_bias(const QueryBlock& block, std::size_t lane, Positions positions, float* scores) {
+  constexpr std::int32_t kHeldDistances = 8;
+  const Tensor table = block.op->bias.table;
+  const auto count = static_cast<std::int32_t>(positions.count);
+  Ints own{};  // each lane's position within the segment, or after it
+  std::int32_t tokens[kLanes];
+  std::size_t token_count = 0;
+  for (std::size_t i = 0; i < kLanes; ++i) {
+    own[i] = static_cast<std::int32_t>(block.queries[smaller(lane + i, block.count - 1)].position -
+                                       positions.start);
+    bool is_new = true;
+    for (std::size_t token = 0; token < token_count; ++token) is_new = is_new && tokens[token] != own[i];
+    if (is_new) tokens[token_count++] = own[i];
+  }
+  const std::int32_t nearest = larger(0, -largest_of(-own) - (count - 1));
+  const std::int32_t end = -larger(-static_cast<std::int32_t>(table.rows), -largest_of(own) - 1);
+  if (nearest >= end) return;
+
+  // The scores have yet to be scaled.
+  Floats states[RelativeBias::kMaxDim];
+  for (std::size_t i = 0; i < kLanes; ++i) {
+    const float* state = lane_row(block, smaller(lane + i, block.count - 1), block.op->bias.states);
+    for (std::size_t d = 0; d < table.cols; ++d) states[d][i] = state[d] / block.op->scale;
+  }
+  for (std::int32_t first = nearest; first < end; first += kHeldDistances) {
+    const float* rows[kHeldDistances];
+    SLUICE_UNROLL for (std::int32_t i = 0; i < kHeldDistances; ++i) rows[i] =
+        table.row(smaller(first + i, end - 1));
+    Floats sums[kHeldDistances] = {};
+    for (std::size_t d = 0; d < table.cols; ++d) {
+      SLUICE_UNROLL for (std::int32_t i = 0; i < kHeldDistances; ++i) sums[i] =
+          fma(repeat(rows[i][d]), states[d], sums[i]);
+    }
+    for (std::size_t token = 0; token < token_count; ++token) {
+      const Ints is_own = own == tokens[token];
+      SLUICE_UNROLL for (std::int32_t i = 0; i < kHeldDistances; ++i) {
+        const std::int32_t at = tokens[token] - first - i;
+        if (at < 0 || at >= count || first + i >= end) continue;
+        float* score = scores + at * kQueryLanes + lane;
+        store(load(score) + Floats(Ints(sums[i]) & is_own), score);
+      }
+    }
+  }
+}
+
 template <Floats (*kExp)(Floats)>
 void weigh_lanes(const QueryBlock& block, std::size_t lane, std::size_t start, std::size_t count,
                  float* scores, float* partial) {
@@ -72,7 +118,9 @@ void write_output(const QueryBlock& block, ValueRange range, const float* total)
       block.cache == KvCacheType::kInt8 && op.shape.values_in_keys && !op.key_scales.empty();
   for (std::size_t lane = 0; lane < block.count; ++lane) {
     float* out = lane_row(block, lane, op.out);
-    const float factor = 1 / total[kWeight + lane];
+    const float sink =
+        op.sinks.empty() ? 0 : exp(repeat(*lane_row(block, lane, op.sinks) - total[kTop + lane]))[0];
+    const float factor = 1 / (total[kWeight + lane] + sink);
     for (std::size_t i = range.first; i < range.end; ++i)
       out[i] = total[kValues + i * kQueryLanes + lane] * factor * (are_scaled ? op.key_scales.row(0)[i] : 1);
   }
@@ -92,8 +140,10 @@ Positions positions_in(const QueryBlock& block, std::size_t segment) {
 
 void weigh(const QueryBlock& block, Positions positions, float* scores, float* partial) {
   const auto weigh_vector = block.cache == KvCacheType::kInt8 ? weigh_lanes<coarse_exp> : weigh_lanes<exp>;
-  for (std::size_t lane = 0; lane < block.count; lane += kLanes)
+  for (std::size_t lane = 0; lane < block.count; lane += kLanes) {
+    if (!block.op->bias.table.empty()) add_relative_bias(block, lane, positions, scores);
     weigh_vector(block, lane, positions.start, positions.count, scores, partial);
+  }
 }
 
 AttentionKernels attention_kernels() {

@@ -12,7 +12,15 @@ static_assert(kScoreUnit % (kKeyVectors * kLanes) == 0 &&
 
 using KeyVectors = const float* [kKeyVectors];
 
-void score_token(const IndexerShape& shape, const float* queries, const KeyVectors& keys, float* scores) {
+// A NaN counts as 0, and so does -0.
+Ints sortable(Floats scores) {
+  const Ints bits = Ints((scores < 0) | (scores > 0) ? scores : Floats{});
+  return bits ^ Ints(Words(bits >> 31) >> 1);
+}
+
+void score_token(const IndexerArgs& op, std::size_t row, const KeyVectors& keys, std::int32_t* scores) {
+  const IndexerShape& shape = op.shape;
+  const float* queries = op.queries.row(row);
   const std::size_t stride = shape.page_groups();
   Floats totals[kKeyVectors] = {};
   for (std::size_t first = 0; first < shape.heads; first += kHeldHeads) {
@@ -26,10 +34,13 @@ void score_token(const IndexerShape& shape, const float* queries, const KeyVecto
       }
     }
     SLUICE_UNROLL for (std::size_t i = 0; i < kHeldHeads * kKeyVectors; ++i) {
-      if (first + i / kKeyVectors < shape.heads) totals[i % kKeyVectors] += larger(sums[i], Floats{});
+      const std::size_t head = first + i / kKeyVectors;
+      if (head >= shape.heads) break;
+      const float weight = op.head_weights.empty() ? 1 : op.head_weights.row(row)[head];
+      totals[i % kKeyVectors] += larger(sums[i], Floats{}) * weight;
     }
   }
-  SLUICE_UNROLL for (std::size_t i = 0; i < kKeyVectors; ++i) store(totals[i], scores + i * kLanes);
+  SLUICE_UNROLL for (std::size_t i = 0; i < kKeyVectors; ++i) store(sortable(totals[i]), scores + i * kLanes);
 }
 
 void score(const IndexerTile& tile) {
@@ -40,13 +51,11 @@ void score(const IndexerTile& tile) {
     SLUICE_UNROLL for (std::size_t i = 0; i < kKeyVectors; ++i) keys[i] =
         op.key(*tile.span, smaller(group + i * kLanes, last_vector));
     for (std::size_t row = 0; row < tile.rows; ++row)
-      score_token(op.shape, op.queries.row(tile.first_row + row), keys,
-                  tile.scores + row * tile.stride + group);
+      score_token(op, tile.first_row + row, keys, tile.scores + row * tile.stride + group);
   }
 }
 
-// No score is negative or NaN, so scores sort as their bits do.
-std::size_t count_from(std::int32_t least, const float* scores, std::size_t count) {
+std::size_t count_from(std::int32_t least, const std::int32_t* scores, std::size_t count) {
   Ints counts{};
   for (std::size_t i = 0; i < count; i += kScoreUnit) {
     SLUICE_UNROLL for (std::size_t lane = 0; lane < kScoreUnit; lane += kLanes) counts -=
@@ -56,22 +65,22 @@ std::size_t count_from(std::int32_t least, const float* scores, std::size_t coun
 }
 
 // Finds the lowest selected score bit by bit, and stops early once a prefix of it divides the scores rightly.
-void select(float* scores, std::size_t count, std::size_t top_k, std::uint32_t* out) {
-  for (std::size_t i = count; i % kScoreUnit != 0; ++i) scores[i] = -1;
-  std::int32_t least = 0;
+void select(std::int32_t* scores, std::size_t count, std::size_t top_k, std::uint32_t* out) {
+  for (std::size_t i = count; i % kScoreUnit != 0; ++i) scores[i] = INT32_MIN;
+  std::int32_t least = INT32_MIN;
   std::size_t reached = count;  // the number of scores from `least` up
-  for (std::int32_t bit = 1 << 30; bit != 0 && reached != top_k; bit /= 2) {
-    if (const std::size_t found = count_from(least | bit, scores, count); found >= top_k) {
-      least |= bit;
+  for (std::int64_t bit = std::int64_t{1} << 31; bit != 0 && reached != top_k; bit /= 2) {
+    const auto higher = static_cast<std::int32_t>(least + bit);
+    if (const std::size_t found = count_from(higher, scores, count); found >= top_k) {
+      least = higher;
       reached = found;
     }
   }
   std::size_t ties = reached == top_k ? top_k : top_k - count_from(least + 1, scores, count);
   for (std::size_t i = 0, taken = 0; taken < top_k; ++i) {
-    const auto bits = load<std::int32_t>(scores + i);
     out[taken] = static_cast<std::uint32_t>(i);
-    taken += bits > least ? 1 : 0;
-    if (bits == least && ties > 0) {
+    taken += scores[i] > least ? 1 : 0;
+    if (scores[i] == least && ties > 0) {
       --ties;
       ++taken;
     }

@@ -55,23 +55,29 @@ void score_experts(Routing::Score kind, const float* logits, std::size_t count, 
     store_first(sigmoid(load_first(logits + i, count - i)), scores + i, count - i);
 }
 
-void attention_residual(const AttentionResidualArgs& op, std::size_t row, float* weights) {
-  const std::size_t width = op.out.cols;
-  const std::size_t count = op.entries.cols / width;
-  const float* entries = op.entries.row(row);
-  for (std::size_t j = 0; j < count; ++j) {
-    const float* entry = entries + j * width;
-    weights[j] = dot_floats(entry, op.score.row(0), width) * inverse_rms(entry, width, op.epsilon);
-  }
-  softmax(weights, count, weights);
-  float* out = op.out.row(row);
+// Sets `out` to the weighted sum of `count` runs of `width` values that lie side by side.
+void sum_runs(const float* runs, const float* weights, std::size_t count, std::size_t width, float* out) {
   for (std::size_t i = 0; i < width; i += kLanes) {
     Floats sum{};
     for (std::size_t j = 0; j < count; ++j)
-      sum = fma(load_first(entries + j * width + i, width - i), repeat(weights[j]), sum);
+      sum = fma(load_first(runs + j * width + i, width - i), repeat(weights[j]), sum);
     store_first(sum, out + i, width - i);
   }
-  rms_norm(out, op.weight.row(0), width, op.epsilon, out);
+}
+
+void attention_residual(const AttentionResidualArgs& op, std::size_t row, float* work) {
+  const std::size_t width = op.out.cols;
+  const std::size_t count = op.entries.cols / width;
+  float* weights = work;
+  float* factors = work + count;
+  for (std::size_t j = 0; j < count; ++j) {
+    const float* entry = op.entries.row(row) + j * width;
+    factors[j] = inverse_rms(entry, width, op.epsilon);
+    weights[j] = dot_floats(entry, op.query.row(0), width) * factors[j] * op.scale;
+  }
+  softmax(weights, count, weights);
+  for (std::size_t j = 0; op.averages_normalized && j < count; ++j) weights[j] *= factors[j];
+  sum_runs(op.entries.row(row), weights, count, width, op.out.row(row));
 }
 
 void add_product(const float* a, const float* b, std::size_t count, float* sum) {
@@ -119,9 +125,121 @@ void match_gate(const MatchGateArgs& op, std::size_t row) {
   }
 }
 
+void layer_norm(Tensor weight, Tensor bias, float epsilon, Tensor values, std::size_t row) {
+  float* all = values.row(row);
+  Floats sums{};
+  for (std::size_t i = 0; i < values.cols; i += kLanes) sums += load_first(all + i, values.cols - i);
+  const float mean = sum_of(sums) / static_cast<float>(values.cols);
+  for (std::size_t i = 0; i < values.cols; i += kLanes)
+    store_first(load_first(all + i, values.cols - i) - mean, all + i, values.cols - i);
+  rms_norm(all, weight.row(0), values.cols, epsilon, all);
+  add(bias.row(0), values.cols, all);
+}
+
+void clip_heads(const ClipArgs& op, float position_factor, Tensor heads, std::size_t row) {
+  const std::size_t dim = op.head_dim;
+  for (std::size_t index = 0; index * dim < heads.cols; ++index) {
+    float* head = heads.row(row) + index * dim;
+    for (std::size_t i = 0; i < op.scales.cols; i += kLanes) {
+      store_first(load_first(head + i, dim - i) * load_first(op.scales.row(index) + i, dim - i), head + i,
+                  dim - i);
+    }
+    const float shortened = op.limit / (__builtin_sqrtf(dot_floats(head, head, dim)) + ClipArgs::kEpsilon);
+    const float factor = (shortened > 1 ? 1 : shortened) * position_factor;
+    for (std::size_t i = 0; i < dim; i += kLanes)
+      store_first(load_first(head + i, dim - i) * factor, head + i, dim - i);
+  }
+}
+
+void soft_cap(float cap, Tensor values, std::size_t row) {
+  float* all = values.row(row);
+  for (std::size_t i = 0; i < values.cols; i += kLanes)
+    store_first(Arithmetic::capped(load_first(all + i, values.cols - i), cap), all + i, values.cols - i);
+}
+
+// Divides each line of a square matrix by its sum. The lines lie `apart`, and their entries `step` apart.
+void normalize_lines(float* matrix, std::size_t side, std::size_t apart, std::size_t step, float epsilon) {
+  for (float* line = matrix; line != matrix + side * apart; line += apart) {
+    float sum = epsilon;
+    for (std::size_t i = 0; i < side; ++i) sum += line[i * step];
+    for (std::size_t i = 0; i < side; ++i) line[i * step] /= sum;
+  }
+}
+
+void sinkhorn_read(const SinkhornArgs& op, std::size_t row) {
+  const std::size_t count = op.streams.cols / op.out.cols;
+  const float factor = inverse_rms(op.streams.row(row), op.streams.cols, op.norm_epsilon);
+  const auto logit = [&](std::size_t run, std::size_t i) {
+    return op.logits.row(row)[run * count + i] * factor * op.scales.row(0)[run] +
+           op.shifts.row(0)[run * count + i];
+  };
+  float weights[SinkhornArgs::kMaxStreams];
+  float* matrix = op.mixing.row(row) + count;
+  for (std::size_t i = 0; i < count; ++i) {
+    weights[i] = sigmoid(repeat(logit(0, i)))[0] + op.epsilon;
+    op.mixing.row(row)[i] = 2 * sigmoid(repeat(logit(1, i)))[0];
+    float* line = matrix + i * count;
+    for (std::size_t j = 0; j < count; ++j) line[j] = logit(2, i * count + j);
+    softmax(line, count, line);
+    for (std::size_t j = 0; j < count; ++j) line[j] += op.epsilon;
+  }
+  for (std::size_t iteration = 0; iteration < op.iterations; ++iteration) {
+    if (iteration != 0) normalize_lines(matrix, count, count, 1, op.epsilon);
+    normalize_lines(matrix, count, 1, count, op.epsilon);
+  }
+  sum_runs(op.streams.row(row), weights, count, op.out.cols, op.out.row(row));
+}
+
+void sinkhorn_add(Tensor update, Tensor mixing, Tensor streams, std::size_t row) {
+  const std::size_t width = update.cols;
+  const std::size_t count = streams.cols / width;
+  const float* shares = mixing.row(row);
+  for (std::size_t i = 0; i < width; i += kLanes) {
+    Floats old[SinkhornArgs::kMaxStreams];
+    for (std::size_t from = 0; from < count; ++from)
+      old[from] = load_first(streams.row(row) + from * width + i, width - i);
+    for (std::size_t to = 0; to < count; ++to) {
+      Floats sum = load_first(update.row(row) + i, width - i) * shares[to];
+      for (std::size_t from = 0; from < count; ++from)
+        sum = fma(old[from], repeat(shares[(1 + from) * count + to]), sum);
+      store_first(sum, streams.row(row) + to * width + i, width - i);
+    }
+  }
+}
+
+void blend_message(Tensor forget_logits, Tensor gain_logits, Tensor message, Tensor values, std::size_t row) {
+  for (std::size_t i = 0; i < values.cols; i += kLanes) {
+    const auto from = [&](Tensor tensor) { return load_first(tensor.row(row) + i, values.cols - i); };
+    const Floats kept = (1.0F - Arithmetic::tanh(from(forget_logits))) * from(values);
+    store_first(fma(Arithmetic::tanh(from(gain_logits)), from(message), kept), values.row(row) + i,
+                values.cols - i);
+  }
+}
+
+void softmax_pool(const ConvolutionArgs& op, const float* const* taps, std::size_t row) {
+  const std::size_t width = op.out.cols;
+  for (std::size_t i = 0; i < width; i += kLanes) {
+    const auto logits = [&](std::size_t tap) {
+      return load_first(taps[tap] + width + i, width - i) + load_first(op.weight.row(tap) + i, width - i);
+    };
+    Floats top = logits(0);
+    for (std::size_t tap = 1; tap < op.weight.rows; ++tap) top = larger(top, logits(tap));
+    Floats sum{};
+    Floats total{};
+    for (std::size_t tap = 0; tap < op.weight.rows; ++tap) {
+      const Floats weight = exp(logits(tap) - top);
+      sum = fma(weight, load_first(taps[tap] + i, width - i), sum);
+      total += weight;
+    }
+    store_first(sum / total, op.out.row(row) + i, width - i);
+  }
+}
+
 RowKernels row_kernels() {
-  return {rms_norm,           add,         add_scaled, activate,    gate,           score_experts,
-          attention_residual, add_product, silu_row,   mix_streams, add_to_streams, match_gate};
+  return {rms_norm,           add,         add_scaled, activate,      gate,           score_experts,
+          attention_residual, add_product, silu_row,   mix_streams,   add_to_streams, match_gate,
+          layer_norm,         clip_heads,  soft_cap,   sinkhorn_read, sinkhorn_add,   blend_message,
+          softmax_pool};
 }
 
 }  // namespace

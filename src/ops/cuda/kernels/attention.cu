@@ -72,6 +72,20 @@ struct Queries {
     const int at = tile.first_query + query;
     return rows[tile.first_row + at / call.group] + (kv_head * call.group + at % call.group) * dim;
   }
+  // Returns what a query adds to the score of the position `at`, which it must see.
+  SLUICE_DEVICE float bias(int query, int at) const {
+    const int distance = position(query) - at;
+    if (distance >= call.bias_distances) return 0;
+    const float* state = in(call.bias_states, call.bias_dim, min(query, tile.queries - 1));
+    float sum = 0;
+    SLUICE_UNROLL_BY_4 for (int i = 0; i < call.bias_dim; ++i) sum =
+        fmaf(load<float>(state + i), load<float>(call.bias_table[distance] + i), sum);
+    return sum;
+  }
+  // Returns the softmax weight of a query's sink, given its maximum score.
+  SLUICE_DEVICE float sink(int query, float top) const {
+    return call.sinks.data == nullptr ? 0 : expf(*in(call.sinks, 1, query) - top);
+  }
   // Returns a query's partial result for a strand: its weighted values, and then its Softmax.
   SLUICE_DEVICE float* partial(int query, int strand) const {
     return call.partials + static_cast<std::size_t>((index * kTileQueries + query) * kStrands + strand) *
@@ -266,7 +280,8 @@ class AttentionBlock {
     float top = own.top;
     SLUICE_UNROLL for (int i = 0; i < 4; ++i) {
       scores[i] = first <= page.position(slot + i) && page.nth(slot + i) <= last
-                      ? fmaf(memory_.scores[index][slot + i], queries_.call.scale, scores[i])
+                      ? fmaf(memory_.scores[index][slot + i], queries_.call.scale, scores[i]) +
+                            queries_.bias(index, page.nth(slot + i))
                       : minus_infinity();
       top = fmaxf(top, scores[i]);
     }
@@ -339,7 +354,8 @@ __global__ void __launch_bounds__(kAttendThreads, 1) whole(const __grid_constant
     }
   }
   for_each_value<Block, kDims>(queries, [&](int half, int dim, int j, int r) {
-    queries.in(call.out, call.shape.value_dim, Block::query(half))[dim] = totals[j][r] / softmax[half].sum;
+    queries.in(call.out, call.shape.value_dim, Block::query(half))[dim] =
+        totals[j][r] / (softmax[half].sum + queries.sink(Block::query(half), softmax[half].top));
   });
 }
 
@@ -379,7 +395,8 @@ __global__ void __launch_bounds__(kMaxValueDim) merge(const __grid_constant__ At
         total = Softmax::blend(softmax.merge(parts[i]), total, values[i]);
     }
   }
-  queries.in(call.out, value_dim, block_z())[thread_index()] = total / softmax.sum;
+  queries.in(call.out, value_dim, block_z())[thread_index()] =
+      total / (softmax.sum + queries.sink(block_z(), softmax.top));
 }
 
 template <class Action>

@@ -23,6 +23,11 @@ SLUICE_DEVICE float not_a_number() { return __uint_as_float(0x7FC00000); }
 SLUICE_DEVICE float minus_infinity() { return __uint_as_float(0xFF800000); }
 // Returns an integer that sorts as the magnitude does, with infinity and then NaN above all other values.
 SLUICE_DEVICE Word magnitude_bits(float value) { return __float_as_uint(value) & 0x7FFFFFFF; }
+// Returns an integer that sorts as the value does.
+SLUICE_DEVICE Word sortable_bits(float value) {
+  const Word bits = __float_as_uint(value);
+  return bits >> 31 == 0 ? bits | 0x80000000 : ~bits;
+}
 SLUICE_DEVICE bool is_finite(float value) { return magnitude_bits(value) < 0x7F800000; }
 
 struct Scalars {

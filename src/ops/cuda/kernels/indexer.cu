@@ -52,10 +52,13 @@ __global__ void __launch_bounds__(kScoreThreads) score(IndexerCall call) {
               fmaf(load<float>(queries + min(first + i, call.heads - 1) * call.dim + d), value, sums[i]);
         }
       }
-      SLUICE_UNROLL for (int i = 0; i < kHeldHeads; ++i) total +=
-          first + i < call.heads && sums[i] > 0 ? sums[i] : 0;
+      SLUICE_UNROLL for (int i = 0; i < kHeldHeads; ++i) {
+        if (first + i >= call.heads) break;
+        const float weight = call.head_weights.data == nullptr ? 1 : call.head_weights[token.row][first + i];
+        total += (sums[i] > 0 ? sums[i] : 0) * weight;
+      }
     }
-    call.scores[block_x()][group] = total;
+    call.scores[block_x()][group] = total < 0 || total > 0 ? total : 0;  // which leaves no NaN and no -0
   }
 }
 
@@ -80,15 +83,15 @@ SLUICE_DEVICE Sums sum_threads(int value) {
   return sums;
 }
 
-// No score is negative or NaN, so scores sort as their bits do. The block finds the lowest selected one bit
-// by bit. Each thread then lists the selected groups in one run of them.
+// The block finds the lowest selected score bit by bit. Each thread then lists the selected groups in one run
+// of them.
 __global__ void __launch_bounds__(kSelectWarps* kLanes) select_groups(IndexerCall call) {
   const IndexedRow token = call.rows[block_x()];
   const int groups = groups_to_score(call, token);
   if (groups == 0) return;
-  const auto bits = [&](int group) { return load<Word>(call.scores[block_x()] + group); };
+  const auto bits = [&](int group) { return sortable_bits(load<float>(call.scores[block_x()] + group)); };
   Word least = 0;
-  for (Word bit = 1U << 30; bit != 0; bit /= 2) {
+  for (Word bit = 1U << 31; bit != 0; bit /= 2) {
     int own = 0;
     SLUICE_UNROLL_BY_4 for (int group = thread_index(); group < groups; group += thread_count()) own +=
         bits(group) >= (least | bit) ? 1 : 0;

@@ -1,47 +1,15 @@
 // The operations that take one token's row at a time.
-#include <algorithm>
-
-#include "ops/cuda/kernels/common.cuh"
+#include "ops/cuda/kernels/row_blocks.cuh"
 
 namespace sluice::cuda {
 namespace {
-
-constexpr int kRowThreads = 256;
-constexpr std::size_t kMaxWarps = 32;
-
-// Returns the size of a block that reduces a row. It determines the order of the sums, so it depends only on
-// the width.
-std::size_t threads_for(std::size_t width) {
-  return kLanes * std::min(ceil_div(width, std::size_t{4} * kLanes), kMaxWarps);
-}
-
-// Sums a value over the block, using the first kMaxWarps floats of shared memory.
-SLUICE_DEVICE float sum_block(float value) {
-  value = sum_lanes(value);
-  if (thread_count() == kLanes) return value;
-  float* sums = shared_memory<float>();
-  __syncthreads();
-  if (lane() == 0) sums[warp()] = value;
-  __syncthreads();
-  return sum_lanes(lane() * kLanes < thread_count() ? sums[lane()] : 0);
-}
-
-SLUICE_DEVICE float dot_block(const float* a, const float* b, int width) {
-  float sum = 0;
-  SLUICE_UNROLL_BY_4 for (int i = thread_index(); i < width; i += thread_count()) sum = fmaf(a[i], b[i], sum);
-  return sum_block(sum);
-}
-
-SLUICE_DEVICE float inverse_rms(const float* values, const NormCall& call) {
-  return 1 / sqrtf(dot_block(values, values, call.width) / static_cast<float>(call.width) + call.epsilon);
-}
 
 // Each thread reads and writes only its own columns.
 SLUICE_DEVICE void normalize_run(const NormCall& call, int run) {
   const int first = run * call.width;
   const float* weight = call.weight + run % static_cast<int>(call.weight_rows) * call.weight_stride;
   const float* in = call.in[block_x()] + first;
-  const float factor = inverse_rms(in, call);
+  const float factor = inverse_rms(in, call.width, call.epsilon);
   SLUICE_UNROLL_BY_4 for (int i = thread_index(); i < call.width; i += thread_count()) {
     call.out[block_x()][first + i] = in[i] * factor * weight[i];
   }
@@ -51,33 +19,32 @@ __global__ void __launch_bounds__(kMaxWarps* kLanes, 1) norm(NormCall call) {
   normalize_run(call, block_y());
 }
 
-__global__ void __launch_bounds__(kMaxWarps* kLanes, 1) mix(AttentionResidualCall call) {
+__global__ void __launch_bounds__(kMaxWarps* kLanes, 1) layer_norm(LayerNormCall call) {
   const int width = call.norm.width;
-  const float* entries = call.entries[block_x()];
-  float* scores = shared_memory<float>() + kMaxWarps;
-  float top = minus_infinity();
-  for (std::size_t i = 0; i < call.count; ++i) {
-    const float* values = entries + i * width;
-    const float factor = inverse_rms(values, call.norm);
-    const float score = dot_block(values, call.score, width) * factor;
-    top = fmaxf(top, score);
-    if (thread_index() == 0) scores[i] = score;
-  }
-  __syncthreads();
-  for (int col = thread_index(); col < width; col += thread_count()) {
-    float mixed = 0;
-    float total = 0;
-    for (std::size_t i = 0; i < call.count; ++i) {
-      const float weight = expf(scores[i] - top);
-      total += weight;
-      mixed = fmaf(weight, entries[i * width + col], mixed);
-    }
-    call.norm.out[block_x()][col] = mixed / total;
-  }
+  float* values = call.norm.out[block_x()];
+  float sum = 0;
+  for (int i = thread_index(); i < width; i += thread_count()) sum += values[i];
+  const float mean = sum_block(sum) / static_cast<float>(width);
+  for (int i = thread_index(); i < width; i += thread_count()) values[i] -= mean;
   normalize_run(call.norm, 0);
+  for (int i = thread_index(); i < width; i += thread_count()) values[i] += call.bias[i];
 }
 
-SLUICE_DEVICE std::size_t own_column() { return std::size_t{blockIdx.y} * kRowThreads + threadIdx.x; }
+// Each thread reads and writes only its own columns.
+__global__ void __launch_bounds__(kMaxWarps* kLanes, 1) clip(ClipCall call) {
+  float* head = call.heads[block_x()] + block_y() * call.head_dim;
+  for (int i = thread_index(); call.scales.data != nullptr && i < call.head_dim; i += thread_count())
+    head[i] *= call.scales[block_y()][i];
+  const float shortened = call.limit / (sqrtf(dot_block(head, head, call.head_dim)) + ClipArgs::kEpsilon);
+  const float factor = (shortened > 1 ? 1 : shortened) *
+                       (call.position_factors == nullptr ? 1 : call.position_factors[block_x()]);
+  for (int i = thread_index(); i < call.head_dim; i += thread_count()) head[i] *= factor;
+}
+
+__global__ void soft_cap(ActivationCall call) {
+  if (const std::size_t col = own_column(); col < static_cast<std::size_t>(call.cols))
+    call.values[block_x()][col] = Arithmetic::capped(call.values[block_x()][col], call.scale);
+}
 
 __global__ void add(ElementwiseCall call) {
   if (const std::size_t col = own_column(); col < call.cols)
@@ -89,28 +56,11 @@ __global__ void gate(ElementwiseCall call) {
     call.to[block_x()][col] *= sigmoid(call.from[block_x()][col]);
 }
 
-__global__ void silu(SiluCall call) {
+__global__ void silu(ActivationCall call) {
   if (const std::size_t col = own_column(); col < static_cast<std::size_t>(call.cols)) {
     const float value = call.values[block_x()][col] * call.scale;
     call.values[block_x()][col] = value * sigmoid(value);
   }
-}
-
-__global__ void mix_streams(StreamsCall call) {
-  const auto col = static_cast<int>(own_column());
-  if (col >= call.width) return;
-  float sum = 0;
-  for (int at = col; at < call.count * call.width; at += call.width)
-    sum = fmaf(call.streams[block_x()][at], sigmoid(call.logits[block_x()][at]), sum);
-  call.single[block_x()][col] = sum / static_cast<float>(call.count);
-}
-
-__global__ void add_to_streams(StreamsCall call) {
-  const auto col = static_cast<int>(own_column());
-  if (col >= call.width) return;
-  const float factor = 2 * sigmoid(call.logits[block_x()][block_z()] / static_cast<float>(call.count));
-  float& sum = call.streams[block_x()][block_z() * call.width + col];
-  sum = fmaf(call.single[block_x()][col], factor, sum);
 }
 
 // Each thread reads and writes only its own columns.
@@ -126,25 +76,68 @@ __global__ void __launch_bounds__(kMaxWarps* kLanes, 1) match_gate(MatchGateCall
     call.out[block_x()][first + i] = call.value[block_x()][i] * factor;
 }
 
+// One token of a convolution.
+struct ConvolvedRow {
+  float* history;
+  int row;
+  int position;
+  int before;  // the rows of its span before it
+  int after;
+};
+
+SLUICE_DEVICE ConvolvedRow own_row(const ConvolutionCall& call) {
+  const ConvolvedSpan* span = call.spans;
+  const int row = span->first_row + block_x();
+  while (row >= span->end_row) ++span;
+  const int before = row - span->first_row;
+  return {span->history, row, static_cast<int>(span->position) + before, before, span->end_row - 1 - row};
+}
+
+// Returns the input that lies `back` positions before a token.
+SLUICE_DEVICE const float* earlier_input(const ConvolutionCall& call, const ConvolvedRow& token, int back) {
+  if (back <= token.before) return call.in[token.row - back];
+  return token.history + (token.position - back) % call.history_rows * call.cols;
+}
+
 __global__ void convolve(ConvolutionCall call) {
   const auto col = static_cast<int>(own_column());
   if (col >= call.cols) return;
-  const ConvolvedRow token = call.rows[block_x()];
+  const ConvolvedRow token = own_row(call);
   float sum = 0;
   for (int tap = 0; tap < call.taps; ++tap) {
     const int back = (call.taps - 1 - tap) * call.dilation;
     if (back > token.position) continue;
-    const float* in = back <= token.before
-                          ? call.in[token.row - back]
-                          : token.history + (token.position - back) % call.history_rows * call.cols;
-    sum = fmaf(call.weight[tap][col], in[col], sum);
+    float weight = call.weight[tap][col];
+    if (call.dynamic_taps.data != nullptr)
+      weight +=
+          call.dynamic_scale * call.dynamic_taps[token.row][(col / call.head_dim + 1) * call.taps - 1 - tap];
+    sum = fmaf(weight, earlier_input(call, token, back)[col], sum);
   }
   call.out[token.row][col] = sum;
 }
 
+__global__ void softmax_pool(ConvolutionCall call) {
+  const auto col = static_cast<int>(own_column());
+  const int width = call.cols / 2;
+  const ConvolvedRow token = own_row(call);
+  if (col >= width || (token.position + 1) % call.taps != 0) return;
+  const auto input = [&](int tap) { return earlier_input(call, token, call.taps - 1 - tap) + col; };
+  const auto logit = [&](int tap) { return input(tap)[width] + call.weight[tap][col]; };
+  float top = minus_infinity();
+  for (int tap = 0; tap < call.taps; ++tap) top = fmaxf(top, logit(tap));
+  float sum = 0;
+  float total = 0;
+  for (int tap = 0; tap < call.taps; ++tap) {
+    const float weight = expf(logit(tap) - top);
+    sum = fmaf(weight, *input(tap), sum);
+    total += weight;
+  }
+  call.out[token.row][col] = sum / total;
+}
+
 __global__ void advance_history(ConvolutionCall call) {
   const auto col = static_cast<int>(own_column());
-  const ConvolvedRow token = call.rows[block_x()];
+  const ConvolvedRow token = own_row(call);
   if (col < call.cols && token.after < call.history_rows)
     token.history[token.position % call.history_rows * call.cols + col] = call.in[token.row][col];
 }
@@ -168,8 +161,7 @@ __global__ void scatter(ScatterCall call) {
 
 // Returns a key that sorts by the value, and then by the token.
 SLUICE_DEVICE std::uint64_t key_of(float value, Word token) {
-  const Word bits = __float_as_uint(is_finite(value) ? value : not_a_number());
-  return std::uint64_t{bits >> 31 == 0 ? bits | 0x80000000 : ~bits} << 32 | token;
+  return std::uint64_t{sortable_bits(is_finite(value) ? value : not_a_number())} << 32 | token;
 }
 
 SLUICE_DEVICE Logit logit_of(std::uint64_t key) {
@@ -257,20 +249,12 @@ Launch gate_rows(const ElementwiseCall& pairing, std::size_t rows) {
   return {entry<gate>(), {rows, ceil_div(pairing.cols, kRowThreads)}, kRowThreads, 0, pairing};
 }
 
-Launch silu_rows(const SiluCall& call, std::size_t rows) {
+Launch silu_rows(const ActivationCall& call, std::size_t rows) {
   return {entry<silu>(), {rows, ceil_div(call.cols, kRowThreads)}, kRowThreads, 0, call};
 }
 
-Launch mix_stream_rows(const StreamsCall& call, std::size_t rows) {
-  return {entry<mix_streams>(), {rows, ceil_div(call.width, kRowThreads)}, kRowThreads, 0, call};
-}
-
-Launch add_to_stream_rows(const StreamsCall& call, std::size_t rows) {
-  return {entry<add_to_streams>(),
-          {rows, ceil_div(call.width, kRowThreads), static_cast<std::size_t>(call.count)},
-          kRowThreads,
-          0,
-          call};
+Launch soft_cap_rows(const ActivationCall& call, std::size_t rows) {
+  return {entry<soft_cap>(), {rows, ceil_div(call.cols, kRowThreads)}, kRowThreads, 0, call};
 }
 
 Launch match_gate_rows(const MatchGateCall& call, std::size_t rows, std::size_t streams) {
@@ -281,6 +265,11 @@ std::array<Launch, 2> convolve_rows(const ConvolutionCall& call, std::size_t row
   const Grid grid{rows, ceil_div(call.cols, kRowThreads)};
   return {Launch(entry<convolve>(), grid, kRowThreads, 0, call),
           Launch(entry<advance_history>(), grid, kRowThreads, 0, call)};
+}
+
+std::array<Launch, 2> softmax_pool_rows(const ConvolutionCall& call, std::size_t rows) {
+  const Grid grid{rows, ceil_div(call.cols / 2, kRowThreads)};
+  return {Launch(entry<softmax_pool>(), grid, kRowThreads, 0, call), convolve_rows(call, rows).back()};
 }
 
 Launch copy_rows(const Copy* staged, std::size_t rows, std::size_t cols, std::size_t parts) {
@@ -299,8 +288,12 @@ Launch normalize(const NormCall& call, std::size_t rows, std::size_t runs) {
   return {entry<norm>(), {rows, runs}, threads_for(call.width), kMaxWarps * sizeof(float), call};
 }
 
-Launch attention_residual_rows(const AttentionResidualCall& call, std::size_t rows) {
-  return {entry<mix>(), {rows}, threads_for(call.norm.width), (kMaxWarps + call.count) * sizeof(float), call};
+Launch layer_norm_rows(const LayerNormCall& call, std::size_t rows) {
+  return {entry<layer_norm>(), {rows}, threads_for(call.norm.width), kMaxWarps * sizeof(float), call};
+}
+
+Launch clip_head_rows(const ClipCall& call, std::size_t rows, std::size_t heads) {
+  return {entry<clip>(), {rows, heads}, threads_for(call.head_dim), kMaxWarps * sizeof(float), call};
 }
 
 Launch flag_non_finite(Rows values, std::size_t rows, std::size_t cols, std::uint8_t* flags) {
