@@ -1,6 +1,7 @@
 """Checkpoints of the published sizes, as sparse files. $SLUICE is the program's path."""
 
 import json
+import lzma
 import resource
 import struct
 import sys
@@ -15,7 +16,7 @@ PAST_32_BITS = 5 << 30
 
 
 class RealSizes(Case):
-    """The expected totals are those of Moonshot's indexes."""
+    """The expected totals are those of Moonshot's indexes, and of transformers' models."""
 
     def inspect(self, config, shards):
         write_sparse(
@@ -35,6 +36,29 @@ class RealSizes(Case):
             self.assertEqual(tensors["weights"][key] + tensors["vision"][key], total)
         if "SLUICE_SANITIZED" not in self.environment:
             self.assertLess(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, 1e9)
+
+    def test_kimi_k31(self):
+        indexer = {"index_topk": 2048, "index_num_heads": 32, "index_head_dim": 128}
+        layers = K3["text_config"]["linear_attn_config"]["full_attn_layers"]
+        text = K3["text_config"] | {"dsa_config": indexer | {"dsa_layers": layers}}
+        facts = self.inspect(K3 | {"model_type": "kimi_k31", "text_config": text}, 96)
+        added = len(layers) * (32 * 128 * 1536 + (128 + 32) * 7168 + 2 * 128)
+        self.assertEqual(facts["architecture"], "Kimi K3.1")
+        self.assertEqual(facts["parameters"], self.inspect(K3, 96)["parameters"] + added)
+
+    def check_release(self, model_type, padding=0):
+        release = json.loads(lzma.decompress((MODELS / "releases.json.xz").read_bytes()))[model_type]
+        write_sparse(self.folder, release["config"], tensors=release["tensors"])
+        facts = json.loads(self.output("inspect", self.folder, "--json"))
+        self.assertEqual(facts["parameters"], release["parameters"] - padding)
+        self.assertEqual(facts["tensors"]["total"]["count"], len(release["tensors"]))
+
+    def test_glm_5_3_flash(self):
+        self.check_release("glm5_next")
+
+    def test_inkling_2_mini(self):
+        """transformers drops the rows beyond the last token from the LM head, but not from the embedding."""
+        self.check_release("inkling2_loop", padding=(201024 - 200058) * 2304)
 
 
 class Prefill(Case):

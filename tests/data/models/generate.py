@@ -32,6 +32,7 @@ from glm5 import write_glm5
 from inkling2 import write_inkling2
 from mlx_folders import random_k3, write_early_kimi, write_mlx, write_mlx_logits
 from qwen4 import write_qwen4
+from releases import write_releases
 
 FUSED = ("--fuse-qkv",)
 FUSED_EXPERTS = ("--fuse-qkv", "--fuse-gate-up-exps")
@@ -181,6 +182,7 @@ def main():
     write_narrow_hybrids(llama_cpp)
     write_narrow_others(llama_cpp)
     write_quantised(llama_cpp)
+    write_releases()
 
 
 if __name__ == "__main__":

@@ -82,14 +82,16 @@ def write_header(file, header):
     file.write(struct.pack("<Q", len(text)) + text)
 
 
-def write_sparse(folder, config, shard_of=lambda index, _: f"model-{index // 5000}.safetensors"):
-    """`shard_of(index, name)` names the file of each tensor.
+def write_sparse(
+    folder, config, shard_of=lambda index, _: f"model-{index // 5000}.safetensors", tensors=None
+):
+    """`shard_of(index, name)` names the file of each tensor. `tensors` are by default those of a Kimi config.
 
     All weights are zero but K3's routing biases, or each layer would choose its first experts.
     """
     chance = random.Random(0)
     headers, ends, weight_map = {}, {}, {}
-    for index, (name, dtype, shape) in enumerate(kimi_layout.tensors(config)):
+    for index, (name, dtype, shape) in enumerate(tensors or kimi_layout.tensors(config)):
         shard = weight_map[name] = shard_of(index, name)
         start = ends.get(shard, 0)
         ends[shard] = start + math.prod(shape) * ELEMENT_BYTES[dtype]
