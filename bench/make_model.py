@@ -2,7 +2,7 @@
 """Write a model with a release's real layer shapes and random weights, for timing.
 
 Only the number of stored experts is cut, and any n-gram table with it, so a token reads as many bytes as
-in the release. K3 also keeps just its first layers. Only mlx4 needs a package: numpy.
+in the release. K3 and K3.1 also keep just their first layers. Only mlx4 needs a package: numpy.
 """
 
 import argparse
@@ -11,11 +11,15 @@ from pathlib import Path
 from models.gguf_file import MIXES, write_gguf
 from models.tokenizer import VOCABULARY, tokenizer_keys
 
-from models import shapes
+from models import inkling, shapes
 
 SHAPES = {
     "kimi-linear": shapes.kimi_linear,
     "k3": shapes.k3,
+    "k3.1": shapes.k31,
+    "glm-5.3-flash": shapes.glm5_flash,
+    "inkling-2-mini": inkling.inkling2_mini,
+    "inkling-2-mini-short": inkling.inkling2_mini_short,
     "trinity-mini": shapes.trinity_mini,
     "qwen3.5-9b": shapes.qwen35_9b,
     "qwen3.5-35b": shapes.qwen35_35b,
@@ -41,6 +45,8 @@ def main() -> None:
         parser.error("mlx4 takes neither --layers nor --tokenizer")
     if args.format == "mlx4" and args.shape != "kimi-linear":
         parser.error("only kimi-linear can be written as mlx4")
+    if args.layers and args.shape.startswith("inkling"):
+        parser.error("--layers would cut Inkling's loop; inkling-2-mini-short has four layers")
     if args.experts < 16:
         parser.error("--experts must be at least 16")
 

@@ -42,7 +42,7 @@ IQ3_XXS = BlockType(18, 256, 98, 0, 142)
 IQ3_S = BlockType(21, 256, 110, 0, 140)
 IQ4_NL = BlockType(20, 32, 18, 0, 68)
 BF16 = BlockType(30, 1, 2)
-NAMED_TYPES = {"iq4_nl": IQ4_NL, "bf16": BF16}
+NAMED_TYPES = {"iq4_nl": IQ4_NL, "q8_0": Q8_0, "bf16": BF16, "f32": F32}
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,8 @@ def pool(kind: BlockType, deviation: float) -> memoryview:
     for at in range(kind.scale_at, len(blocks), kind.size):
         if kind is Q4_K:  # every sub-scale and sub-offset is 63, so an offset of 7.5 scales centres the codes
             struct.pack_into("<ee12s", blocks, at, scale, 7.5 * scale, b"\xff" * 12)
-        elif kind is BF16:
-            blocks[at : at + 2] = struct.pack("<f", source.gauss(0, deviation))[2:]
+        elif kind in (BF16, F32):
+            blocks[at : at + kind.size] = struct.pack("<f", source.gauss(0, deviation))[-kind.size :]
         else:
             struct.pack_into("<e", blocks, at, source.choice((-scale, scale)))
     return memoryview(blocks)

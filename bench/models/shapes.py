@@ -192,6 +192,21 @@ def kimi_linear(experts: int) -> Model:
     return assemble("kimi-linear", settings, hidden, 163840, [layer(index) for index in range(27)])
 
 
+def lightning_indexer(hidden: int) -> Tensors:
+    yield Matrix("indexer.attn_q_b.weight", (32 * 128, 1536), encoding="bf16")
+    yield Matrix("indexer.attn_k.weight", (128, hidden), encoding="bf16")
+    yield Matrix("indexer.proj.weight", (32, hidden), encoding="bf16")
+    yield from gains(128, "indexer.k_norm")
+    yield Floats("indexer.k_norm.bias", (128,), (-QUIET, QUIET))
+
+
+INDEXER_SETTINGS: Settings = {
+    "attention.indexer.head_count": 32,
+    "attention.indexer.key_length": 128,
+    "attention.indexer.top_k": 2048,
+}
+
+
 def k3(experts: int) -> Model:
     """The first four of 93 layers: three of KDA, then one of latent attention."""
     hidden, heads, dense, latent, inner = 7168, 96, 33792, 3584, 3072
@@ -231,6 +246,75 @@ def k3(experts: int) -> Model:
     model = assemble("kimi-k3", settings, hidden, 163840, [layer(index) for index in range(4)])
     model.tensors.append(Floats("output_res_score.weight", (hidden,), (-0.01, 0.01)))
     return model
+
+
+def k31(experts: int) -> Model:
+    model = k3(experts)
+    indexer = [replace(each, name=f"blk.3.{each.name}") for each in lightning_indexer(7168)]
+    return Model("kimi-k31", model.settings | INDEXER_SETTINGS, model.tensors + indexer)
+
+
+def glm5_flash(experts: int) -> Model:
+    hidden, heads, dense, inner, streams = 4096, 64, 12288, 2048, 4
+    is_latent = [index % 4 == 3 for index in range(45)]
+    # llama-quantize leaves these as the converter wrote them.
+    unquantized = ("ssm_f_", "ssm_g_", "ssm_beta", "attn_kv_a_mqa", "attn_k_b", "attn_v_b")
+
+    def latent() -> Tensors:
+        yield Matrix("attn_q_a.weight", (1536, hidden), encoding="q8_0")
+        yield Matrix("attn_q_b.weight", (heads * 256, 1536), encoding="q8_0")
+        yield Matrix("attn_kv_a_mqa.weight", (512, hidden))
+        yield from gains(1536, "attn_q_a_norm")
+        yield from gains(512, "attn_kv_a_norm")
+        yield Matrix("attn_k_b.weight", (heads, 512, 256), gain=0.7)
+        yield Matrix("attn_v_b.weight", (heads, 256, 512))
+        yield Matrix("attn_output.weight", (hidden, heads * 256), QUIET)
+        yield from lightning_indexer(hidden)
+        yield Matrix("indexer_compressor_gate.weight", (128, hidden), encoding="f32")
+        yield Floats("indexer_compressor_ape.weight", (4, 128), (-1, 1))
+
+    def layer(index: int) -> Tensors:
+        even = index % 2 == 0
+        yield from gains(hidden, "attn_norm", "ffn_norm")
+        for site in "attn", "ffn":
+            yield Matrix(f"hc_{site}_fn.weight", (streams * (2 + streams), streams * hidden), encoding="f32")
+            yield Floats(f"hc_{site}_base.weight", (streams * (2 + streams),), (-1, 1))
+            yield from gains(3, f"hc_{site}_scale")
+        for each in latent() if is_latent[index] else kimi_delta(hidden, heads, False, even):
+            if isinstance(each, Matrix) and each.name.startswith(unquantized):
+                yield replace(each, encoding="bf16")
+            else:
+                yield replace(each, shape=(heads,)) if each.name == "ssm_a" else each
+        if index < 3:
+            yield from mlp("", hidden, dense, even)
+            return
+        yield from router(hidden, experts, biased=True)
+        yield from mlp("_exps", hidden, inner, even, (experts,))
+        yield from mlp("_shexp", hidden, inner, even)
+
+    settings = kimi_settings(heads, is_latent, experts) | INDEXER_SETTINGS
+    settings |= {
+        "attention.key_length": 512,
+        "attention.key_length_mla": 256,
+        "attention.value_length_mla": 256,
+        "attention.q_lora_rank": 1536,
+        "attention.indexer.kpool": 4,
+        "attention.indexer.kpool_select_tail": True,
+        "rope.dimension_count": 0,
+        "kda.gate_lower_bound": -5.0,
+        "hyper_connection.count": streams,
+        "hyper_connection.sinkhorn_iterations": 20,
+        "hyper_connection.epsilon": 1e-6,
+        "swiglu_clamp_exp": 10.0,
+        "leading_dense_block_count": 3,
+        "feed_forward_length": dense,
+        "expert_feed_forward_length": inner,
+        "expert_used_count": 8,
+        "expert_shared_count": 1,
+        "expert_weights_norm": True,
+        "expert_weights_scale": 2.5,
+    }
+    return assemble("glm5-next", settings, hidden, 154880, [layer(index) for index in range(45)])
 
 
 def grouped_attention(
