@@ -58,9 +58,15 @@ TEST_P(Reuses, ThePagesThatTwoPromptsComputedApart) {
   const std::uint64_t before = rig.budget().used();
   rig.answer(branch(280, 1, 1), 1);
   // Three more snapshots, at the fork, the prompt's end and the reply's. The four pages before them are
-  // shared.
-  EXPECT_LE(rig.budget().used() - before,
-            3 * TinyModel(model_path(GetParam())).runner.new_sequence().cost_at(1, 0));
+  // shared with the first prompt, except for those that a sliding window still reaches.
+  TinyModel tiny(model_path(GetParam()));
+  std::size_t expected = 3 * tiny.runner.new_sequence().cost_at(1, 0);
+  for (const CacheGroup& group : tiny.model->state.groups()) {
+    if (!group.is_sliding()) continue;
+    const std::size_t pages = 280 / kPageTokens - (280 - group.shape.window) / kPageTokens;
+    expected += pages * MemoryBudget::cost(group.page_bytes(*tiny.backend));
+  }
+  EXPECT_LE(rig.budget().used() - before, expected);
 }
 
 // A model with full attention alone can be cut back to any page, and has tests of its own.
