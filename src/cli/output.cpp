@@ -1,7 +1,9 @@
 #include "cli/output.h"
 
+#include <algorithm>
 #include <set>
 
+#include "base/error.h"
 #include "checkpoint/gguf.h"
 #include "cli/interrupt.h"
 

@@ -29,10 +29,10 @@ void quantize(const QuantizeOptions& options) {
   const LocatedModel located = locate(options.model, show_bytes);
   Checkpoint checkpoint(located.path);
   const Output output(options.output, {.force = options.force}, checkpoint);
-  auto [contents, vocabulary] = export_model(checkpoint, Recipe(options.type));
+  ExportedModel exported = export_model(checkpoint, Recipe(options.type));
   if (!checkpoint.is_gguf()) {
-    contents.keys.merge(export_tokenizer(checkpoint.location().path, vocabulary));
-    add_sampling_defaults(Sampling::defaults_of(checkpoint), contents.keys);
+    exported.contents.keys.merge(export_tokenizer(checkpoint.location().path, exported.vocabulary));
+    add_sampling_defaults(Sampling::defaults_of(checkpoint), exported.contents.keys);
     for (const std::string& remark : warnings_for(checkpoint)) warn(remark);
     if (checkpoint.tally().contains(Checkpoint::Role::kMtpHead))
       warn("the multi-token prediction head is left out");
@@ -43,7 +43,7 @@ void quantize(const QuantizeOptions& options) {
   output.write([&](OutputFile& file) {
     ThreadPool pool(options.threads);
     ProgressLine line("Writing", ProgressLine::Unit::kBytes);
-    write_gguf(contents, file, pool,
+    write_gguf(exported.contents, file, pool,
                [&](std::uint64_t done, std::uint64_t total) { line.update(done, total); });
   });
 }

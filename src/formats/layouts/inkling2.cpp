@@ -127,6 +127,7 @@ void inkling2_config_to_gguf(const ModelConfig& config, GgufKeys& keys) {
   const auto is_full = config.as_read<std::vector<bool>>("layer_types");
   const auto by_layer = [&](std::uint32_t if_full, std::uint32_t if_sliding) {
     std::vector<std::int32_t> values;
+    values.reserve(is_full.size());
     for (const bool each : is_full) values.push_back(static_cast<std::int32_t>(each ? if_full : if_sliding));
     return values;
   };

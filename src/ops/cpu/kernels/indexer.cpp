@@ -14,7 +14,7 @@ using KeyVectors = const float* [kKeyVectors];
 
 // A NaN counts as 0, and so does -0.
 Ints sortable(Floats scores) {
-  const Ints bits = Ints((scores < 0) | (scores > 0) ? scores : Floats{});
+  const Ints bits = Ints(((scores < 0) | (scores > 0)) ? scores : Floats{});
   return bits ^ Ints(Words(bits >> 31) >> 1);
 }
 
