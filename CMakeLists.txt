@@ -101,6 +101,7 @@ macro(sluice_unoptimised_if_sanitized)
 endmacro()
 
 add_subdirectory(src/base)
+add_subdirectory(src/image)
 add_subdirectory(src/checkpoint)
 add_subdirectory(src/formats)
 add_subdirectory(src/hub)

@@ -1,4 +1,4 @@
-"""Runs Sluice and its peers once each, for compare.py and context.py."""
+"""Runs Sluice and its peers once each, for the other scripts here."""
 
 import json
 import subprocess
@@ -23,7 +23,8 @@ class Work:
 
 
 def output_of(*command: object) -> str:
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+    words = [str(word) for word in command]
+    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
     if done.returncode != 0:
         raise SystemExit(f"{command[0]} failed:\n{done.stderr[-2000:]}")
     return done.stdout

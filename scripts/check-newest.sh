@@ -6,12 +6,12 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/sluice/newest
-if [[ -z $(find "$prefix/complete" -mtime -7 2>/dev/null) ]]; then
+packages=(gxx cmake fmt libboost-devel cli11 nlohmann_json gtest benchmark pcre2 libutf8proc icu libhwloc libcurl
+  openssl libedit xxhash openmpi libpng zlib libjpeg-turbo libwebp-base giflib libexif)
+if [[ -z $(find "$prefix/complete" -mtime -7 2>/dev/null) || $(<"$prefix/complete") != "${packages[*]}" ]]; then
   rm -rf "$prefix"
-  micromamba create --yes --prefix "$prefix" --override-channels --channel conda-forge \
-    gxx cmake fmt libboost-devel cli11 nlohmann_json gtest benchmark \
-    pcre2 libutf8proc icu libhwloc libcurl openssl libedit xxhash openmpi
-  touch "$prefix/complete"
+  micromamba create --yes --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}"
+  echo "${packages[*]}" >"$prefix/complete"
 fi
 micromamba list --prefix "$prefix" '^(gxx|cmake|fmt|libboost|cli11|nlohmann_json|gtest|openmpi)$'
 

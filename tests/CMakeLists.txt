@@ -36,6 +36,7 @@ function(python_tests group script)
 endfunction()
 
 add_subdirectory(base)
+add_subdirectory(image)
 add_subdirectory(checkpoint)
 add_subdirectory(hub)
 add_subdirectory(ops)

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from .shapes import LongList, Matrix, Model, Tensor
 
-Value = str | float | list[int] | list[str]
+Value = str | float | list[int] | list[float] | list[str]
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,9 @@ IQ2_S = BlockType(22, 256, 82, 0, 56)
 IQ3_XXS = BlockType(18, 256, 98, 0, 142)
 IQ3_S = BlockType(21, 256, 110, 0, 140)
 IQ4_NL = BlockType(20, 32, 18, 0, 68)
+F16 = BlockType(1, 1, 2)
 BF16 = BlockType(30, 1, 2)
-NAMED_TYPES = {"iq4_nl": IQ4_NL, "q8_0": Q8_0, "bf16": BF16, "f32": F32}
+NAMED_TYPES = {"iq4_nl": IQ4_NL, "q8_0": Q8_0, "f16": F16, "bf16": BF16, "f32": F32}
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ def pool(kind: BlockType, deviation: float) -> memoryview:
     for at in range(kind.scale_at, len(blocks), kind.size):
         if kind is Q4_K:  # every sub-scale and sub-offset is 63, so an offset of 7.5 scales centres the codes
             struct.pack_into("<ee12s", blocks, at, scale, 7.5 * scale, b"\xff" * 12)
+        elif kind is F16:
+            struct.pack_into("<e", blocks, at, source.gauss(0, deviation))
         elif kind in (BF16, F32):
             blocks[at : at + kind.size] = struct.pack("<f", source.gauss(0, deviation))[-kind.size :]
         else:
@@ -125,6 +128,8 @@ def typed(value: Value) -> bytes:
         return struct.pack("<I", 8) + text(value)
     if isinstance(value, list) and isinstance(value[0], str):
         return struct.pack("<IIQ", 9, 8, len(value)) + b"".join(text(str(each)) for each in value)
+    if isinstance(value, list) and isinstance(value[0], float):
+        return struct.pack(f"<IIQ{len(value)}f", 9, 6, len(value), *value)
     if isinstance(value, LongList):
         return struct.pack(f"<IIQ{len(value)}Q", 9, 10, len(value), *value)
     if isinstance(value, list):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-Settings = dict[str, int | float | bool | list[int]]
+Settings = dict[str, int | float | bool | str | list[int] | list[float]]
 
 
 class LongList(list[int]):

@@ -161,7 +161,8 @@ class Model {
   std::string detokenize(std::span<const Token> tokens) const;
 
   // Starts a request and returns at once. `body` is the JSON that the server accepts at /v1/chat/completions.
-  // Requests are batched with each other and with sequences, and share an in-memory prefix cache.
+  // Requests are batched with each other and with sequences, and share an in-memory prefix cache. Its
+  // messages may have images, as data URLs.
   Request submit(std::string_view body) const;
 
   Sequence new_sequence() const;

@@ -30,6 +30,18 @@ ModelOptions model_options(const std::string& name, const LoadOptions& given) {
   return options;
 }
 
+session::ServedModel served_model(Serving& serving) {
+  const OpenModel& open = serving.open();
+  const TextModel text = read_text_model(open.checkpoint, open.options.chat_template);
+  return {"sluice",
+          text,
+          {},
+          sluice::Sampling::defaults_of(open.checkpoint),
+          open.model->vocabulary(),
+          false,
+          serving.open_vision(text.tokenizer())};
+}
+
 }  // namespace
 
 const char* version() { return SLUICE_VERSION; }
@@ -39,11 +51,7 @@ void on_warning(std::function<void(std::string_view)> handler) { set_warning_han
 // An MTP head would add its state to saved sequences, so the library loads none.
 Model::Impl::Impl(const ModelOptions& options)
     : serving({.model = options, .cache_dir = {}, .cache_size = 0, .speculate = "ngram"}),
-      served{"sluice",
-             read_text_model(serving.open().checkpoint, options.chat_template),
-             {},
-             sluice::Sampling::defaults_of(serving.open().checkpoint),
-             serving.open().model->vocabulary()},
+      served(served_model(serving)),
       engine(serving.start(kBatchedSequences)) {}
 
 const SequenceOrigin& Model::Impl::origin(PrefixCache& cache) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "chat/content.h"
 #include "chat/conversation.h"
 #include "chat/text_model.h"
 
@@ -81,19 +82,17 @@ Conversation diverging_at(Conversation conversation, Place place) {
   jinja::List parts = content.as_list();
   parts.resize(place.parts);
   parts.push_back(object_value({{"text", text_value("\x01")}}));
-  std::string text;
-  for (const Value& part : parts) text += part.member("text").as_string();
   content = Value::list(std::move(parts));
-  conversation.messages.back().set("content", text_value(text));
+  conversation.messages.back().set("content", joined_text(content));
   if (is_system(conversation.messages.back())) append_message(conversation, "user", "\x01");
   return conversation;
 }
 
 }  // namespace
 
-std::vector<Token> TextModel::try_encode(Conversation conversation) const {
+Prompt TextModel::try_encode(Conversation conversation) const {
   try {
-    return chat_prompt(std::move(conversation)).ids;
+    return chat_prompt(std::move(conversation));
   } catch (const Error&) {
     return {};
   }
@@ -102,7 +101,7 @@ std::vector<Token> TextModel::try_encode(Conversation conversation) const {
 Boundaries TextModel::boundaries(Conversation conversation, std::span<const Token> ids) const {
   Boundaries found{.message_ends = message_ends(ids, stop_tokens_)};
   const auto divergence = [&](Conversation variation) {
-    return safe_boundary(common_prefix(ids, try_encode(std::move(variation))), found.message_ends);
+    return safe_boundary(common_prefix(ids, try_encode(std::move(variation)).ids), found.message_ends);
   };
   conversation.add_generation_prompt = false;
   conversation.answer_prefix.clear();
@@ -122,17 +121,17 @@ Boundaries TextModel::boundaries(Conversation conversation, std::span<const Toke
   return found;
 }
 
-std::vector<Token> TextModel::next_turn_start(Conversation conversation) const {
+Prompt TextModel::next_turn_start(Conversation conversation) const {
   if (const std::string reply = std::exchange(conversation.answer_prefix, {}); !reply.empty()) {
     append_message(conversation, "assistant", reply);
     if (!conversation.reasoning_prefix.empty())
       conversation.messages.back().set("reasoning_content", text_value(conversation.reasoning_prefix));
   }
   conversation.reasoning_prefix.clear();
-  std::vector<Token> ids = try_encode(continued(conversation, "a"));
-  const std::size_t divergence = common_prefix(ids, try_encode(continued(conversation, "1")));
-  ids.resize(safe_boundary(divergence, message_ends(ids, stop_tokens_)));
-  return ids;
+  Prompt start = try_encode(continued(conversation, "a"));
+  const std::size_t divergence = common_prefix(start.ids, try_encode(continued(conversation, "1")).ids);
+  start.ids.resize(safe_boundary(divergence, message_ends(start.ids, stop_tokens_)));
+  return {.text = {}, .ids = std::move(start.ids), .images = std::move(start.images)};
 }
 
 }  // namespace sluice

@@ -132,6 +132,18 @@ void append_message_header(TracedText& text, const ReplyPrefix& begun) {
   if (!begun.has_reasoning) text.append(markers::kTextChannel, Origin::kTemplate);
 }
 
+// A template keeps the order of the messages.
+std::vector<PromptImage> images_in(const Conversation& conversation) {
+  std::vector<PromptImage> images;
+  for (const Value& content : conversation.given_contents) {
+    if (!content.is_list()) continue;
+    for (const Value& part : content.as_list()) {
+      if (is_image(part)) images.push_back({0, conversation.images[image_index(part)]});
+    }
+  }
+  return images;
+}
+
 bool turns_thinking_off(const Conversation& conversation) {
   const Value* asked = conversation.template_arguments.find("enable_thinking");
   return asked != nullptr && !asked->is_truthy();
@@ -167,6 +179,7 @@ ChatFormat::ChatFormat(const TemplateSource& source, NamedTokens named_tokens, c
 Prompt ChatFormat::encode(Conversation conversation, const Tokenizer& tokenizer) const {
   const ReplyPrefix begun = split_reply_prefix(conversation, reasoning_tags_);
   if (begun.has_reasoning) conversation.template_arguments.set("enable_thinking", Value::boolean(true));
+  std::vector<PromptImage> images = images_in(conversation);
   adapt(conversation);
   refuse_dropped_roles(conversation);
   const bool is_off = turns_thinking_off(conversation) && (has_reasoning_switch_ || !least_effort_.empty());
@@ -186,7 +199,7 @@ Prompt ChatFormat::encode(Conversation conversation, const Tokenizer& tokenizer)
              !ends_with_marker(text, tags.end)) {
     start = ReplyStart::kEither;
   }
-  return {text.str(), tokenizer.encode(text), start};
+  return {text.str(), tokenizer.encode(text), start, 0, std::move(images)};
 }
 
 void ChatFormat::adapt(Conversation& conversation) const {

@@ -76,9 +76,12 @@ Content read_content(const Field& content, const ContentRules& rules) {
       parts.push_back(text_part(part["refusal"].string()));
     } else if (type == "thinking" || type == "reasoning") {
       reasoning += reasoning_in(part);
+    } else if (type == "image_url") {
+      parts.push_back(rules.images != nullptr ? rules.images->read(part) : placeholder_part("image"));
     } else if (type != "redacted_thinking") {
-      if (rules.refuses_media) part["type"].refuse(fmt::format("is '{}', but only text is supported", type));
-      parts.push_back(placeholder_part(type == "image_url" ? "image" : type));
+      if (rules.refuses_media)
+        part["type"].refuse(fmt::format("is '{}', but only text and 'image_url' are supported", type));
+      parts.push_back(placeholder_part(type));
     }
   }
   if (rules.is_system) remove_billing_line(parts);
@@ -89,7 +92,7 @@ Value joined_text(const Value& given) {
   if (given.is_string()) return given;
   TracedText text;
   if (given.is_list()) {
-    for (const Value& part : given.as_list()) text.append(part.member("text").as_string(), Origin::kRequest);
+    for (const Value& part : given.as_list()) text.append(part.member("text").as_text());
   }
   return Value::string(std::move(text));
 }
@@ -100,7 +103,8 @@ Value text_part(std::string_view text, const Value& cache_control) {
 }
 
 Value placeholder_part(std::string_view kind) {
-  return text_part(fmt::format("[{} left out: this model reads only text]", kind));
+  return text_part(fmt::format("[{} left out: this model {}]", kind,
+                               kind == "image" ? "reads only text" : "cannot read it"));
 }
 
 }  // namespace sluice

@@ -1,20 +1,21 @@
 // The content of one message of a chat-completions body.
 #pragma once
 
-#include "jinja/field.h"
+#include "chat/images.h"
 
 namespace sluice {
 
 struct Content {
-  jinja::Value given;     // absent, a string, or a list of text parts
+  jinja::Value given;     // absent, a string, or a list of parts that all have a text
   std::string reasoning;  // the text of the content's thinking parts
 };
 
 struct ContentRules {
   bool is_system = false;
-  // Whether non-text content is an error, as it is in a new message. The client resends older messages with
-  // every turn, so media in those is replaced with a note to the model instead.
+  // Whether media other than images is an error, as it is in a new message. The client resends older messages
+  // with every turn, so media in those is replaced with a note to the model instead.
   bool refuses_media = false;
+  ImageReader* images = nullptr;  // without one, images get such a note too
 };
 
 Content read_content(const Field& content, const ContentRules& rules);

@@ -47,16 +47,17 @@ Value read_call(const Field& call) {
 
 // Adds a request's message to the conversation. Templates test whether a key is present, so null fields are
 // left out.
-void add_message(const Field& given, bool is_last, Conversation& conversation) {
+void add_message(const Field& given, bool is_last, ImageReader* images, Conversation& conversation) {
   Mapping message;
   for (const auto& [key, value] : given.object().entries()) {
     if (!value.is_absent() && key.as_string() != "tool_calls") message.set(key, value);
   }
   message.set("role", role_text(given["role"]));
-  // Clients put an image that a tool has returned into a user message.
+  // Clients put media that a tool has returned into a user message.
   const bool is_from_user = has_role(message, "user") && (conversation.messages.empty() ||
                                                           !has_role(conversation.messages.back(), "tool"));
-  const Content content = read_content(given["content"], {is_system(message), is_last && is_from_user});
+  const Content content = read_content(given["content"], {is_system(message), is_last && is_from_user,
+                                                          has_role(message, "assistant") ? nullptr : images});
   message.set("content", joined_text(content.given));
   const bool was_only_billing =
       is_system(message) && given["content"].value().is_truthy() && !content.given.is_truthy();
@@ -77,11 +78,13 @@ void add_message(const Field& given, bool is_last, Conversation& conversation) {
   conversation.given_contents.push_back(content.given);
 }
 
-Conversation read_messages(const Field& list) {
+Conversation read_messages(const Field& list, ImageReader* images = nullptr) {
   list.require(list.value().is_list(), "a list");
   Conversation conversation;
   const std::vector<Field> messages = list.items();
-  for (const Field& message : messages) add_message(message, &message == &messages.back(), conversation);
+  for (const Field& message : messages)
+    add_message(message, &message == &messages.back(), images, conversation);
+  if (images != nullptr) conversation.images = images->take_images();
   if (conversation.messages.empty()) list.refuse("is empty");
   return conversation;
 }
@@ -156,10 +159,12 @@ bool is_system(const Mapping& message) {
   return has_role(message, "system") || has_role(message, "developer");
 }
 
-Conversation read_conversation(const Value& request) {
+Conversation read_conversation(const Value& request, ImageReader* images) {
   if (!request.is_mapping()) fail("a chat request must be a JSON object");
   const Field body(request, "");
-  Conversation conversation = read_messages(body["messages"]);
+  if (images != nullptr && body["chat_template_kwargs"].find("add_vision_id").value().is_truthy())
+    images->number_images();
+  Conversation conversation = read_messages(body["messages"], images);
   for (const Field& tool : body["tools"].items()) {
     if (!tool["defer_loading"].boolean_or(false)) conversation.tools.push_back(as_function_tool(tool));
   }
@@ -185,7 +190,11 @@ Value chat_body(std::span<const Message> messages) {
   for (const Message& message : messages) {
     Mapping fields;
     fields.set("role", request_text(message.role, fmt::format("'messages[{}].role'", list.size())));
-    fields.set("content", request_text(message.content, fmt::format("'messages[{}].content'", list.size())));
+    const Value text = request_text(message.content, fmt::format("'messages[{}].content'", list.size()));
+    List parts;
+    for (const auto& [name, file] : message.images) parts.push_back(image_url_part(text_value(file), name));
+    parts.push_back(text_part(message.content));
+    fields.set("content", message.images.empty() ? text : Value::list(std::move(parts)));
     list.push_back(Value::mapping(std::move(fields)));
   }
   return object_value({{"messages", Value::list(std::move(list))}});

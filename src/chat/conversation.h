@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "chat/message.h"
+#include "chat/images.h"
 #include "jinja/json_value.h"
 
 namespace sluice {
@@ -15,8 +15,9 @@ struct Conversation {
   // unchanged. `tool_calls`, if present, is a non-empty list whose items have a `function` with a string
   // `name` and with `arguments`, a string or a mapping.
   std::vector<jinja::Mapping> messages;
-  // Each message's content as the client gave it: absent, a string, or a list of text parts.
+  // Each message's content as the client gave it: absent, a string, or a list of text and image parts.
   jinja::List given_contents;
+  std::vector<std::shared_ptr<const Image>> images;  // by those parts' image_index()
   // The tools, converted to function tools, except those that have `defer_loading`.
   jinja::List tools;
   // The request's tool_choice, response_format, thinking and reasoning_effort, not validated.
@@ -33,8 +34,9 @@ bool has_role(const jinja::Mapping& message, std::string_view role);
 bool is_system(const jinja::Mapping& message);
 
 // Reads a chat-completions body. Merges the leading system messages, and treats a final assistant message as
-// the start of the reply. An Error names the field at fault, such as 'messages[2].content'.
-Conversation read_conversation(const jinja::Value& request);
+// the start of the reply. An Error names the field at fault, such as 'messages[2].content'. Without
+// `images`, the model is told that each image was left out.
+Conversation read_conversation(const jinja::Value& request, ImageReader* images = nullptr);
 Conversation read_conversation(std::span<const Message> messages);
 // Builds a chat-completions body that holds only these messages.
 jinja::Value chat_body(std::span<const Message> messages);

@@ -56,6 +56,12 @@ class Writer {
     prompt_.ids.insert(prompt_.ids.end(), ids.begin(), ids.end());
   }
 
+  void image(const TracedText& markers, std::shared_ptr<const Image> image) {
+    prompt_.text += markers.str();
+    std::ranges::copy(tokenizer_.encode(markers), std::back_inserter(prompt_.ids));
+    prompt_.images.push_back({0, std::move(image)});
+  }
+
   void open(std::string_view tag, std::initializer_list<Attribute> attributes = {}) {
     control(kOpen);
     text(tag);
@@ -181,7 +187,13 @@ class MessageWriter {
     const Value& content = conversation_.given_contents[index];
     if (content.is_string()) out_.text(content.as_string());
     if (!content.is_list()) return;
-    for (const Value& part : content.as_list()) out_.text(part.member("text").as_string());
+    for (const Value& part : content.as_list()) {
+      if (is_image(part)) {
+        out_.image(part.member("text").as_text(), conversation_.images[image_index(part)]);
+      } else {
+        out_.text(part.member("text").as_string());
+      }
+    }
   }
 
   void write_turn(std::size_t index) {

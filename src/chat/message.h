@@ -3,13 +3,15 @@
 #include <string>
 #include <vector>
 
-#include "base/token.h"
+#include "image/image.h"
 
 namespace sluice {
 
 struct Message {
   std::string role;
   std::string content;
+  // The pictures before the content, each as its name and its file in base64.
+  std::vector<std::pair<std::string, std::string>> images = {};
 };
 
 // Where the generation prompt leaves the model.
@@ -25,6 +27,7 @@ struct Prompt {
   std::vector<Token> ids;
   ReplyStart start = ReplyStart::kAnswer;
   std::size_t opening = 0;  // how many of the last ids the format counts as part of the reply
+  std::vector<PromptImage> images = {};
 };
 
 // The format in which a model writes tool calls.

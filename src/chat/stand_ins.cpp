@@ -15,9 +15,9 @@ void set_role(Mapping& message, std::string_view role) {
   message.set("role", Value::string(role, Origin::kTemplate));
 }
 
-TracedText enclosed(std::string_view before, std::string_view text, std::string_view after) {
+TracedText enclosed(std::string_view before, const TracedText& text, std::string_view after) {
   TracedText whole(before, Origin::kTemplate);
-  whole.append(text, Origin::kRequest);
+  whole.append(text);
   whole.append(after, Origin::kTemplate);
   return whole;
 }
@@ -59,7 +59,7 @@ std::string tool_lines(const jinja::List& tools) {
 }
 
 TracedText tools_text(const jinja::List& tools) {
-  return enclosed("These tools are at hand:\n<tools>\n", tool_lines(tools),
+  return enclosed("These tools are at hand:\n<tools>\n", {tool_lines(tools), Origin::kRequest},
                   "</tools>\nTo use one, write:\n<tool_call>\n{\"name\": NAME, \"arguments\": JSON_OBJECT}\n"
                   "</tool_call>");
 }
@@ -69,7 +69,7 @@ TracedText call_text(const Value& function) {
   const std::string call =
       "{\"name\": " + spaced_json(function.member("name")) + ", \"arguments\": " +
       (arguments.is_string() ? std::string(arguments.as_string()) : spaced_json(arguments));
-  return enclosed("<tool_call>\n", call, "}\n</tool_call>");
+  return enclosed("<tool_call>\n", {call, Origin::kRequest}, "}\n</tool_call>");
 }
 
 }  // namespace
@@ -81,7 +81,7 @@ void fold_late_system_messages(std::vector<Mapping>& messages) {
       drafts.emplace_back(message);
       continue;
     }
-    TracedText note = enclosed("<system>\n", message.find("content")->as_string(), "\n</system>");
+    TracedText note = enclosed("<system>\n", message.find("content")->as_text(), "\n</system>");
     if (drafts.back().role() == "assistant") {
       drafts.emplace_back("user", std::move(note));
     } else {
@@ -158,7 +158,7 @@ void spell_out_tools(Conversation& conversation) {
     if (is_result) {
       if (!follows_result) drafts.emplace_back("user", TracedText());
       drafts.back().add(
-          "\n", enclosed("<tool_response>\n", message.find("content")->as_string(), "\n</tool_response>"));
+          "\n", enclosed("<tool_response>\n", message.find("content")->as_text(), "\n</tool_response>"));
     } else {
       drafts.emplace_back(message);
     }

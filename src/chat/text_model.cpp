@@ -106,9 +106,11 @@ CallSyntax TextModel::call_syntax() const {
 }
 
 Prompt TextModel::chat_prompt(Conversation conversation) const {
-  if (writes_xtml_) return kimi_k3::encode(conversation, tokenizer_);
-  if (!chat_format_) throw Error(chat_error_);
-  return chat_format_->encode(std::move(conversation), tokenizer_);
+  if (!writes_xtml_ && !chat_format_) throw Error(chat_error_);
+  Prompt prompt = writes_xtml_ ? kimi_k3::encode(conversation, tokenizer_)
+                               : chat_format_->encode(std::move(conversation), tokenizer_);
+  expand_images(prompt, tokenizer_);
+  return prompt;
 }
 
 std::vector<Token> TextModel::raw_prompt(std::string_view text) const {

@@ -46,10 +46,10 @@ class TextModel {
   // be found with this template is 0.
   Boundaries boundaries(Conversation conversation, std::span<const Token> ids) const;
 
-  // Returns the ids that the next turn's prompt will start with, up to the end of the reply that
+  // Returns the ids and images that the next turn's prompt will start with, up to the end of the reply that
   // `conversation` ends with. A template may render a reply differently once it is history. The result is
   // empty if the template rejects the conversation.
-  std::vector<Token> next_turn_start(Conversation conversation) const;
+  Prompt next_turn_start(Conversation conversation) const;
 
   // Tokenizes a prompt, recognizing special tokens, and starts it with one BOS if the model expects it.
   std::vector<Token> raw_prompt(std::string_view text) const;
@@ -59,8 +59,8 @@ class TextModel {
 
  private:
   TextModel(TokenizerSpec spec, const TextSettings& settings, const std::optional<Path>& chat_template);
-  // Returns the prompt's ids, or an empty list if the template rejects the conversation.
-  std::vector<Token> try_encode(Conversation conversation) const;
+  // Returns an empty prompt if the template rejects the conversation.
+  Prompt try_encode(Conversation conversation) const;
 
   std::optional<Token> leading_token_;
   Tokenizer tokenizer_;

@@ -28,7 +28,8 @@ ModelPath ModelPath::locate(const Path& path) {
   for (const auto& entry : std::filesystem::directory_iterator(path)) {
     const Path name = entry.path().filename();
     if (name.extension() == ".safetensors") return {path, false};
-    const bool is_side_file = name.string().starts_with("mmproj") || name.string().starts_with("mtp-");
+    const bool is_side_file =
+        name.string().find("mmproj") != std::string::npos || name.string().starts_with("mtp-");
     if (name.extension() == ".gguf" && !is_side_file) models.insert(first_gguf_part(name));
   }
   if (models.size() > 1)
@@ -153,12 +154,13 @@ std::string Checkpoint::fingerprint() const {
       is_gguf() ? File(location_.path).stamp() : read_text_file(location_.path / "config.json"));
 }
 
-void Checkpoint::check_all_used() const {
-  if (roles_.size() == tensors_.size()) return;
+void Checkpoint::check_all_used(std::optional<Role> needed) const {
   std::set<std::string> unused;
-  for (const auto& entry : tensors_) {
-    if (!roles_.contains(&entry.second)) unused.insert(entry.first);
+  for (const auto& [name, entry] : tensors_) {
+    if (const auto role = roles_.find(&entry); role == roles_.end() || role->second == needed)
+      unused.insert(name);
   }
+  if (unused.empty()) return;
   fail("{}: tensor '{}'{} has no place in the model that the config describes",
        tensors_.at(*unused.begin()).file->path().string(), *unused.begin(),
        unused.size() > 1 ? fmt::format(" (and {} more)", unused.size() - 1) : "");

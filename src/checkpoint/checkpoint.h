@@ -63,8 +63,9 @@ class Checkpoint {
   // Declares that all tensors whose names start with `prefix` are deliberately unused.
   void ignore_all(std::string_view prefix, Role role);
 
-  // Throws if a tensor was never asked for: running without it would be silently wrong.
-  void check_all_used() const;
+  // Throws if a tensor was never asked for: running without it would be silently wrong. Tensors that were
+  // ignored in the role `needed` count as such too.
+  void check_all_used(std::optional<Role> needed = {}) const;
   // Counts the tensors and their bytes by role.
   std::map<Role, Tally> tally() const;
 

@@ -174,6 +174,16 @@ void add_serving(CLI::App& app, ServingOptions& options) {
       ->capture_default_str();
   add_count(app, "--draft-tokens", options.draft_tokens,
             "A fixed number of drafts, in place of as many as pay", 1, kMaxDrafts);
+  using Use = ImageOptions::Use;
+  add_choice<Use, Use>(
+      app, "--vision", options.images.use,
+      "Whether the model sees images; by default if it has a vision tower that fits in memory",
+      {{"auto", Use::kAuto}, {"on", Use::kOn}, {"off", Use::kOff}});
+  app.add_option("--mmproj", options.images.mmproj,
+                 "A GGUF file with the vision tower; by default the one beside the model")
+      ->type_name("FILE");
+  add_count(app, "--image-tokens", options.images.tokens,
+            "The most tokens for an image; a larger one is scaled down", 1, ImageLimits::kMaxTokens);
 }
 
 void add_sampling(CLI::App& app, SamplingOptions& options) {
@@ -210,7 +220,13 @@ void add_run(CLI::App& parent) {
       ->type_name("FILE")
       ->excludes(prompt);
   CLI::Option* system = app.add_option("-s,--system", options.system, "The system message");
-  app.add_flag("--raw", options.raw, "Continue the text, with no chat template")->excludes(system);
+  CLI::Option* image =
+      app.add_option("--image", options.images, "A picture for the first message; may be repeated")
+          ->allow_extra_args(false)
+          ->type_name("FILE");
+  app.add_flag("--raw", options.raw, "Continue the text, with no chat template")
+      ->excludes(system)
+      ->excludes(image);
   add_count(app, "-n,--max-tokens", options.max_tokens, "The most tokens in a reply", 1);
   app.add_flag("--ignore-eos", options.ignore_eos, "Go on past stop tokens");
   add_sampling(app, options.sampling);

@@ -17,6 +17,7 @@ struct RunOptions {
   std::optional<std::string> prompt;
   std::optional<std::string> prompt_file;
   std::optional<std::string> system;
+  std::vector<std::string> images;  // files, for the first message
   std::optional<std::size_t> max_tokens;
   bool raw = false;
   bool ignore_eos = false;

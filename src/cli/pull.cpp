@@ -11,7 +11,7 @@ void pull(const std::string& name) {
   ModelOptions options;
   options.model = name;
   options.cpu.threads = 1;
-  const OpenModel open(options, locate_on_hub(name, show_bytes));
+  const OpenModel open(options, locate_on_hub(name, show_bytes, hub::Parts::kWithVision));
   read_text_model(open.checkpoint, std::nullopt);
   Sampling::defaults_of(open.checkpoint);
   open.located.finish_download(show_bytes);

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "base/base64.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/line_editor.h"
@@ -71,8 +72,8 @@ class RequestBuilder {
   }
 
   // What the next prompt will start with. Unlike a server, the chat knows how it will send a reply back.
-  std::vector<Token> next_turn_start(std::span<const Message> messages) const {
-    return options_.raw ? std::vector<Token>() : model_.text.next_turn_start(read_conversation(messages));
+  Prompt next_turn_start(std::span<const Message> messages) const {
+    return options_.raw ? Prompt() : model_.text.next_turn_start(model_.read_chat(chat_body(messages)));
   }
 
  private:
@@ -109,33 +110,51 @@ std::vector<Message> opening_messages(const RunOptions& options) {
   return {{"system", *options.system}};
 }
 
-std::vector<Message> with_user_message(std::vector<Message> messages, std::string said) {
-  messages.push_back({"user", std::move(said)});
+Message message_with_pictures(const RunOptions& options) {
+  Message message{"user", ""};
+  for (const std::string& path : options.images) {
+    const File file(path);
+    // One byte past the limit is enough for the refusal.
+    std::string bytes(std::min<std::uint64_t>(file.size(), ImageLimits::kMaxFileBytes + 1), '\0');
+    file.read(0, std::as_writable_bytes(std::span(bytes)));
+    message.images.emplace_back(path, to_base64(bytes));
+  }
+  return message;
+}
+
+// `first` has the pictures that go with the first turn.
+std::vector<Message> with_user_message(std::vector<Message> messages, std::string said,
+                                       const Message& first) {
+  const bool is_first = messages.empty() || messages.back().role == "system";
+  messages.emplace_back(is_first ? first : Message{"user", ""}).content = std::move(said);
   return messages;
 }
 
-// Adds the user's message and the reply. A message that fails, or gets no reply, is not kept.
-void take_turn(const std::string& said, Engine& engine, RequestBuilder& request_builder,
+// Replaces `messages` by `extended` and the reply to it. A message that fails, or gets no reply, is not kept.
+void take_turn(std::vector<Message> extended, Engine& engine, RequestBuilder& request_builder,
                std::vector<Message>& messages) {
-  std::vector<Message> extended = with_user_message(messages, said);
   const InterruptGuard guard;
   const std::string reply = answer(engine, request_builder.prepare(extended), guard);
   if (reply.empty() && guard.interrupted()) return;
   extended.push_back({"assistant", reply});
   messages = std::move(extended);
-  engine.expect(request_builder.next_turn_start(messages), "");
+  Prompt next = request_builder.next_turn_start(messages);
+  engine.expect(std::move(next.ids), "", std::move(next.images));
 }
 
-void chat(const RunOptions& options, Engine& engine, RequestBuilder& request_builder) {
+void chat(const RunOptions& options, Message first, Engine& engine, RequestBuilder& request_builder) {
   fmt::print(stderr, "Ctrl-C stops a reply, /clear starts afresh, Ctrl-D or /exit leaves.\n");
   LineEditor editor;
   std::vector<Message> messages = opening_messages(options);
   while (const std::optional<std::string> said = editor.read_message()) {
     if (*said == "/exit") break;
-    if (*said == "/clear") messages = opening_messages(options);
+    if (*said == "/clear") {
+      messages = opening_messages(options);
+      first.images.clear();
+    }
     if (*said == "/clear" || said->empty()) continue;
     try {
-      take_turn(*said, engine, request_builder, messages);
+      take_turn(with_user_message(messages, *said, first), engine, request_builder, messages);
     } catch (const Error& error) {
       fmt::print(stderr, "sluice: error: {}\n", printable(error.what()));
     }
@@ -164,7 +183,15 @@ std::string prompt_text(const RunOptions& options) {
 
 // Runs a single prompt or an interactive chat. Returns whether Ctrl-C interrupted the single prompt's reply.
 bool converse(const RunOptions& options) {
-  Serving serving(options.serving);
+  Message pictures = message_with_pictures(options);
+  ServingOptions chosen = options.serving;
+  if (!options.images.empty()) {
+    if (chosen.images.use == ImageOptions::Use::kOff) fail("--image contradicts --vision off");
+    chosen.images.use = ImageOptions::Use::kOn;
+  } else if (chosen.images.use == ImageOptions::Use::kAuto && !chosen.images.mmproj) {
+    chosen.images.use = ImageOptions::Use::kOff;  // no picture can come later
+  }
+  Serving serving(chosen);
   const Checkpoint& checkpoint = serving.open().checkpoint;
   const TextModel text = read_text_model(checkpoint, options.serving.model.chat_template);
   if (!options.raw && !text.has_chat_template()) {
@@ -172,18 +199,20 @@ bool converse(const RunOptions& options) {
          options.serving.model.model);
   }
   serving.check_draft_model(text.tokenizer());
-  RequestBuilder request_builder(options, {"", text, options.sampling, Sampling::defaults_of(checkpoint),
-                                           serving.open().model->vocabulary()});
+  RequestBuilder request_builder(
+      options, {"", text, options.sampling, Sampling::defaults_of(checkpoint),
+                serving.open().model->vocabulary(), false, serving.open_vision(text.tokenizer())});
   const bool is_interactive = !options.prompt && !options.prompt_file && isatty(STDIN_FILENO) != 0;
   const std::string said = is_interactive ? "Hello" : prompt_text(options);
   if (said.empty()) fail("the prompt is empty");
   // A bad prompt, or a template that cannot start a chat, is rejected here, before the download and the load.
   session::PreparedRequest first =
-      request_builder.prepare(with_user_message(opening_messages(options), said));
+      request_builder.prepare(with_user_message(opening_messages(options), said, pictures));
+  for (const PromptImage& each : first.images) first.model.images->check(*each.image);
 
   Engine& engine = serving.start(1);
   if (is_interactive) {
-    chat(options, engine, request_builder);
+    chat(options, std::move(pictures), engine, request_builder);
     return false;
   }
   const InterruptGuard guard;

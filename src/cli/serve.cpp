@@ -61,9 +61,10 @@ void serve_through(const ServeOptions& options,
   const OpenModel& open = serving.open();
   const TextModel text = read_text_model(open.checkpoint, options.serving.model.chat_template);
   serving.check_draft_model(text.tokenizer());
-  server::Server server(http, {options.name.value_or(name_of(options.serving.model.model)), text,
-                               options.sampling, Sampling::defaults_of(open.checkpoint),
-                               open.model->vocabulary(), /*hides_template_errors=*/true});
+  server::Server server(
+      http, {options.name.value_or(name_of(options.serving.model.model)), text, options.sampling,
+             Sampling::defaults_of(open.checkpoint), open.model->vocabulary(), /*hides_template_errors=*/true,
+             serving.open_vision(text.tokenizer())});
   if (!server.http().is_loopback() && http.api_keys.empty() && !options.allows_anyone) {
     fail("anyone who can reach {} could use the model; set --api-key, or add --allow-anyone if that is meant",
          options.server.host);

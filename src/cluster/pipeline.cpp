@@ -5,6 +5,9 @@
 namespace sluice::cluster {
 namespace {
 
+// A pass starts on the rank after the leader.
+constexpr std::size_t kEmbeddingRank = 1;
+
 void put_spans(Writer& message, Spans spans) {
   message.put(spans.size());
   for (const SpanState& span : spans) {
@@ -56,10 +59,8 @@ std::string relay(Link& link, const Model& model, BlockRange blocks, const Batch
   std::size_t first = 0;
   for (const std::size_t end : ends) {
     const std::vector<SpanState> spans = spans_within(batch.spans, first, end);
-    const Batch microbatch{batch.backend, spans, batch.scratch.slice(first, end - first),
-                           batch.tokens.subspan(first, end - first),
-                           batch.positions.subspan(first, end - first)};
-    if (before == 0) {
+    const Batch microbatch = batch.slice(spans, first, end - first);
+    if (rank == kEmbeddingRank) {
       model.embed(microbatch);
     } else if (failure.empty()) {
       failure = receive_rows(link, before, batch.backend, {model.residuals(microbatch, blocks.first)});
@@ -89,12 +90,18 @@ Pipeline::Pipeline(Link& link, const Model& model, Backend& backend, const Parti
       min_microbatch_(min_microbatch),
       state_(link, backend, partition) {}
 
-void Pipeline::start(Spans spans, std::span<const Token> tokens, std::span<const Position> positions) {
+void Pipeline::start(const Batch& batch) {
   in_flight_batches_.push_back(
-      microbatch_ends(spans, std::max(min_microbatch_, ceil_div(tokens.size(), 2 * depth()))));
-  Writer command(Command::kPass, in_flight_batches_.back(), tokens, positions);
-  put_spans(command, spans);
+      microbatch_ends(batch.spans, std::max(min_microbatch_, ceil_div(batch.tokens.size(), 2 * depth()))));
+  Writer command(Command::kPass, in_flight_batches_.back(), batch.tokens, batch.positions,
+                 batch.group_positions, batch.image_rows.size());
+  put_spans(command, batch.spans);
   link_.broadcast(command);
+  if (batch.image_rows.empty()) return;
+  Writer images;
+  for (const float* row : batch.image_rows)
+    images.put(std::span(row, row != nullptr ? model_.hidden_size() : 0));
+  link_.send(kEmbeddingRank, Channel::kRows, std::move(images));
 }
 
 std::vector<std::size_t> Pipeline::take_oldest() {
@@ -185,6 +192,16 @@ void Stage::batch(Reader& arguments) {
   const auto ends = arguments.list<std::size_t>();
   const auto tokens = arguments.list<Token>();
   const auto positions = arguments.list<Position>();
+  const auto group_positions = arguments.list<Position>();
+  std::vector<const float*> image_rows(arguments.get<std::size_t>());
+  std::optional<Reader> images;
+  if (!image_rows.empty() && link_.rank() == kEmbeddingRank) {
+    images.emplace(link_.receive(0, Channel::kRows));
+    for (const float*& row : image_rows) {
+      const std::span<const float> values = images->view<float>(images->get<std::size_t>());
+      row = values.empty() ? nullptr : values.data();
+    }
+  }
   const std::size_t rows = read_spans(arguments);
   Record& record = records_[passes_++ % records_.size()];
   record.spans.clear();
@@ -193,7 +210,9 @@ void Stage::batch(Reader& arguments) {
     span.record = record.rows.slice(std::exchange(drafts, drafts + span.drafts), span.drafts);
     record.spans.emplace_back(span.recurrent, span.record);
   }
-  relay(link_, model_, blocks_, {backend_, state_.here(spans_), scratch_.slice(0, rows), tokens, positions},
+  relay(link_, model_, blocks_,
+        {backend_, state_.here(spans_), scratch_.slice(0, rows), tokens, positions, group_positions,
+         image_rows},
         ends);
 }
 

@@ -17,7 +17,7 @@ class Pipeline : public Stages {
   StateMemory& state() override { return state_; }
   std::size_t depth() const override { return link_.ranks(); }
   Spans here(Spans spans) override { return state_.here(spans); }
-  void start(Spans spans, std::span<const Token> tokens, std::span<const Position> positions) override;
+  void start(const Batch& batch) override;
   void finish(const Batch& batch) override;
   void drop() override;
   void replay(const Batch& batch, Spans spans) override;

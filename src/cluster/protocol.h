@@ -9,7 +9,7 @@
 namespace sluice::cluster {
 
 // Increase this version with any change to a message.
-inline constexpr int kProtocolVersion = 2;
+inline constexpr int kProtocolVersion = 3;
 
 struct Hello {
   // The build and all flags that affect numerics. They must be the same on every rank.
@@ -40,7 +40,7 @@ enum class Command : std::uint64_t {
   kCopy,      // from, to
   kSave,      // handle, size; answered on kSaved
   kRestore,   // handle, bytes
-  kPass,      // the ends of its microbatches, tokens, positions, spans; activations go around on kRows
+  kPass,      // microbatch ends, the tokens' inputs, spans; images' embeddings and activations go on kRows
   kReplay,    // the batch's number, spans
   kExperts,   // group, rows, routes; activations come and go on kRows
 };

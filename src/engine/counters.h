@@ -40,6 +40,8 @@ struct Counters {
   std::uint64_t accepted_drafts = 0;
   std::uint64_t rejected_drafts = 0;
   std::uint64_t passes = 0;
+  std::uint64_t decoded_images = 0;
+  std::uint64_t encoded_images = 0;
   std::uint64_t preemptions = 0;
   std::uint64_t running = 0;  // now
   std::uint64_t waiting = 0;  // now

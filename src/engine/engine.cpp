@@ -34,12 +34,20 @@ void Engine::cancel(RequestId id) {
   changed_.notify_one();
 }
 
-void Engine::expect(std::vector<Token> tokens, std::string cache_salt) {
+void Engine::expect(std::vector<Token> tokens, std::string cache_salt, std::vector<PromptImage> images) {
+  // The files would outlive the request whose memory they count against. The prefill does without them if it
+  // finds the images' state or their embeddings, and is otherwise dropped.
+  for (PromptImage& each : images) {
+    Image without_file = *each.image;
+    without_file.file.reset();
+    each.image = std::make_shared<const Image>(std::move(without_file));
+  }
   try {
     submit({.prompt = std::move(tokens),
             .cache_salt = std::move(cache_salt),
             .max_tokens = 0,
-            .when_idle = true});
+            .when_idle = true,
+            .images = std::move(images)});
   } catch (const Error&) {
     // The error is ignored here. The real request will report it.
   }

@@ -24,7 +24,7 @@ class Engine final : public TokenSource {
 
   RequestId submit(Request request) override;
   void cancel(RequestId id) override;
-  void expect(std::vector<Token> tokens, std::string cache_salt) override;
+  void expect(std::vector<Token> tokens, std::string cache_salt, std::vector<PromptImage> images) override;
   Counters counters() const override;
   std::size_t longest_prompt() const override;
 

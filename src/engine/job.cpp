@@ -11,6 +11,13 @@ Job::Job(RequestId id, Request request, Limit limit, const EngineOptions& option
       sampler_(request_.sampling, tokens_),
       plan_(options.snapshot_interval),
       since_(now) {
+  if (!request_.images.empty()) keys_ = tokens_;
+  for (const PromptImage& each : request_.images) {
+    const Image& image = *each.image;
+    std::ranges::fill(std::span(keys_).subspan(each.start, image.grid.area()), image.key);
+    image_keys_.push_back({each.start, sha256(std::string(image.digest.begin(), image.digest.end()) +
+                                              options.vision.identity)});
+  }
   if (!uses_cache()) return;
   std::erase_if(request_.message_ends,
                 [&](std::size_t end) { return std::ranges::count(request_.history_ends, end) != 0; });
@@ -26,7 +33,22 @@ Job::Job(RequestId id, Request request, Limit limit, const EngineOptions& option
 std::size_t Job::shared_with(const Job& other) const {
   const bool may_share =
       uses_cache() && other.uses_cache() && request_.cache_salt == other.request_.cache_salt;
-  return may_share ? common_prefix(tokens_, other.tokens_) : 0;
+  return may_share ? common_prefix(salted_tokens().tokens, other.salted_tokens().tokens) : 0;
+}
+
+PromptImage* Job::next_image() {
+  for (PromptImage& each : request_.images) {
+    if (each.end() > position()) return &each;
+    each.embeddings.reset();
+  }
+  return nullptr;
+}
+
+std::size_t Job::ready_tokens() const {
+  for (const PromptImage& each : request_.images) {
+    if (each.end() > position() && !each.embeddings) return saturating_sub(each.start, position());
+  }
+  return uncomputed_tokens();
 }
 
 template <class Call>
@@ -59,6 +81,7 @@ void Job::suspend() {
     request_.state->sequence = std::move(state().main);
   resumed_.reset();
   is_in_pass_ = false;
+  for (PromptImage& each : request_.images) each.embeddings.reset();
 }
 
 void Job::report_progress() {
@@ -104,7 +127,8 @@ Span Job::begin_pass(std::size_t count) {
               },
           .is_concurrent = request_.is_concurrent,
           .top_sink = takes_top ? [this](const TopLogits& top) { return take_top(top); } : TopLogitSink(),
-          .temperature = request_.sampling.temperature};
+          .temperature = request_.sampling.temperature,
+          .images = request_.images};
 }
 
 void Job::take(std::span<const float> logits) {
@@ -156,6 +180,7 @@ void Job::add_token(Token token, std::span<const float> logits) {
     return end(Reply::End::kStopToken);
   }
   tokens_.push_back(token);
+  if (!request_.images.empty()) keys_.push_back(token);
   reply_.tokens.push_back(token);
   if (request_.on_token) call_back([&] { return request_.on_token(token, logits); });
   // Recomputing fewer tokens than this is too cheap to be worth a snapshot's memory.

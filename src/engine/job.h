@@ -25,7 +25,9 @@ class Job {
   // How many tokens may come from the prefix cache: all but the last, whose logits are needed, or all if
   // nothing is to be generated.
   std::size_t reusable() const { return tokens_.size() - (request_.max_tokens == 0 ? 0 : 1); }
-  SaltedTokens salted_tokens() const { return {request_.cache_salt, tokens_}; }
+  SaltedTokens salted_tokens() const {
+    return {request_.cache_salt, request_.images.empty() ? tokens_ : keys_, image_keys_};
+  }
   bool uses_cache() const {
     return request_.uses_cache && !request_.on_prompt_token && request_.state == nullptr;
   }
@@ -33,6 +35,7 @@ class Job {
   std::optional<Sequence> take_callers_sequence();
   // The length of the prefix that both jobs have in common, or 0 if they may not share state.
   std::size_t shared_with(const Job& other) const;
+  std::span<const PromptImage> images() const { return request_.images; }
   const Reply& reply() const { return reply_; }
   SnapshotPlan& plan() { return plan_; }
   DraftState& draft_state() { return draft_state_; }
@@ -60,6 +63,10 @@ class Job {
   const State& state() const { return resumed_->state; }
   std::size_t position() const { return state().main.position(); }
   std::size_t uncomputed_tokens() const { return tokens_.size() - position(); }
+  // The first image that the state does not cover in full, or null. Only this one keeps its embeddings.
+  PromptImage* next_image();
+  // The uncomputed tokens before the first image that lacks its embeddings.
+  std::size_t ready_tokens() const;
   bool is_decoding() const { return position() >= reusable() && uncomputed_tokens() == 1; }
   // Whether the job has generated a token, and needs only decode steps from here on.
   bool is_generating() const {
@@ -105,6 +112,9 @@ class Job {
   Limit limit_;
   std::vector<Token> tokens_;
   std::size_t prompt_size_;
+  // With images, these are the SaltedTokens'.
+  std::vector<Token> keys_;
+  std::vector<ImageKey> image_keys_;
   Sampler sampler_;
   SnapshotPlan plan_;
   DraftState draft_state_;

@@ -57,6 +57,11 @@ void MemoryPlan::add(const Model& model, const Backend& backend, std::size_t dra
     min_state_ += MemoryBudget::cost(group.page_bytes(backend));
 }
 
+void MemoryPlan::set_aside_for_images(const TowerPass::Memory& bytes) {
+  (gpu() != nullptr ? other_device_weights_ : other_weights_) += bytes.backend;
+  other_weights_ += bytes.host;
+}
+
 std::uint64_t MemoryPlan::scratch_bytes(const Model& model, const Backend& backend, std::size_t chunk,
                                         std::size_t draft_rows, std::size_t context) {
   return Runner::scratch_bytes(model, chunk, draft_rows) + work_bytes(model, backend, chunk, context) +

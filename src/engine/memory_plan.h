@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "models/model.h"
+#include "models/tower_pass.h"
 
 namespace sluice {
 
@@ -56,6 +57,8 @@ class MemoryPlan {
   // The main memory that every plan leaves for a server's requests, even if none is set aside.
   static constexpr std::uint64_t kMinForRequests = std::uint64_t{16} << 20;
   void set_aside_for_requests(std::uint64_t bytes) { process_ += saturating_sub(bytes, kMinForRequests); }
+  // Sets memory aside for a vision tower, in the first model's backend and in main memory.
+  void set_aside_for_images(const TowerPass::Memory& bytes);
   void set_part(const Part& part) { part_ = part; }
 
   // Computes the allocation. `chunk` defaults to a large one if weights are streamed or copied to a GPU.

@@ -8,7 +8,9 @@
 
 namespace sluice {
 
+class ImageProcessor;
 class Runner;
+struct VisionTower;
 
 struct DiskOptions {
   static constexpr std::uint64_t kDefaultLimit = std::uint64_t{10} << 30;
@@ -30,6 +32,13 @@ struct DraftOptions {
   bool adds_ngrams = false;  // whether each step chooses between n-grams and the MTP head or draft model
 };
 
+// What the engine needs for images. Without a tower it refuses them.
+struct VisionOptions {
+  VisionTower* tower = nullptr;
+  ImageProcessor* processor = nullptr;
+  std::string identity = {};  // of the tower's files and the processor's settings, for the disk cache
+};
+
 struct EngineOptions {
   std::size_t sequences = 32;  // the most requests that run at once
   std::size_t snapshot_interval = 2048;
@@ -38,6 +47,7 @@ struct EngineOptions {
   std::function<double()> clock = {};  // returns seconds; the default is the machine's clock
   // Snapshots at the ends of messages lie at least this far apart, except for a prompt's last few.
   std::size_t message_gap = 256;
+  VisionOptions vision = {};
 };
 
 }  // namespace sluice

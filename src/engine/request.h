@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/sampler.h"
+#include "image/image.h"
 #include "state/sequence.h"
 
 namespace sluice {
@@ -98,6 +99,8 @@ struct Request {
   std::function<void(Reply)> on_end = {};
   // Called before each token is sampled. It may throw to fail the request.
   LogitsProcessor process_logits = {};
+
+  std::vector<PromptImage> images = {};  // in order
 };
 
 using RequestId = std::uint64_t;

@@ -201,8 +201,9 @@ void RequestQueues::suspend(Job& job) {
   if (!job.has_state()) return;
   const std::size_t page_end = std::min(round_up(job.position(), kPageTokens), job.reusable());
   if (job.uses_cache() && !job.is_reading_disk()) {
-    cache_.insert(job.salted_tokens(), job.state(), ReusePriority::kLikely,
-                  job.tokens().subspan(job.position(), saturating_sub(page_end, job.position())));
+    cache_.insert(
+        job.salted_tokens(), job.state(), ReusePriority::kLikely,
+        job.salted_tokens().tokens.subspan(job.position(), saturating_sub(page_end, job.position())));
   }
   job.suspend();
 }

@@ -11,13 +11,20 @@ namespace {
 // time.
 constexpr std::size_t kLmHeadRows = 32;
 
-// A token's position is its index in its sequence.
-void list_positions(Spans spans, std::vector<Position>& positions) {
-  positions.clear();
-  for (const SpanState& span : spans) {
-    for (std::size_t row = 0; row < span.rows; ++row)
-      positions.push_back(static_cast<Position>(span.position + row));
+// With M-RoPE, an image's tokens have one time and their places in its grid, and it advances the text's
+// positions by its longer side.
+Position mrope_position(std::span<const PromptImage> images, std::size_t index) {
+  const auto at = [](std::size_t position) { return static_cast<std::int32_t>(position); };
+  std::size_t saved = 0;
+  for (const PromptImage& each : images) {
+    if (index < each.start) break;
+    const Size grid = each.image->grid;
+    const std::size_t time = each.start - saved;
+    if (const std::size_t token = index - each.start; token < grid.area())
+      return {at(time), at(time + token / grid.width), at(time + token % grid.width)};
+    saved += grid.area() - std::max(grid.width, grid.height);
   }
+  return at(index - saved);
 }
 
 }  // namespace
@@ -109,6 +116,47 @@ void Runner::begin(InFlightBatch& flight) const {
   }
 }
 
+template <class Owners>
+void Runner::place(const Owners& owners, InFlightBatch& flight) const {
+  flight.positions.clear();
+  flight.group_positions.clear();
+  flight.image_rows.clear();
+  const std::size_t rows = flight.states.back().first_row + flight.states.back().rows;
+  for (std::size_t i = 0; i < flight.states.size(); ++i) {
+    const SpanState& state = flight.states[i];
+    const std::span<const PromptImage> images = owners[i].images;
+    const std::size_t end = state.position + state.rows;
+    const auto position_of = [&](std::size_t index) {
+      return mrope_position(images.first(model_.has_mrope ? images.size() : 0), index);
+    };
+    for (std::size_t index = state.position; index < end; ++index) {
+      flight.positions.push_back(position_of(index));
+      if (model_.indexer_group != 0)
+        flight.group_positions.push_back(position_of(index - index % model_.indexer_group));
+    }
+    for (const PromptImage& each : images) {
+      for (std::size_t index = std::max(each.start, state.position); index < std::min(each.end(), end);
+           ++index) {
+        assert(each.embeddings);
+        flight.image_rows.resize(rows);
+        flight.image_rows[state.first_row + index - state.position] =
+            &(*each.embeddings)[(index - each.start) * model_.hidden_size()];
+      }
+    }
+  }
+}
+
+Batch Runner::batch_of(const InFlightBatch& flight, Spans spans) const {
+  const std::size_t rows = flight.positions.size();
+  return {backend_,
+          spans,
+          scratch_.slice(0, rows),
+          std::span(flight.tokens).first(rows),
+          flight.positions,
+          flight.group_positions,
+          flight.image_rows};
+}
+
 void Runner::list_wanted(const InFlightBatch& flight) {
   wanted_rows_.clear();
   owners_.clear();
@@ -136,16 +184,15 @@ void Runner::start(std::span<const Span> batch) {
   flight.batch = batch;
   gather(flight);
   begin(flight);
-  list_positions(flight.states, flight.positions);
-  stages_->start(flight.states, flight.tokens, flight.positions);
+  place(batch, flight);
+  stages_->start(batch_of(flight, flight.states));
   ++started_;
 }
 
 void Runner::finish() {
   assert(in_flight() > 0);
   const InFlightBatch& flight = in_flight_batches_[ended_++ % depth()];
-  const Batch batch{backend_, stages_->here(flight.states), scratch_.slice(0, flight.tokens.size()),
-                    flight.tokens, flight.positions};
+  const Batch batch = batch_of(flight, stages_->here(flight.states));
   stages_->finish(batch);
   list_wanted(flight);
   const Tensor hidden = model_.final_hidden_states(batch, wanted_rows_, non_finite_rows_);
@@ -290,11 +337,8 @@ void Runner::propose(std::span<const MtpProposal> batch) {
     states.clear();
     for (std::size_t i = 0; i < batch.size() && step < batch[i].count; ++i)
       states.push_back(batch[i].sequence->look_ahead(i, step));
-    list_positions(states, mtp_batch_.positions);
-    const Tensor hidden =
-        model_.mtp_head->propose({backend_, stages_->here(states), scratch_.slice(0, states.size()),
-                                  std::span(tokens).first(states.size()), mtp_batch_.positions},
-                                 step == 0);
+    place(batch, mtp_batch_);
+    const Tensor hidden = model_.mtp_head->propose(batch_of(mtp_batch_, stages_->here(states)), step == 0);
     project(hidden, model_.mtp_head->lm_head(), [&](std::size_t first, Tensor logits) {
       temperatures_.assign(logits.rows, 0);
       const std::span<const TopLogits> tops = wait_for_logits(logits, temperatures_);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "image/image.h"
 #include "models/stages.h"
 #include "state/sequence.h"
 
@@ -33,6 +34,8 @@ struct Span {
   // On a GPU this is tried first, and `sink` gets the position only if it returns false.
   TopLogitSink top_sink = {};
   float temperature = 0;  // for the sum of the logits that `top_sink` does not get; 0 if it needs none
+  // All the sequence's images, in order. Those that `tokens` reach into must have their embeddings.
+  std::span<const PromptImage> images = {};
 };
 
 // Asks the model's MTP head to draft the `count` tokens after `next`, the token that the sequence is about to
@@ -43,7 +46,8 @@ struct MtpProposal {
   std::size_t count = 0;
   // Receives the draft tokens: fewer than `count` if the MTP head's logits are not finite.
   std::vector<Token>* draft_tokens = nullptr;
-  LogitSink sink = {};  // if set, receives the MTP head's logits
+  LogitSink sink = {};                       // if set, receives the MTP head's logits
+  std::span<const PromptImage> images = {};  // all the sequence's
 };
 
 // Names the spans of a batch that produced a NaN or an infinity. Their sequences are no longer
@@ -119,12 +123,18 @@ class Runner {
     std::span<const Span> batch;
     std::vector<Token> tokens;
     std::vector<Position> positions;
+    std::vector<Position> group_positions;
+    std::vector<const float*> image_rows;
     std::vector<SpanState> states;
   };
 
   void check(const Span& span) const;
   void gather(InFlightBatch& flight) const;
   void begin(InFlightBatch& flight) const;
+  // Lists the positions and the images' rows of the flight's states, whose images are those of `owners`.
+  template <class Owners>
+  void place(const Owners& owners, InFlightBatch& flight) const;
+  Batch batch_of(const InFlightBatch& flight, Spans spans) const;
   void list_wanted(const InFlightBatch& flight);
   // Applies the LM head to a few rows of `hidden` at a time, and calls take(first row, those rows' logits).
   template <class Take>

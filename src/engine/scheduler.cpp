@@ -11,9 +11,9 @@ namespace {
 constexpr std::size_t kMinPrefill = 32;
 // While any request is decoding, a batch takes about as many prefill tokens as fit in this time.
 constexpr double kStallSeconds = 0.5;
-// While all running jobs wait for the disk, this is how long a new request or a cancellation may go
-// unnoticed.
-constexpr std::chrono::milliseconds kDiskPollInterval(5);
+// While all running jobs wait for the disk or for a picture to be decoded, this is how long a new request or
+// a cancellation may go unnoticed.
+constexpr std::chrono::milliseconds kPollInterval(5);
 
 EngineOptions completed(EngineOptions options) {
   if (options.sequences == 0 || options.snapshot_interval == 0)
@@ -50,6 +50,7 @@ Scheduler::Scheduler(Runner& runner, const EngineOptions& options)
       cache_(runner, options),
       speculator_(options.drafts, runner, cache_, options_.clock),
       queues_(runner, cache_, std::min(options.sequences, runner.chunk()), counters_),
+      images_(options.vision, runner.backend()),
       in_flight_batches_(runner.depth()) {}
 
 Scheduler::~Scheduler() { cancel_all(); }
@@ -86,6 +87,7 @@ void Scheduler::check(const Request& request) const {
     fail("the prompt has {} tokens, but the model's context holds {}", size, runner_.model().context_length);
   if (size > limit_.tokens) refuse(runner_, size, limit_.tokens);
   runner_.check_tokens(request.prompt, 0);
+  images_.check(request.images, size);
   request.sampling.check();
 }
 
@@ -104,14 +106,32 @@ void Scheduler::step() {
   queues_.admit(options_.clock());
   if (std::ranges::any_of(queues_.running(), &Job::is_reading_disk)) {
     const bool has_other_work = !std::ranges::all_of(queues_.running(), &Job::is_reading_disk);
-    queues_.await_disk(has_other_work ? std::chrono::milliseconds() : kDiskPollInterval, options_.clock());
+    queues_.await_disk(has_other_work ? std::chrono::milliseconds() : kPollInterval, options_.clock());
   }
   guarded([&] {
+    encode_images();
     while (runner_.in_flight() < runner_.depth() && start_pass()) {
     }
     if (runner_.in_flight() > 0) finish_pass();
   });
   queues_.sweep(options_.clock());
+}
+
+void Scheduler::encode_images() {
+  const RequestQueues::Jobs& jobs = queues_.running();
+  if (!images_.supply(jobs) || is_prefills_turn_ || !pacer_.allows_prefill()) return;
+  const bool has_other_work = std::ranges::any_of(jobs, [](const auto& job) {
+    return job->has_state() && !job->is_reading_disk() && job->ready_tokens() > 0;
+  });
+  const bool delays_replies = std::ranges::any_of(jobs, &Job::is_generating);
+  const double most = delays_replies ? kStallSeconds : has_other_work ? HUGE_VAL : 0;
+  const double share = std::min(std::exchange(last_prefill_seconds_, 0), most);
+  const double start = options_.clock();
+  while (images_.step(jobs, has_other_work ? std::chrono::milliseconds() : kPollInterval) &&
+         images_.supply(jobs) && options_.clock() - start < share) {
+  }
+  if (delays_replies) pacer_.record(options_.clock() - start, /*had_prefill=*/true);
+  is_prefills_turn_ = true;
 }
 
 std::size_t Scheduler::prefill_tokens(std::size_t streams) const {
@@ -132,16 +152,16 @@ bool Scheduler::choose(std::vector<Slot>& slots) {
   // Each batch takes only its share of the jobs, so that some are left for the other batches in flight.
   const std::size_t most = ceil_div(queues_.running().size(), runner_.depth());
   if (std::ranges::none_of(queues_.running(), &Job::is_generating)) pacer_.reset();
+  if (pacer_.allows_prefill()) is_prefills_turn_ = false;
   slots.clear();
   shares_.clear();
   for (const auto& job : queues_.running()) {
     if (job->is_in_pass() || !job->has_state() || job->is_reading_disk() || slots.size() == most) continue;
-    if (!pacer_.allows_prefill() && !job->is_generating()) continue;
+    if (job->ready_tokens() == 0 || (!pacer_.allows_prefill() && !job->is_generating())) continue;
     slots.push_back({job.get(), 1});
     if (job->is_decoding()) continue;
-    shares_.push_back(
-        {job->uncomputed_tokens(),
-         std::min(job->uncomputed_tokens(), job->plan().next(job->position()) - job->position())});
+    shares_.push_back({job->uncomputed_tokens(),
+                       std::min(job->ready_tokens(), job->plan().next(job->position()) - job->position())});
   }
   divide_prefill_budget(prefill_tokens(slots.size() - shares_.size()), shares_);
 
@@ -168,7 +188,7 @@ void Scheduler::add_drafts(std::span<const Slot> slots) {
     // The first token is not delayed by drafting.
     if (job->is_decoding())
       streams_.push_back({job->tokens(), &job->state(), &job->draft_state(),
-                          job->reply().tokens.empty() ? 0 : job->max_drafts()});
+                          job->reply().tokens.empty() ? 0 : job->max_drafts(), job->images()});
   }
   speculator_.propose(streams_, std::min(room, runner_.draft_rows()));
   for (const DecodingSequence& stream : streams_) {
@@ -213,6 +233,7 @@ void Scheduler::finish_pass() {
   ++counters_.passes;
   if (flight.has_generating_job) pacer_.record(now - flight.start, !flight.only_decodes);
   if (flight.only_decodes) speculator_.learn_cost(flight.rows, now - flight.start);
+  if (!flight.only_decodes) last_prefill_seconds_ = now - flight.start;
   if (!flight.only_decodes && flight.rows >= kMinPrefill)
     prefill_seconds_per_token_ = (now - flight.start) / static_cast<double>(flight.rows);
   for (const Slot& slot : flight.slots) {
@@ -244,6 +265,7 @@ Counters Scheduler::counters() const {
   counters.weights = {weights.placement().resident_bytes, weights.placement().cache_bytes,
                       weights.bytes_read()};
   counters.cache = cache_.counters();
+  images_.add_to(counters);
   return counters;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/image_encoder.h"
 #include "engine/request_queues.h"
 #include "engine/speculative/speculator.h"
 
@@ -50,6 +51,7 @@ class Scheduler {
     double start = 0;
   };
 
+  void encode_images();
   std::size_t prefill_tokens(std::size_t streams) const;
   bool choose(std::vector<Slot>& slots);
   void add_drafts(std::span<const Slot> slots);
@@ -67,6 +69,10 @@ class Scheduler {
   PrefixCache cache_;
   Speculator speculator_;
   RequestQueues queues_;
+  ImageEncoder images_;
+  // Encoding images and prefilling take turns, and encoding gets as long as the last prefill took.
+  bool is_prefills_turn_ = false;
+  double last_prefill_seconds_ = 0;
   double prefill_seconds_per_token_ = 0;
   DecodePacer pacer_;
   std::vector<InFlightBatch> in_flight_batches_;  // a ring buffer of Runner::depth() entries

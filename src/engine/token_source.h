@@ -16,7 +16,7 @@ class TokenSource {
   virtual void cancel(RequestId id) = 0;
   // Prefills, while nothing else runs, tokens that a later prompt is expected to start with. Ignores those
   // that submit() would refuse.
-  virtual void expect(std::vector<Token> tokens, std::string cache_salt) = 0;
+  virtual void expect(std::vector<Token> tokens, std::string cache_salt, std::vector<PromptImage> images) = 0;
 
   // The counters as of the last forward pass. Those of the disk tier are current.
   virtual Counters counters() const = 0;

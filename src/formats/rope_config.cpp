@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "base/error.h"
 
@@ -12,6 +13,7 @@ namespace sluice {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
+constexpr std::size_t kAxes = 3;  // of M-RoPE
 
 struct Scaling {
   enum class Kind { kLinear, kYarn, kLlama3 };
@@ -222,6 +224,38 @@ void export_scaling(const ModelConfig& config, const Scaling& scaling, GgufConte
   }
 }
 
+// The number of pairs for each of time, rows and columns.
+std::vector<std::int64_t> read_mrope_sections(const ModelConfig& model) {
+  const Config& config = model.file();
+  std::vector<std::pair<Config, const char*>> places;
+  if (model.is_gguf()) {
+    for (const char* key : {"rope.dimension_sections", "rope.mrope_section", "mrope_sections"})
+      places.emplace_back(config, key);
+  }
+  for (const char* name : {"rope_scaling", "rope_parameters"}) {
+    if (config.has_section(name)) places.emplace_back(config.section(name), "mrope_section");
+  }
+  for (const auto& [holder, key] : places) {
+    std::optional<std::vector<std::int64_t>> sections = holder.find<std::vector<std::int64_t>>(key);
+    if (!sections) continue;
+    if (sections->size() < kAxes || std::ranges::min(*sections) < 0 ||
+        std::ranges::max(*sections) > INT16_MAX)
+      holder.refuse(key, "must have three numbers of pairs");
+    return *std::move(sections);
+  }
+  return {11, 11, 10};
+}
+
+// The pairs take the coordinates in turn. Time takes all that are left once the others have their numbers.
+std::vector<float> by_coordinate(std::span<const float> frequencies, std::span<const std::int64_t> sections) {
+  std::vector<float> rows(kAxes * frequencies.size());
+  for (std::size_t pair = 0; pair < frequencies.size(); ++pair) {
+    const std::size_t axis = std::cmp_less(pair / kAxes, sections[pair % kAxes]) ? pair % kAxes : 0;
+    rows[axis * frequencies.size() + pair] = frequencies[pair];
+  }
+  return rows;
+}
+
 }  // namespace
 
 RopeConfig read_rope(const ModelSource& source, std::size_t head_dim, RopeUse use) {
@@ -231,16 +265,23 @@ RopeConfig read_rope(const ModelSource& source, std::size_t head_dim, RopeUse us
   std::optional<StoredMatrix> divisors;
   if (Checkpoint& files = source.decoder().checkpoint(); files.is_gguf() && files.has_module("rope_freqs"))
     divisors = files.matrix("rope_freqs", {pairs});
-  const auto compute = [scaling, divisors, pairs] {
+  const std::vector<std::int64_t> sections =
+      use.is_mrope ? read_mrope_sections(source.config()) : std::vector<std::int64_t>();
+  if (source.exported() != nullptr && use.is_mrope) {
+    std::vector<std::int32_t> exported(sections.begin(), sections.begin() + kAxes);
+    exported.push_back(0);
+    source.exported()->keys["rope.dimension_sections"] = exported;
+  }
+  const auto compute = [scaling, divisors, pairs, sections] {
     std::vector<float> frequencies = divisors ? divisors->read_floats() : std::vector<float>(pairs, 1);
     for (std::size_t pair = 0; pair < pairs; ++pair) {
       if (!(frequencies[pair] >= 1e-6F))
         fail("the tensor 'rope_freqs.weight' holds {}, which is no divisor", frequencies[pair]);
       frequencies[pair] = static_cast<float>(frequency(scaling, pair) / frequencies[pair]);
     }
-    return frequencies;
+    return sections.empty() ? frequencies : by_coordinate(frequencies, sections);
   };
-  return {computed_floats(1, pairs, compute), scaling.attention_factor,
+  return {computed_floats(use.is_mrope ? kAxes : 1, pairs, compute), scaling.attention_factor,
           source.config().flag("rope_interleave", false)};
 }
 

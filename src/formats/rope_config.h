@@ -9,10 +9,11 @@ struct RopeUse {
   // The part of a head that is rotated by default. If that is all of it, the config may not say otherwise.
   float partial_rotary_factor = 1;
   bool only_in_sliding_layers = false;
+  bool is_mrope = false;  // each pair turns with one of a position's three coordinates
 };
 
 struct RopeConfig {
-  StoredMatrix inv_freq;  // [1, pairs], with any scaling applied
+  StoredMatrix inv_freq;  // as in RopeArgs, with any scaling applied
   float attention_factor = 1;
   bool is_interleaved = false;  // the two entries of a pair are adjacent
 };

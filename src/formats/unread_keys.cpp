@@ -23,7 +23,8 @@ constexpr std::string_view kHarmlessKeys[] = {
     "rope.scaling.attn_factor", "rope.scaling.original_context_length", "rope.scaling.yarn_attn_factor",
     "rope.scaling.yarn_beta_fast", "rope.scaling.yarn_beta_slow", "rope.scaling.yarn_ext_factor",
     "rope.scaling.yarn_truncate",
-    // For text, the three coordinates of M-RoPE are equal, so any division of the pairs is plain RoPE.
+    // The Qwen hybrids read the first of M-RoPE's sections that they find, and always interleave them. For
+    // text, any division of the pairs is plain RoPE.
     "rope.dimension_sections", "rope.section_order", "rope.mrope_interleaved", "rope.mrope_section",
     "mrope_sections",
     // Ollama's files include the vision tower.

@@ -123,12 +123,46 @@ std::string list_tags(const std::vector<Model>& models) {
   return list;
 }
 
+// The letters and digits of a file's name, without those that tell a model's files apart.
+std::string base_name(const std::string& path) {
+  const Model model = describe(path);
+  std::string name = ascii_lower(file_name(model.stem));
+  for (const std::string& word : {ascii_lower(model.recipe), std::string("mmproj")}) {
+    if (const std::size_t at = name.rfind(word); at != std::string::npos) name.erase(at, word.size());
+  }
+  std::erase_if(name, [](char c) { return c == '-' || c == '_' || c == '.'; });
+  return name;
+}
+
 }  // namespace
+
+bool is_mmproj(const std::string& path) {
+  return path.ends_with(kExtension) && ascii_lower(file_name(path)).find("mmproj") != std::string::npos;
+}
+
+std::vector<std::string> mmproj_files_for(const std::string& model, const PathSet& paths) {
+  constexpr std::array kPreferred = {"f16", "bf16", "q8_0", "f32"};
+  if (!model.ends_with(kExtension)) return {};
+  const std::string name = base_name(model);
+  const bool is_only_model = std::ranges::all_of(
+      paths, [&](const std::string& path) { return !is_gguf_model(path) || base_name(path) == name; });
+  std::vector<std::string> found;
+  for (const std::string& path : paths) {
+    if (!is_mmproj(path)) continue;
+    const bool is_above = model.starts_with(path.substr(0, path.size() - file_name(path).size()));
+    if (base_name(path) == name || (is_only_model && is_above)) found.push_back(path);
+  }
+  std::ranges::stable_sort(found, {}, [&](const std::string& path) {
+    return std::pair(base_name(path) != name,
+                     std::ranges::find(kPreferred, ascii_lower(describe(path).recipe)));
+  });
+  return found;
+}
 
 bool is_gguf_model(const std::string& path) {
   if (!path.ends_with(kExtension)) return false;
   const std::string name = ascii_lower(file_name(path));
-  if (name.find("mmproj") != std::string::npos || name.starts_with("mtp-")) return false;
+  if (is_mmproj(path) || name.starts_with("mtp-")) return false;
   // A model quantized with an importance matrix may have "imatrix" in its name, next to its quantization
   // type.
   return name.find("imatrix") == std::string::npos || !find_quant_type(name).empty();

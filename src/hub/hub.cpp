@@ -25,7 +25,8 @@ Path open_cached(const ModelName& name, Parts parts, const Path& cache) {
   }
   for (const auto& paths : {selection.companions, selection.weights}) {
     for (const std::string& path : paths) {
-      if (!present.contains(path)) fail("{}: {} has not been downloaded", name.repo, ascii_excerpt(path));
+      if (!present.contains(path) && !selection.optional.contains(path))
+        fail("{}: {} has not been downloaded", name.repo, ascii_excerpt(path));
     }
   }
   return selection.entry_point(snapshot->folder());

@@ -14,8 +14,8 @@ namespace sluice::hub {
 struct Environment;
 
 // Which of a model's files are needed. kTokenizerOnly leaves out safetensors shards, and all but the first
-// part of a GGUF.
-enum class Parts { kWholeModel, kTokenizerOnly };
+// part of a GGUF. kWithVision adds a GGUF's mmproj file, if there is one.
+enum class Parts { kWholeModel, kTokenizerOnly, kWithVision };
 
 // A download's progress callback. `done` and `total` are bytes over the whole download, and `done` decreases
 // if a file has to start again. Throwing stops the download, which a later pull resumes.

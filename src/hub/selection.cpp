@@ -48,7 +48,13 @@ Selection select_gguf(const ModelName& name, Parts parts, const PathSet& paths) 
   std::vector<std::string> files = choose_gguf(name, paths);
   if (parts == Parts::kTokenizerOnly) files.resize(1);
   require(name, files, paths);
-  return {{}, files, files.front()};
+  Selection selection{{}, files, files.front()};
+  if (parts != Parts::kWithVision) return selection;
+  if (const std::vector<std::string> towers = mmproj_files_for(selection.gguf, paths); !towers.empty()) {
+    selection.weights.push_back(towers.front());
+    selection.optional = {towers.front()};
+  }
+  return selection;
 }
 
 }  // namespace
@@ -74,6 +80,9 @@ Selection select_files(const ModelName& name, Parts parts, const PathSet& paths,
     return selection;
   }
 
+  for (const char* file : {"preprocessor_config.json", "processor_config.json"}) {
+    if (paths.contains(file)) selection.optional.insert(selection.companions.emplace_back(file));
+  }
   if (!has_safetensors(paths))
     fail("{}: the repository has no {}, {} or GGUF model", name.repo, kSingleFile, kIndex);
   require(name, {"config.json"}, paths);

@@ -15,6 +15,9 @@ struct Selection {
   std::vector<std::string> weights;     // shards, or the parts of a GGUF
   std::string gguf;                     // the file to open; empty if the model is the whole folder
 
+  // Those of the files above that only images need. A cached model may lack them.
+  PathSet optional = {};
+
   Path entry_point(const Path& folder) const { return gguf.empty() ? folder : folder / gguf; }
 };
 

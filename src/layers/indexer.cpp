@@ -12,7 +12,7 @@ IndexerArgs Indexer::pool_keys(const Batch& batch) const {
   const auto [queries, keys, pooled, selection] = widths().carve(batch.scratch);
   batch.backend.convolve({keys, *weights_.pooling, 1, history_, pooled}, batch.spans);
   weights_.k_norm.apply(batch.backend, pooled);
-  weights_.rope.apply(batch, cache_.shape.dim, pooled, 1 - static_cast<Position>(cache_.shape.group));
+  weights_.rope.apply(batch.backend, batch.group_positions, cache_.shape.dim, pooled);
   IndexerArgs operands = cache_;
   operands.keys = pooled;
   return operands;

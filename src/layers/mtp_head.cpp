@@ -20,7 +20,7 @@ Tensor MtpHead::kept_hidden_state(const SpanState& span) const {
 
 ResidualStream MtpHead::combine(const Batch& batch) const {
   const auto [before, pairs, sum, mixing, normed, update, rest] = widths().carve(batch.scratch);
-  batch.backend.embed(*weights_.embedding, batch.tokens, 1, pairs.part(0, 2));
+  batch.embed(*weights_.embedding, 1, pairs.part(0, 2));
   weights_.embedding_norm.apply(batch.backend, pairs.part(0, 2));
   weights_.hidden_norm.apply(batch.backend, before);
   for (std::size_t stream = 0; stream < streams(); ++stream) {

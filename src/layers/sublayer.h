@@ -28,10 +28,13 @@ struct Rope {
   bool is_interleaved = false;
   float attention_factor = 1;
 
-  void apply(const Batch& batch, std::size_t head_dim, Tensor heads, Position shift = 0) const {
+  void apply(const Batch& batch, std::size_t head_dim, Tensor heads) const {
+    apply(batch.backend, batch.positions, head_dim, heads);
+  }
+  void apply(Backend& backend, std::span<const Position> positions, std::size_t head_dim,
+             Tensor heads) const {
     if (inv_freq != nullptr)
-      batch.backend.rope({head_dim, *inv_freq, is_interleaved, attention_factor, shift}, batch.positions,
-                         heads);
+      backend.rope({head_dim, *inv_freq, is_interleaved, attention_factor}, positions, heads);
   }
 };
 

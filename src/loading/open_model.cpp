@@ -5,6 +5,7 @@
 #include "loading/devices.h"
 #include "loading/mtp_file.h"
 #include "loading/ranks.h"
+#include "loading/vision.h"
 #include "models/families.h"
 
 namespace sluice {
@@ -103,8 +104,8 @@ OpenModel::OpenModel(ModelOptions chosen, LocatedModel found, bool mtp_head, std
 
 std::vector<std::string> warnings_for(const Checkpoint& checkpoint) {
   std::vector<std::string> remarks;
-  if (checkpoint.tally().contains(Checkpoint::Role::kVision))
-    remarks.emplace_back("images are not supported, so the vision tensors are skipped");
+  if (checkpoint.tally().contains(Checkpoint::Role::kVision) && !has_own_tower(checkpoint))
+    remarks.emplace_back("images are not supported with this vision tower, so its tensors are skipped");
   if (const std::string& scheme = checkpoint.quantization().cache_scheme; !scheme.empty()) {
     remarks.push_back(fmt::format(
         "the declared kv_cache_scheme ({}) is not applied; the weights do not depend on it", scheme));
@@ -124,6 +125,7 @@ MemoryPlan OpenModel::plan(const LoadRequirements& requirements) const {
                    options.expert_cache});
   plan.add(*model, *backend, requirements.draft_rows, requirements.sequences);
   plan.set_aside_for_requests(requirements.request_bytes);
+  plan.set_aside_for_images(requirements.image_bytes);
   if (requirements.draft_model != nullptr)
     plan.add(*requirements.draft_model->model, *requirements.draft_model->backend);
   return plan;

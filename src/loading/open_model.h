@@ -25,7 +25,8 @@ struct LoadRequirements {
   std::size_t sequences = 1;
   // A draft model that shares the memory limit on this machine.
   const OpenModel* draft_model = nullptr;
-  std::uint64_t request_bytes = 0;  // the memory that a server sets aside for its requests
+  std::uint64_t request_bytes = 0;     // the memory that a server sets aside for its requests
+  TowerPass::Memory image_bytes = {};  // all that images take
 };
 
 // The memory that a model takes with all its weights resident and one sequence, in bytes.

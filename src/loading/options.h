@@ -8,6 +8,7 @@
 #include "cluster/launch.h"
 #include "cluster/protocol.h"
 #include "engine/options.h"
+#include "image/image_processor.h"
 #include "ops/cpu/cpu_backend.h"
 
 namespace sluice {
@@ -43,6 +44,14 @@ struct ModelOptions : DeviceOptions {
   ProgressDisplay display;
 };
 
+struct ImageOptions {
+  enum class Use { kAuto, kOn, kOff };
+
+  Use use = Use::kAuto;
+  std::optional<std::string> mmproj;  // a file that holds the vision tower
+  std::size_t tokens = ImageLimits::kDefaultTokens;
+};
+
 // The options of an engine that serves requests.
 struct ServingOptions {
   ModelOptions model;
@@ -50,6 +59,7 @@ struct ServingOptions {
   std::uint64_t cache_size = DiskOptions::kDefaultLimit;
   std::string speculate = "auto";  // or "off", "ngram", "mtp", or a draft model
   std::size_t draft_tokens = 0;    // 0 adapts the number to the measured gain
+  ImageOptions images = {};
 };
 
 }  // namespace sluice

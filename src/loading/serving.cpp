@@ -37,7 +37,11 @@ bool head_displaces_nothing(const OpenModel& with_head, const OpenModel& without
 }
 
 std::unique_ptr<OpenModel> open_for(const ServingOptions& options) {
-  auto open = std::make_unique<OpenModel>(options.model, source_of(options.speculate) == Source::kMtp);
+  const bool wants_mmproj = options.images.use != ImageOptions::Use::kOff && !options.images.mmproj;
+  LocatedModel located = locate(options.model.model, options.model.display,
+                                wants_mmproj ? hub::Parts::kWithVision : hub::Parts::kWholeModel);
+  auto open = std::make_unique<OpenModel>(options.model, std::move(located),
+                                          source_of(options.speculate) == Source::kMtp);
   // Ranks must agree on the head, and none knows the others' memory yet.
   if (options.speculate != "auto" || options.model.launch.ranks > 1 || !has_mtp_head(open->checkpoint))
     return open;
@@ -114,12 +118,18 @@ void Serving::check_draft_model(const Tokenizer& tokenizer) const {
   }
 }
 
+ImageProcessor* Serving::open_vision(const Tokenizer& tokenizer) {
+  vision_ = Vision::open(options_.images, *open_, tokenizer);
+  return vision_ ? &vision_->processor() : nullptr;
+}
+
 Engine& Serving::start(std::size_t sequences, std::uint64_t request_bytes) {
   mention_unused_gpu(options_.model);
   const Source source = open_->model->mtp_head ? Source::kMtp : source_of(options_.speculate);
   const std::size_t draft_rows =
       source == Source::kNone ? 0 : std::min(Scheduler::kDraftRows, sequences * kMaxDrafts);
-  runner_.emplace(open_->load({draft_rows, sequences, draft_ ? &*draft_ : nullptr, request_bytes}));
+  runner_.emplace(open_->load({draft_rows, sequences, draft_ ? &*draft_ : nullptr, request_bytes,
+                               vision_ ? vision_->memory() : TowerPass::Memory()}));
   EngineOptions options{.sequences = sequences, .disk = disk_options(options_, *open_, draft_)};
   // Every snapshot ends a forward pass, so a shorter interval would shrink the chunks.
   options.snapshot_interval = std::max(options.snapshot_interval, runner_->chunk());
@@ -128,6 +138,7 @@ Engine& Serving::start(std::size_t sequences, std::uint64_t request_bytes) {
     options.message_gap = std::max(options.message_gap, runner_->chunk() / 2);
   options.drafts = {source, draft_ ? &draft_runner_.emplace(draft_->load_beside(*runner_)) : nullptr,
                     options_.draft_tokens, options_.speculate == "auto"};
+  if (vision_) options.vision = vision_->for_engine();
   return engine_.emplace(*runner_, options);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "loading/open_model.h"
+#include "loading/vision.h"
 
 namespace sluice {
 
@@ -23,6 +23,9 @@ class Serving {
   // Throws if a draft model's vocabulary differs too much from `tokenizer`'s, since its drafts would only
   // cost time.
   void check_draft_model(const Tokenizer& tokenizer) const;
+  // Opens the vision tower, if there is one to use, and returns its processor or null. Call it before
+  // start().
+  ImageProcessor* open_vision(const Tokenizer& tokenizer);
   // Loads the weights and starts the engine. Call it only once.
   Engine& start(std::size_t sequences, std::uint64_t request_bytes = 0);
 
@@ -31,6 +34,7 @@ class Serving {
   ServingOptions options_;
   std::unique_ptr<OpenModel> open_;
   std::optional<OpenModel> draft_;
+  std::unique_ptr<Vision> vision_;
   std::optional<Runner> runner_;
   std::optional<Runner> draft_runner_;
   std::optional<Engine> engine_;

@@ -10,8 +10,8 @@ std::span<const Family> all_families() {
   constexpr FamilySampling kQwenSampling = {.temperature = 0.6F, .top_p = 0.95F, .top_k = 20};
   static const std::vector<Family> families = {
       {"Kimi Linear", kimi_linear_layout(), compose_kimi, {.temperature = 0.6F}},
-      {"Kimi K3", kimi_k3_layout(), compose_kimi, {.temperature = 1, .top_p = 0.95F}},
-      {"Kimi K3.1", kimi_k31_layout(), compose_kimi, {.temperature = 1, .top_p = 0.95F}},
+      {"Kimi K3", kimi_k3_layout(), compose_kimi, {.temperature = 1, .top_p = 0.95F}, TowerKind::kKimi},
+      {"Kimi K3.1", kimi_k31_layout(), compose_kimi, {.temperature = 1, .top_p = 0.95F}, TowerKind::kKimi},
       {"GLM-5.3-Flash", glm5_layout(), compose_glm5, {.temperature = 1, .top_p = 0.95F}},
       {"Inkling 2", inkling2_layout(), compose_inkling2, {}},
       {"Inkling-2-Mini", inkling2_loop_layout(), compose_inkling2, {}},
@@ -20,9 +20,9 @@ std::span<const Family> all_families() {
        compose_afmoe,
        {.temperature = 0.15F, .top_p = 0.75F, .top_k = 50, .min_p = 0.06F}},
       {"Qwen3-Next", qwen3_next_layout(), compose_qwen3_next, kQwenSampling},
-      {"Qwen3.5", qwen3_5_layout(), compose_qwen3_next, kQwenSampling},
-      {"Qwen3.5 MoE", qwen3_5_moe_layout(), compose_qwen3_next, kQwenSampling},
-      {"Qwen4 (Qwen3.8-Flash-Next)", qwen4_layout(), compose_qwen4, kQwenSampling},
+      {"Qwen3.5", qwen3_5_layout(), compose_qwen3_next, kQwenSampling, TowerKind::kQwen},
+      {"Qwen3.5 MoE", qwen3_5_moe_layout(), compose_qwen3_next, kQwenSampling, TowerKind::kQwen},
+      {"Qwen4 (Qwen3.8-Flash-Next)", qwen4_layout(), compose_qwen4, kQwenSampling, TowerKind::kQwen},
       {"Qwen3", qwen3_layout(), compose_qwen3, kQwenSampling},
       {"Qwen3 MoE", qwen3_moe_layout(), compose_qwen3_moe, kQwenSampling},
       {"Llama", llama_layout(), compose_llama, {.temperature = 0.6F, .top_p = 0.9F}}};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/model_source.h"
+#include "formats/stored_tower.h"
 #include "models/model.h"
 
 namespace sluice {
@@ -20,6 +21,7 @@ struct Family {
   FileLayout layout;
   void (*compose)(const ModelSource& source, Model& model);
   FamilySampling sampling;
+  TowerKind tower = TowerKind::kNone;  // the vision tower that its models may have
 };
 
 std::span<const Family> all_families();

@@ -86,7 +86,8 @@ class LayerLoop {
     stream.keep(layer_batch.backend, rows);
     layer_batch.spans = {};
     layer_batch.tokens = {};
-    layer_batch.positions = {};
+    layer_batch.positions = layer_batch.group_positions = {};
+    layer_batch.image_rows = {};
     for (Tensor* tensor : {&inputs_, &update_, &layer_batch.scratch}) *tensor = tensor->slice(0, rows.size());
   }
 
@@ -158,7 +159,7 @@ std::size_t Model::stateful_end() const {
 
 void Model::embed(const Batch& batch) const {
   const Tensor all = LayerLoop(*this, batch, 0).stream.sum();
-  batch.backend.embed(*embedding, batch.tokens, embedding_scale, all.part(0, streams));
+  batch.embed(*embedding, embedding_scale, all.part(0, streams));
   embedding_norm.apply(batch.backend, all.part(0, streams));
   for (std::size_t i = 1; i < streams; ++i) batch.backend.assign(all.part(0, streams), all.part(i, streams));
 }

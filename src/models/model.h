@@ -48,6 +48,8 @@ struct Model {
   std::size_t streams = 1;           // with hyper-connections, each starts as the embedding
   std::size_t looped_sums = 0;       // with looped layers, the residual blocks that one pass starts
   std::size_t shared_selection = 0;  // the width of Batch::selection
+  bool has_mrope = false;            // an image's tokens have positions in two dimensions
+  std::size_t indexer_group = 0;  // the tokens that share an entry of Batch::group_positions, or 0 for none
   std::vector<SublayerBlock> blocks;
   Connection output;
   const Matrix* lm_head = nullptr;

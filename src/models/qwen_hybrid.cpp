@@ -10,7 +10,7 @@ GqaConfig read_gated_attention_config(const ModelConfig& config, const DecoderBu
   config.require_flag("attn_output_gate", true);
   const AttentionShape shape = read_attention_shape(config, 256);
   return {.shape = shape,
-          .rope = decoder.rope(shape.key_dim, {.partial_rotary_factor = 0.25F}),
+          .rope = decoder.rope(shape.key_dim, {.partial_rotary_factor = 0.25F, .is_mrope = true}),
           .has_qk_norm = true,
           .output_gate = GqaConfig::Gate::kInQueries};
 }
@@ -84,10 +84,13 @@ QwenHybridBuilder::QwenHybridBuilder(const ModelSource& source, const DecoderBui
       delta_(read_gated_delta_net_shape(source.config())),
       delta_gate_(read_delta_gate(source.config())),
       moe_(read_gated_moe_config(source.config())),
-      has_experts_(read_sparse_layers(source.config())) {}
+      has_experts_(read_sparse_layers(source.config())) {
+  model.has_mrope = true;
+}
 
 void QwenHybridBuilder::use_indexer() {
   attention_.shape.indexer = read_indexer_shape(source_.config(), attention_.rope);
+  model_.indexer_group = attention_.shape.indexer.group;
 }
 
 std::unique_ptr<Sublayer> QwenHybridBuilder::read_mlp(const WeightScope& layer, bool may_have_experts) const {

@@ -19,7 +19,8 @@ class Stages {
   // until the next call.
   virtual Spans here(Spans spans) = 0;
 
-  virtual void start(Spans spans, std::span<const Token> tokens, std::span<const Position> positions) = 0;
+  // The batch has its spans as they are, and not here().
+  virtual void start(const Batch& batch) = 0;
   // Finishes the oldest batch in flight, whose spans and tokens `batch` must have. It leaves in the scratch
   // what Model::final_hidden_states() needs. The batch is over even if this throws.
   virtual void finish(const Batch& batch) = 0;
@@ -42,8 +43,7 @@ class LocalStages : public Stages {
   }
   std::size_t depth() const override { return 1; }
   Spans here(Spans spans) override { return swap_space_ != nullptr ? swap_space_->here(spans) : spans; }
-  void start(Spans /*spans*/, std::span<const Token> /*tokens*/,
-             std::span<const Position> /*positions*/) override {}
+  void start(const Batch& /*batch*/) override {}
   void finish(const Batch& batch) override {
     model_.embed(batch);
     model_.run(batch, {0, model_.stateful_end()});

@@ -22,7 +22,7 @@ function(sluice_kernels isa vector_bytes)
   add_library(sluice_kernels_${isa} OBJECT
     cpu/kernels/attention.cpp cpu/kernels/byte_attention.cpp cpu/kernels/delta.cpp cpu/kernels/float_attention.cpp
     cpu/kernels/float_matrix.cpp cpu/kernels/indexer.cpp cpu/kernels/matrix.cpp cpu/kernels/rows.cpp
-    cpu/kernels/short_attention.cpp)
+    cpu/kernels/short_attention.cpp cpu/kernels/short_matrix.cpp)
   target_include_directories(sluice_kernels_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(sluice_kernels_${isa} PRIVATE
     SLUICE_ISA=${isa} SLUICE_ISA_HEADER="ops/cpu/kernels/isa_${isa}.h" SLUICE_VECTOR_BYTES=${vector_bytes})

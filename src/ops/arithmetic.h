@@ -87,6 +87,17 @@ struct Functions {
     return square < 0.0625F ? x * series : 1.0F - 2.0F / (1.0F + exp(x + x));
   }
 
+  // The error function is formula 7.1.26 of Abramowitz and Stegun, which is right to within 1.5e-7.
+  SLUICE_ARITHMETIC Floats gelu(Gelu kind, Floats x) {
+    if (kind == Gelu::kTanh) return x * sigmoid(x * polynomial(x * x, all(0.0713548163F), 1.59576912F));
+    const Floats magnitude = (x < 0.0F ? -x : x) * 0.707106781F;
+    const Floats t = 1.0F / polynomial(magnitude, all(0.3275911F), 1.0F);
+    const Floats series =
+        polynomial(t, all(1.061405429F), -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F);
+    const Floats tail = 0.5F * t * series * exp(-magnitude * magnitude);
+    return x * (x < 0.0F ? tail : 1.0F - tail);
+  }
+
   SLUICE_ARITHMETIC Floats activate(Activation activation, Floats gate, Floats up) {
     if (activation.gate_limit != 0) gate = at_most(gate, activation.gate_limit);
     if (activation.up_limit != 0) up = -at_most(-at_most(up, activation.up_limit), activation.up_limit);

@@ -112,6 +112,7 @@ class Backend : public StateMemory {
   virtual void gate(Tensor logits, Tensor values) = 0;
   // values = silu(values * scale).
   virtual void silu(float scale, Tensor values) = 0;
+  virtual void gelu(Gelu kind, Tensor values) = 0;
   virtual void attention_residual(const AttentionResidualArgs& operands) = 0;
   // Sets `out` to the mean of stream * sigmoid(logits) over the streams, which lie side by side and are as
   // wide as `out`.

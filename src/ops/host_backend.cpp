@@ -19,7 +19,11 @@ void rotate_token(const RopeArgs& op, Position position, std::span<float> heads)
   const std::size_t pairs = op.inv_freq.cols;
   const std::size_t gap = op.is_interleaved ? 1 : pairs;
   for (std::size_t pair = 0; pair < pairs; ++pair) {
-    const float angle = static_cast<float>(position + op.shift) * op.inv_freq.row(0)[pair];
+    const auto turn = [&](std::size_t axis, std::int32_t coordinate) {
+      return static_cast<float>(coordinate) * op.inv_freq.row(axis)[pair];
+    };
+    float angle = turn(0, position.time);
+    if (op.inv_freq.rows > 1) angle += turn(1, position.row) + turn(2, position.column);
     const float cosine = std::cos(angle) * op.attention_factor;
     const float sine = std::sin(angle) * op.attention_factor;
     const std::size_t first = op.is_interleaved ? 2 * pair : pair;

@@ -17,8 +17,17 @@ inline constexpr std::size_t kPageTokens = 64;
 // The maximum number of draft tokens in one span.
 inline constexpr std::size_t kMaxDrafts = 16;
 
-// A token's position for RoPE, which need not be its place in the KV cache.
-using Position = std::int32_t;
+// A token's position for RoPE, which need not be its place in the KV cache. The three coordinates are those
+// of M-RoPE, and differ only in an image.
+struct Position {
+  Position(std::int32_t all = 0) : Position(all, all, all) {}
+  Position(std::int32_t in_time, std::int32_t in_rows, std::int32_t in_columns)
+      : time(in_time), row(in_rows), column(in_columns) {}
+
+  std::int32_t time;
+  std::int32_t row;
+  std::int32_t column;
+};
 
 // One sequence's page table for one cache group, indexed by position / kPageTokens. A page is null once no
 // sliding window reaches it.
@@ -48,6 +57,9 @@ struct MatmulArgs {
   const Matrix* matrix = nullptr;
   Tensor out;
   bool exact = false;  // forbids quantizing `in`, whatever the backend's precision
+  // Lets a backend with Precision::kFast multiply float weights and `in` as 16-bit integers. That is finer
+  // than bf16 for most values, and pays only with many tokens.
+  bool may_round_floats = false;
 };
 
 // act(gate, up) = capped(gate) * sigmoid(gate) * capped(up), where capped(x) = cap * tanh(x / cap). Before
@@ -59,6 +71,9 @@ struct Activation {
   float gate_limit = 0;
   float up_limit = 0;
 };
+
+// GELU itself, or its approximation by tanh.
+enum class Gelu { kErf, kTanh };
 
 // down(act(gate x, up x)).
 struct Mlp {
@@ -172,7 +187,7 @@ struct ClipArgs {
   float growth_start = 1;
 
   float factor_at(Position position) const {
-    return 1 + growth * std::log(std::fmax(static_cast<float>(position + 1) / growth_start, 1.0F));
+    return 1 + growth * std::log(std::fmax(static_cast<float>(position.time + 1) / growth_start, 1.0F));
   }
 };
 
@@ -271,10 +286,11 @@ struct DeltaRuleArgs {
 // Rotary position embedding (RoPE) of each head in a row.
 struct RopeArgs {
   std::size_t head_dim = 0;
-  Tensor inv_freq;              // [1, pairs]; entries of a head past 2 * pairs stay as they are
+  // [1, pairs]; entries of a head past 2 * pairs stay as they are. With three rows, one for each coordinate
+  // of a position, a pair turns by the sum of the three angles.
+  Tensor inv_freq;
   bool is_interleaved = false;  // the pairs are (2i, 2i + 1), and not (i, i + pairs)
   float attention_factor = 1;   // multiplies the rotated entries
-  Position shift = 0;           // is added to every position
 };
 
 // How the KV cache is stored: as f32, or in 16 or 8 bits. With kInt8, attention also multiplies in 8 bits.
@@ -403,6 +419,13 @@ struct AttentionArgs : KvCacheSlot {
   Selection selection = {};  // from the indexer, if the shape has one
   RelativeBias bias = {};    // or empty; not with an indexer
   Tensor sinks = {};         // [T, heads], or empty: the score of one more position, whose value is zero
+  // Unless this is 0, attention is bidirectional: every query sees all of these first positions.
+  std::size_t bidirectional_length = 0;
+
+  // The position from which the token at `position` looks back.
+  std::size_t viewpoint(std::size_t position) const {
+    return bidirectional_length == 0 ? position : bidirectional_length - 1;
+  }
 };
 
 }  // namespace sluice

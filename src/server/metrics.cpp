@@ -35,6 +35,8 @@ std::string engine_lines(const Counters& engine) {
          simple("accepted_drafts_total", engine.accepted_drafts, "Drafts that sampling chose.") +
          simple("rejected_drafts_total", engine.rejected_drafts, "Drafts that it did not.") +
          simple("passes_total", engine.passes, "Forward passes.") +
+         simple("decoded_images_total", engine.decoded_images, "Pictures that were decoded and resized.") +
+         simple("encoded_images_total", engine.encoded_images, "Images that went through the vision tower.") +
          simple("weights_resident_bytes", engine.weights.resident_bytes, "Weights that stay in memory.") +
          simple("expert_cache_bytes", engine.weights.expert_cache_bytes, "The room for streamed experts.") +
          simple("weights_read_bytes_total", engine.weights.bytes_read,

@@ -170,7 +170,7 @@ Report Server::tokenize(Exchange& exchange) {
   const Field body = read_json(exchange, lease);
   std::vector<Token> ids;
   if (!body["messages"].is_absent()) {
-    ids = model_.chat_prompt(read_conversation(body.value()), lease).ids;
+    ids = model_.chat_prompt(model_.read_chat(body.value()), lease).ids;
   } else {
     const bool is_prompt = !body["prompt"].is_absent();
     const Field given = body[is_prompt ? "prompt" : "content"];

@@ -26,8 +26,9 @@ ActiveRequest::Update ActiveRequest::next(std::chrono::milliseconds timeout) {
 }
 
 void ActiveRequest::expect_next_turn(const Completion& completion) {
-  if (completion.choices.size() == 1)
-    source_.expect(prepared_.next_turn_start(completion.choices[0]), prepared_.params.cache_salt);
+  if (completion.choices.size() != 1) return;
+  Prompt start = prepared_.next_turn_start(completion.choices[0]);
+  source_.expect(std::move(start.ids), prepared_.params.cache_salt, std::move(start.images));
 }
 
 }  // namespace sluice::session

@@ -31,7 +31,8 @@ Request Generation::request_for(std::size_t choice) {
                   .stop_tokens = params.stop_tokens,
                   .sampling = prepared_.sampling,
                   .is_concurrent = true,
-                  .needs_all_logits = params.logprobs || params.scores_prompt()};
+                  .needs_all_logits = params.logprobs || params.scores_prompt(),
+                  .images = prepared_.images};
   request.history_ends.push_back(boundaries.history);
   request.shared_prefixes.push_back(boundaries.preamble);
   request.sampling.seed += choice % params.choices;

@@ -6,6 +6,12 @@
 
 namespace sluice::session {
 
+Conversation ServedModel::read_chat(const jinja::Value& body, const std::string& cache_salt) const {
+  if (images == nullptr) return read_conversation(body);
+  ImageReader reader(*images, *find_image_markers(text.tokenizer()), cache_salt);
+  return read_conversation(body, &reader);
+}
+
 Prompt ServedModel::chat_prompt(const Conversation& conversation, RequestMemory::Lease& lease,
                                 std::size_t max_tokens) const {
   if (hides_template_errors && !text.has_chat_template())
@@ -13,6 +19,7 @@ Prompt ServedModel::chat_prompt(const Conversation& conversation, RequestMemory:
   if (hides_template_errors && !text.chat_error().empty())
     fail("the model's chat template is faulty; the server's log says why");
   lease.take(kMemoryPerTextByte * text_bytes(conversation));
+  for (const auto& image : conversation.images) lease.take(kMemoryPerTextByte * image->grid.area());
   return text_for(lease, max_tokens).chat_prompt(conversation);
 }
 

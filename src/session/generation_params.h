@@ -22,6 +22,7 @@ struct ServedModel {
   Sampling default_sampling;
   std::size_t vocabulary = 0;
   bool hides_template_errors = false;  // template errors may name the server's files
+  ImageProcessor* images = nullptr;    // null without a vision tower
 
   // The vocabulary as grammars need it. It is built on first use.
   struct LazyTokenIndex {
@@ -31,6 +32,8 @@ struct ServedModel {
   std::shared_ptr<LazyTokenIndex> lazy_token_index = std::make_shared<LazyTokenIndex>();
   const grammar::TokenTrie& token_index() const;
 
+  // Reads a chat-completions body, and the headers of its images.
+  Conversation read_chat(const jinja::Value& body, const std::string& cache_salt = {}) const;
   // Renders and tokenizes a conversation, and charges the work to the lease. Throws if the model cannot chat.
   Prompt chat_prompt(const Conversation& conversation, RequestMemory::Lease& lease,
                      std::size_t max_tokens = SIZE_MAX) const;

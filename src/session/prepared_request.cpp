@@ -21,13 +21,14 @@ PreparedRequest::PreparedRequest(GenerationParams given, const ServedModel& serv
     if (prompts.back().empty()) fail("'prompt' is empty");
   }
   if (!params.chat.is_defined()) return;
-  conversation = read_conversation(params.chat);
+  conversation = model.read_chat(params.chat, params.cache_salt);
   rules = read_reply_rules(std::exchange(params.chat, {}), model.text.call_syntax());
   rules.reasoning_tags = model.text.reasoning_tags();
   if (rules.answer && !conversation->answer_prefix.empty())
     fail("a final message of the assistant's cannot be continued in a JSON format or a grammar");
   Prompt prompt = model.chat_prompt(*conversation, lease, max_tokens);
   prompts = {std::move(prompt.ids)};
+  images = std::move(prompt.images);
   start = prompt.start;
   opening = prompt.opening;
 }
@@ -60,6 +61,7 @@ void PreparedRequest::complete() {
   const Tokenizer& tokenizer = model.text.tokenizer();
   if (params.answer) language = answer_language(*params.answer, tokenizer, lease.charge());
   if (!conversation) return;
+  for (const PromptImage& each : images) model.images->check(*each.image);
   language = reply_language(rules, model.text.call_syntax(), start, tokenizer, lease.charge());
   boundaries = model.text.boundaries(*conversation, prompts[0]);
   if (params.reasoning_budget)
@@ -69,7 +71,7 @@ void PreparedRequest::complete() {
   }
 }
 
-std::vector<Token> PreparedRequest::next_turn_start(const Choice& reply) const {
+Prompt PreparedRequest::next_turn_start(const Choice& reply) const {
   if (!conversation || !params.uses_cache || reply.is_cut()) return {};
   Conversation next = *conversation;
   bool has_replies = false;

@@ -24,12 +24,12 @@ struct PreparedRequest {
   // The memory that a token takes until the response is sent, as text and with any log-probabilities.
   std::size_t memory_for(Token token) const;
 
-  // Works out where to take snapshots and how to constrain the reply. Only counting tokens does not need this
-  // step.
+  // Checks any new pictures, and works out where to take snapshots and how to constrain the reply. Only
+  // counting tokens does not need this step.
   void complete();
   // The tokens that the client's next prompt will start with, if it sends this reply back. The result may be
   // empty.
-  std::vector<Token> next_turn_start(const Choice& reply) const;
+  Prompt next_turn_start(const Choice& reply) const;
 
   const ServedModel& model;
   RequestMemory::Lease& lease;
@@ -40,6 +40,7 @@ struct PreparedRequest {
 
   // The members below are set only for a chat.
   std::optional<Conversation> conversation;
+  std::vector<PromptImage> images;
   ReplyRules rules;
   ReplyStart start = ReplyStart::kAnswer;
   std::size_t opening = 0;

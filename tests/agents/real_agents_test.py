@@ -5,6 +5,7 @@ They must run in a network namespace that has only loopback. Their home is empty
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from rig import PATIENCE, ServerCase
 
-from formats import FUNCTION_TAGS
+from formats import FUNCTION_TAGS, MODELS, WITH_VISION
 
 KEY = "dummy"
 DIARY = {"command": sys.executable, "args": [str(Path(__file__).with_name("diary_server.py"))]}
@@ -80,8 +81,6 @@ class AgentCase(ServerCase):
             self.assertGreater(shared / tokens, 0.8, phase)
             self.assertGreater(reused / shared, 0.99, phase)
 
-
-class ClaudeCode(AgentCase):
     def claude(self, *words):
         return self.run_agent(
             *(program("claude_agent_sdk", "_bundled/claude"), "--print", *words),
@@ -95,6 +94,8 @@ class ClaudeCode(AgentCase):
             ENABLE_TOOL_SEARCH="true",
         )
 
+
+class ClaudeCode(AgentCase):
     def test_a_task(self):
         note = str(self.work / "note.txt")
         errand = {"description": "Count", "prompt": ERRAND, "run_in_background": False}
@@ -118,6 +119,21 @@ class ClaudeCode(AgentCase):
         self.reply("after compaction", "A heron.", cue=SUMMARY)
         self.assertEqual(self.claude("Which bird?", "--continue").strip(), "A heron.")
         self.assert_prefixes_kept("edits", "deferred tool", "sub-agent", "after the sub-agent", "compaction")
+
+
+class ClaudeCodeWithVision(AgentCase):
+    FORMAT = WITH_VISION
+
+    def test_a_picture_on_disk_reaches_the_model_once(self):
+        picture = shutil.copy(MODELS.parent / "images/small.png", self.work)
+        self.reply("first request", "Looking.", ("Read", {"file_path": picture}))
+        self.reply("picture", "Colored blocks.", cue="<|vision_start|><|image_pad|>")
+        self.assertEqual(self.claude(TASK).strip(), "Colored blocks.")
+        self.reply("next question", "Yes.", cue="<|image_pad|><|vision_end|>")
+        self.assertEqual(self.claude("Sure?", "--continue").strip(), "Yes.")
+        self.assert_prefixes_kept("picture")
+        metrics = self.server.fetch("/metrics", headers={"x-api-key": KEY})[1].decode()
+        self.assertRegex(metrics, r"sluice_decoded_images_total 1\n(.*\n)*sluice_encoded_images_total 1\n")
 
 
 class Codex(AgentCase):

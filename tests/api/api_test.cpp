@@ -288,6 +288,20 @@ TEST(ApiRequests, AStreamAWholeReplyAndASequenceAgreeAndThePromptIsReused) {
   EXPECT_EQ(chunks.back()["usage"]["prompt_tokens_details"]["cached_tokens"], prompt_tokens - 1);
 }
 
+// The picture is a GIF of one pixel.
+TEST(ApiRequests, AnImageCountsAndIsReused) {
+  const Model model = load("vision/qwen3.5");
+  const auto usage = [&] {
+    return events_of(model.submit(
+                         R"({"max_tokens": 1, "messages": [{"role": "user", "content": [{"type": "image_url",
+        "image_url": {"url": "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAUwAOw=="}}]}]})"))
+        .at(0)["usage"];
+  };
+  const std::size_t tokens = model.chat_prompt(std::array{Message{"user", ""}}).size() + 2 + 8 * 8;
+  EXPECT_EQ(usage()["prompt_tokens"], tokens);
+  EXPECT_EQ(usage()["prompt_tokens_details"]["cached_tokens"], tokens - 1);
+}
+
 TEST(ApiRequests, SchemasAndToolsConstrainTheReply) {
   const Model model = load("kimi");
   Request answer = model.submit(chat_body(R"("json_schema": {"enum": ["yes"]})"));

@@ -1,5 +1,6 @@
 """The built-in page in headless Chromium. $SLUICE_SCREENSHOTS may name a folder for pictures of it."""
 
+import base64
 import os
 import shutil
 from pathlib import Path
@@ -9,7 +10,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
-from formats import FUNCTION_TAGS
+from formats import FUNCTION_TAGS, MODELS, WITH_VISION
 
 ANSWER = """## The delta rule
 
@@ -34,8 +35,8 @@ if (a < b && c) state += beta * error;
 
 
 class Page(ServerCase):
-    def open(self, *key):
-        self.server = self.scripted(FUNCTION_TAGS, *key)
+    def open(self, *key, wire_format=FUNCTION_TAGS):
+        self.server = self.scripted(wire_format, *key)
         options = webdriver.ChromeOptions()
         options.binary_location = shutil.which("chromium")
         # The sandbox cannot start as root. No name resolves, so the browser talks to the server alone.
@@ -112,6 +113,58 @@ class Page(ServerCase):
         )
         self.assertEqual({name.startswith(self.server.url) for name in loaded}, {True})
         self.picture("chat")
+
+    def paste(self, path):
+        """Goes through the browser's clipboard and the keyboard, as a user does."""
+        permissions = {
+            "permissions": ["clipboardReadWrite", "clipboardSanitizedWrite"],
+            "origin": self.server.url,
+        }
+        self.browser.execute_cdp_cmd("Browser.grantPermissions", permissions)
+        self.find("#message").click()
+        self.browser.execute_script(
+            "const bytes = Uint8Array.from(atob(arguments[0]), (each) => each.charCodeAt(0));"
+            "const item = new ClipboardItem({'image/png': new Blob([bytes], {type: 'image/png'})});"
+            "return navigator.clipboard.write([item]);",
+            base64.b64encode(path.read_bytes()).decode(),
+        )
+        self.find("#message").send_keys(Keys.CONTROL, "v")
+
+    def drop(self, *paths):
+        data = {"items": [], "files": [*map(str, paths)], "dragOperationsMask": 1}
+        for step in "dragEnter", "dragOver", "drop":
+            self.browser.execute_cdp_cmd(
+                "Input.dispatchDragEvent", {"type": step, "x": 400, "y": 400, "data": data}
+            )
+
+    def test_pasted_and_dropped_pictures_reach_the_model(self):
+        pictures = MODELS.parent / "images"
+        self.open(wire_format=WITH_VISION)
+        self.await_text("#model", "tiny")
+        self.paste(pictures / "small.png")
+        wait_for(lambda: len(self.texts("#attached img")) == 1)
+        self.drop(pictures / "large.webp", pictures / "tall.jpg", pictures / "generate.py")
+        self.await_text("#attached li", "generate.py is not a PNG")
+        self.picture("attached")
+        self.find("#attached li:nth-child(2) button").click()
+        self.server.script(WITH_VISION.reply("Colored blocks.", (), ""))
+        self.say("What are these?")
+        self.await_text(".status", "prompt tokens reused")
+        self.assertRegex(
+            self.server.prompt(), r"user\n(<\|vision_start\|>(<\|image_pad\|>)+<\|vision_end\|>){2}What"
+        )
+        self.assertEqual(self.server.metrics()["encoded_images_total"], 2)
+        widths = [
+            each.get_property("naturalWidth") for each in self.browser.find_elements(By.TAG_NAME, "img")
+        ]
+        self.assertEqual((widths, self.browser.get_log("browser")), ([170, 200], []))
+        self.picture("pictures")
+
+    def test_a_model_without_a_tower_takes_no_picture(self):
+        self.open()
+        self.await_text("#model", "tiny")
+        self.paste(MODELS.parent / "images/small.png")
+        self.await_text("#attached li", "cannot see pictures")
 
     def test_a_key_an_error_and_stopping_on_a_small_dark_screen(self):
         self.open("open")

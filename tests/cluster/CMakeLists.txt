@@ -5,5 +5,5 @@ sluice_tests(placement SOURCES ranks_test.cpp streaming_test.cpp USES test_clust
 
 python_tests(Program placement_test.py Streaming)
 if(TARGET sluice-mpi)
-  python_tests(Mpirun placement_test.py RankLogits RankCores StateByLayers StateByExperts RankAccidents)
+  python_tests(Mpirun placement_test.py RankLogits RankCores StateByLayers StateByExperts RankImages RankAccidents)
 endif()

@@ -15,6 +15,7 @@ from pathlib import Path
 sys.path += [str(Path(__file__).resolve().parent.parent / folder) for folder in ("cli", "server")]
 from cli_test import KIMI, MODELS, PATIENCE, SLUICE, Case
 from rig import Server
+from vision_test import VISION, ask, user
 
 # The tests within one process take every family. These have recurrent state, windows and looped layers.
 FAMILIES = ["kimi", "inkling", "llama"]
@@ -250,6 +251,23 @@ class StateByLayers(PlacedCase):
 
 class StateByExperts(StateByLayers):
     SPLIT = "experts"
+
+
+class RankImages(PlacedCase):
+    def test_images_give_the_bits_of_one_process(self):
+        chats = [user("Look at ", "small.png", "tall.jpg", " and tell"), user("large.webp", "What?")]
+
+        def replies(ranks, *flags):
+            server = self.serve(VISION / "qwen4", ranks, "--image-tokens", 96, *flags)
+            with ThreadPoolExecutor(len(chats)) as pool:
+                found = list(pool.map(lambda chat: ask(server, chat, steps=10)[1], chats))
+            self.assertEqual(server.metrics()["encoded_images_total"], 3)
+            self.stop(server)
+            return found
+
+        wanted = replies(1, "--speculate", "off")
+        self.assertEqual(replies(3, "--chunk", 50, "--speculate", "mtp", "--draft-tokens", 2), wanted)
+        self.assertEqual(replies(2, "--split", "experts"), wanted)
 
 
 class RankAccidents(PlacedCase):

@@ -43,7 +43,7 @@ add_executable(sluice-emulated)
 target_link_libraries(sluice-emulated PRIVATE sluice_commands emulated_cuda)
 set_target_properties(sluice-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-python_tests(Cuda program_test.py WithoutACard Emulated EmulatedPlacement)
+python_tests(Cuda program_test.py WithoutACard Emulated EmulatedImages EmulatedPlacement)
 if(TARGET sluice-mpi)
   python_tests(Cuda program_test.py EmulatedRanks)
 endif()

@@ -9,6 +9,7 @@ from pathlib import Path
 sys.path += [str(Path(__file__).resolve().parent.parent / folder) for folder in ("cli", "cluster", "server")]
 from cli_test import KIMI, PATIENCE, SLUICE, Case
 from placement_test import MPIRUN, NO_LEAK_CHECK
+from vision_test import VisionCase
 
 EMULATED = Path(SLUICE).with_name("sluice-emulated")
 
@@ -85,6 +86,13 @@ class Emulated(EmulatedCase):
         )
         self.assertGreater(report["read_gb_per_s"], 0)
         self.assertGreater(report["decode_gpu_per_token"]["kernels"], 20)
+
+
+class EmulatedImages(VisionCase):
+    def test_both_towers_reply_as_the_publishers_code_does(self):
+        for name in "qwen3.5", "k3":
+            server = self.serve_model(name, "--device", "cuda", "--precision", "exact", program=[EMULATED])
+            self.assert_replies_as_published(server, name, chats=1)
 
 
 class EmulatedPlacement(EmulatedCase):

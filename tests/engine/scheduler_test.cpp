@@ -392,7 +392,7 @@ TEST(EngineThread, ServesSeveralThreadsAndEndsEveryRequestOnce) {
         replies[i] =
             engine.generate({.prompt = branch(80, i), .max_tokens = 20, .sampling = {.seed = 1}}).tokens;
         engine.cancel(doomed);
-        engine.expect(branch(90, i), "");
+        engine.expect(branch(90, i), "", {});
         EXPECT_GT(engine.counters().passes, 0U);
       });
     }

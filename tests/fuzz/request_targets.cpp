@@ -75,7 +75,8 @@ class Babbler final : public TokenSource {
     return 1;
   }
   void cancel(RequestId /*id*/) override {}
-  void expect(std::vector<Token> /*tokens*/, std::string /*cache_salt*/) override {}
+  void expect(std::vector<Token> /*tokens*/, std::string /*cache_salt*/,
+              std::vector<PromptImage> /*images*/) override {}
   Counters counters() const override { return {}; }
   std::size_t longest_prompt() const override { return 8192; }
 

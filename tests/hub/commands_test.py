@@ -156,6 +156,29 @@ class Downloading(HubCase):
         self.assertEqual((self.output(*RUN), self.output("pull", NAME)), (expected, folder))
         self.assertEqual(len(self.hub.requests), 2)
 
+    def test_the_mmproj_file_comes_with_a_gguf_when_images_may(self):
+        pair = MODELS / "vision/qwen3.5-gguf"
+        image = ["--image", MODELS.parent / "images/small.png", "--temp", 0]
+        names = {
+            "Q8_0/m-Q8_0.gguf": "model.gguf",
+            "mmproj-F16.gguf": "mmproj-BF16.gguf",
+            "mmproj-F32.gguf": "mmproj-BF16.gguf",
+        }
+        self.hub.files = {
+            name: Weights(data := (pair / file).read_bytes(), len(data)) for name, file in names.items()
+        }
+        self.output(*RUN)
+        self.assertEqual([path.name for path in self.folder.rglob("*.gguf")], ["m-Q8_0.gguf"])
+        self.assert_fails(self.call(*RUN, *image), "has no vision tower", "sluice pull")
+        self.output("pull", NAME)
+        self.assertEqual(
+            {path.name for path in self.folder.rglob("*.gguf")}, {"m-Q8_0.gguf", "mmproj-F16.gguf"}
+        )
+        expected = self.output("run", pair, *RUN[2:], *image)
+        self.assertEqual(self.output(*RUN, *image), expected)
+        shutil.rmtree(self.folder / "hub")
+        self.assertEqual(self.output(*RUN, *image), expected)
+
     def test_a_file_name_is_a_tag_but_a_mistyped_path_is_not_a_name(self):
         self.hub.files = {"a/m-Q8_0.gguf": gguf(*llama("Q8_0")), "b/m-Q8_0.gguf": gguf(*llama("Q4_0"))}
         self.assert_fails(self.call("run", "owner/model.gguf", "-p", "Hi"), "no such file")

@@ -18,6 +18,7 @@ struct AttentionInputs {
   Floats selection = {};  // the bits of each token's groups
   std::size_t bias_dim = 0;
   Floats bias_states = {}, bias_table = {}, sinks = {};
+  bool is_bidirectional = false;
 };
 
 // Runs one sequence, cut into pieces of the given lengths.
@@ -43,6 +44,10 @@ Floats run(Rig rig, const AttentionInputs& in, const std::vector<std::size_t>& p
   std::vector<Address> pages(ceil_div(tokens, kPageTokens));
   for (Address& page : pages) page = rig.zeroed((kLayer + 1) * rig->page_bytes(shape));
   const std::array<PageAddresses, 2> tables = {PageAddresses(), pages};
+  if (in.is_bidirectional) {
+    op.bidirectional_length = tokens;
+    rig->append_kv(rows, std::array{SpanState{0, tokens, 0, {}, tables}});
+  }
   SpanState span{0, 0, 0, {}, tables};
   for (const std::size_t count : pieces) {
     span.first_row = span.position = span.position + span.rows;
@@ -223,6 +228,30 @@ TEST_P(Attend, RotationTurnsEitherKindOfPairAndLeavesTheRest) {
                                                           : Floats{-30, -20, 10, -40, 5, 6}),
               1e-4F);
   }
+}
+
+TEST_P(Attend, EachPairTurnsWithItsOwnCoordinate) {
+  constexpr float kQuarter = std::numbers::pi_v<float> / 2;
+  Rig rig(GetParam());
+  const Tensor head = rig.tensor(6, {1, 2, 3, 4, 5, 6});
+  rig->rope({6, rig.tensor(3, {kQuarter, 0, 0, 0, kQuarter, 0, 0, 0, kQuarter}), true},
+            std::array{Position(1, 2, 3)}, head);
+  EXPECT_LE(largest_difference(rig.read(head), {-2, 1, -3, -4, 6, -5}), 1e-5F);
+}
+
+// The last token of causal attention sees every position too.
+TEST_P(Attend, ABidirectionalQueryHasTheBitsOfTheLastCausalOne) {
+  constexpr std::size_t kTokens = 270;
+  constexpr std::size_t kWidth = 2 * 24;
+  AttentionInputs in = random_inputs({2, 2, 24, 24}, kTokens);
+  for (std::size_t i = kWidth; i < in.queries.size(); ++i) in.queries[i] = in.queries[i % kWidth];
+  const Floats causal = run(Rig(GetParam()), in, {kTokens});
+  in.is_bidirectional = true;
+  const Floats all = run(Rig(GetParam()), in, {100, 1, 169});
+  for (std::size_t token = 0; token < kTokens; ++token)
+    ASSERT_TRUE(
+        std::ranges::equal(std::span(all).subspan(token * kWidth, kWidth), std::span(causal).last(kWidth)))
+        << token;
 }
 
 class AttendIntegers : public Attend {

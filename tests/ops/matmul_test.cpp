@@ -57,6 +57,31 @@ TEST_P(Matmul, EveryEncodingMatchesThePlainTwin) {
   }
 }
 
+TEST_P(Matmul, RoundedFloatsAreCloseDoNotOverflowAndIgnoreTheBatch) {
+  constexpr std::size_t kCols = 2 * 128 + 13;
+  Rig rig(GetParam());
+  const auto rounded = [&](const Matrix* matrix, const Floats& in) {
+    const Tensor out = rig.output(in.size() / kCols, matrix->rows);
+    rig->matmul(std::array{MatmulArgs{rig.tensor(kCols, in), matrix, out, false, true}});
+    return rig.read(out);
+  };
+  for (const Scalar scalar : {Scalar::kF32, Scalar::kF16, Scalar::kBF16}) {
+    const StoredMatrix stored = random_matrix(plain_encoding(scalar), 45, kCols, random);
+    const Matrix* matrix = rig.load(stored);
+    Floats in = normal(7 * kCols);
+    const Floats expected = plain_product(stored, in);
+    const Floats found = rounded(matrix, in);
+    // A weight is off by up to 1/4094 of its block's largest.
+    EXPECT_LE(largest_difference(found, expected), largest_magnitude(expected) / 1024);
+    EXPECT_TRUE(
+        std::ranges::equal(rounded(matrix, Floats(in.end() - kCols, in.end())), std::span(found).last(45)));
+    in[200] = NAN;
+    EXPECT_TRUE(std::isnan(rounded(matrix, in)[44]));
+  }
+  const Matrix* largest = rig.load(computed_floats(1, kCols, [] { return Floats(kCols, -2); }));
+  EXPECT_NEAR(rounded(largest, Floats(kCols, -3))[0], 6 * kCols, 0.01);
+}
+
 TEST_P(Matmul, ActivationsAreRoundedToTheNearestStepUnlessExact) {
   Rig rig(GetParam());
   std::vector<std::uint8_t> blocks(64 * 2 * 34);

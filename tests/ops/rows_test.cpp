@@ -84,6 +84,19 @@ TEST_P(Rows, LayerNormAndClippingMatchThePlainTwinAtAwkwardWidths) {
   }
 }
 
+// The expected values are PyTorch's, in f64.
+TEST_P(Rows, BothGelusGiveTheWorkedExamples) {
+  Rig rig(GetParam());
+  const Floats in = {-1e4F, -3, -1, 0, 0.5F, 2, 1e4F};
+  for (const auto& [kind, expected] :
+       {std::pair{Gelu::kErf, Floats{0, -0.00404969F, -0.15865525F, 0, 0.34573123F, 1.95449974F, 1e4F}},
+        {Gelu::kTanh, {0, -0.00363739F, -0.15880801F, 0, 0.34571401F, 1.95459769F, 1e4F}}}) {
+    const Tensor values = rig.tensor(in.size(), in);
+    rig->gelu(kind, values);
+    EXPECT_LE(largest_difference(rig.read(values), expected), 6e-7F);
+  }
+}
+
 TEST_P(Rows, SituKeepsItsRelativePrecisionAtEveryScale) {
   for (float x = 1e-6F; x < 100; x *= 1.3F) {
     const double expected = 4 * std::tanh(x / 4.0) / (1 + std::exp(-double{x})) * 25 * std::tanh(-x / 25.0);

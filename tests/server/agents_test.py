@@ -253,7 +253,7 @@ class Shapes(ServerCase):
         server.call("/v1/responses", {"input": [item]})
         self.assertIn("which you wrote:\n\nWe said hello.", server.prompt())
 
-    def test_a_chat_may_have_thinking_parts_and_an_image_that_is_not_new(self):
+    def test_a_chat_may_have_thinking_parts_and_media_that_is_left_out(self):
         server = self.scripted(FUNCTION_TAGS)
         seen = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}
         thought = {
@@ -262,7 +262,10 @@ class Shapes(ServerCase):
         }
         server.call(CHAT, {"messages": [seen, thought], "max_tokens": 1})
         self.assertRegex(server.prompt(), r"(?s)\[image left out.*<think>\nHm.\n</think>\n\nNo\.$")
-        self.assertIn("only text", server.call(CHAT, {"messages": [seen]}, 400)["error"]["message"])
+        server.call(CHAT, {"messages": [seen], "max_tokens": 1})
+        self.assertIn("[image left out", server.prompt())
+        heard = {"role": "user", "content": [{"type": "input_audio", "input_audio": {}}]}
+        self.assertIn("only text", server.call(CHAT, {"messages": [heard]}, 400)["error"]["message"])
 
 
 if __name__ == "__main__":

@@ -51,14 +51,15 @@ class Format:
     end = "<|im_end|>"
     template = None
     reasons = False
+    base = "kimi"
 
     def write_model(self, folder, context):
         """Bytes that UTF-8 never uses give their ids to the markers."""
-        shutil.copytree(MODELS / "kimi", folder)
+        shutil.copytree(MODELS / self.base, folder)
         tokenizer = json.loads((folder / "tokenizer.json").read_text())
-        start, end = tokenizer["added_tokens"]
+        start, end, *others = tokenizer["added_tokens"]
         end["content"] = self.end
-        for byte, marker in zip(range(0xF5, 0x100), self.markers, strict=False):
+        for byte, marker in zip(range(0xF5 + len(others), 0x100), self.markers, strict=False):
             tokenizer["added_tokens"].append(
                 {**start, "id": tokenizer["model"]["vocab"].pop(chr(byte)), "content": marker}
             )
@@ -66,7 +67,10 @@ class Format:
         settings = {"eos_token": end["content"], "chat_template": self.template}
         (folder / "tokenizer_config.json").write_text(json.dumps(settings))
         config = json.loads((folder / "config.json").read_text())
-        (folder / "config.json").write_text(json.dumps({**config, "model_max_length": context}))
+        config.get("text_config", config)[
+            "model_max_length" if self.base == "kimi" else "max_position_embeddings"
+        ] = context
+        (folder / "config.json").write_text(json.dumps(config))
 
 
 class Hermes(Format):
@@ -181,5 +185,10 @@ class Channels(Format):
         return message("thinking", reasoning) + message("text", text) + "".join(call(*each) for each in calls)
 
 
+class WithVision(FunctionTags):
+    base = "vision/qwen3.5"
+
+
+WITH_VISION = WithVision()
 FORMATS = (Hermes(), FunctionTags(), KimiSections(), KimiElements(), KeyValueTags(), Channels())
 HERMES, FUNCTION_TAGS, KIMI_SECTIONS, KIMI_ELEMENTS, KEY_VALUE_TAGS, CHANNELS = FORMATS

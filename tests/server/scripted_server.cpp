@@ -50,8 +50,8 @@ class ScriptedSource final : public TokenSource {
   }
 
   void cancel(RequestId id) override { engine_.cancel(id); }
-  void expect(std::vector<Token> tokens, std::string cache_salt) override {
-    engine_.expect(std::move(tokens), std::move(cache_salt));
+  void expect(std::vector<Token> tokens, std::string cache_salt, std::vector<PromptImage> images) override {
+    engine_.expect(std::move(tokens), std::move(cache_salt), std::move(images));
   }
   Counters counters() const override { return engine_.counters(); }
   std::size_t longest_prompt() const override { return engine_.longest_prompt(); }

@@ -16,7 +16,7 @@ TextModel model_of(std::string_view source, std::string_view more = "") {
 
 Conversation conversation_of(std::initializer_list<Message> messages, std::string_view more = "") {
   std::string list;
-  for (const auto& [role, content] : messages)
+  for (const auto& [role, content, images] : messages)
     list += fmt::format(R"({}{{"role": "{}", "content": {}}})", list.empty() ? "" : ",", role,
                         std::string_view(content).starts_with("[{") ? content : json_string(content));
   return read_conversation(parse_value(fmt::format(R"({{{}"messages": [{}]}})", more, list), "request"));

@@ -75,7 +75,7 @@ TEST(Chat, TheNextTurnStartsWithTheReplyAsTheTemplateRewritesIt) {
   const TextModel model = with_template(R"({% for m in messages %}<|im_start|>{{ m.role + '\n' }}
 {{- (m.content if loop.last else m.content.split('</think>')[-1]) | trim }}<|im_end|>{{ '\n' }}{% endfor %})");
   std::vector<Message> messages = {{"user", "Hi"}, {"assistant", "hm</think> the sea "}};
-  const Ids start = model.next_turn_start(read_conversation(messages));
+  const Ids start = model.next_turn_start(read_conversation(messages)).ids;
   EXPECT_EQ(spelling(model, start),
             "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nthe sea<|im_end|>");
   messages.push_back({"user", "\nMore"});
@@ -104,11 +104,11 @@ TEST(Chat, TheNextTurnStartsWithAWholeCallInEitherKimiFormat) {
 TEST(Chat, BoundariesNeedNoControlTokensAndSurviveATemplateThatRefuses) {
   const std::vector<Message> messages = {{"user", "the sea"}, {"assistant", "the sky"}};
   const TextModel plain = with_template("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
-  EXPECT_TRUE(spelling(plain, plain.next_turn_start(read_conversation(messages)))
+  EXPECT_TRUE(spelling(plain, plain.next_turn_start(read_conversation(messages)).ids)
                   .starts_with("user: the sea\nassistant: the sky\n"));
   const TextModel strict =
       with_template("{{ raise_exception('no') if messages | length != 2 }}{{ messages[0].content }}");
-  EXPECT_TRUE(strict.next_turn_start(read_conversation(messages)).empty());
+  EXPECT_TRUE(strict.next_turn_start(read_conversation(messages)).ids.empty());
   EXPECT_EQ(
       strict.boundaries(read_conversation(messages), strict.chat_prompt(read_conversation(messages)).ids)
           .preamble,
@@ -249,7 +249,7 @@ TEST(Chat, BadRequestsNameTheField) {
       {R"({"messages": [{"content": "a"}]})", "'messages[0].role' is missing"},
       {R"({"messages": [{"role": "user", "content": 1}]})",
        "'messages[0].content' must be a string or a list"},
-      {R"({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]})", "only text is supported"},
+      {R"({"messages": [{"role": "user", "content": [{"type": "video_url"}]}]})", "only text and"},
       {R"({"messages": [{"role": "tool", "tool_call_id": 1}]})",
        "'messages[0].tool_call_id' must be a string"},
       {R"({"messages": [{"role": "assistant", "tool_calls": [{}]}]})",

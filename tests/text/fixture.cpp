@@ -73,7 +73,7 @@ TextModel load_gguf(std::string_view pre, std::string_view patch) {
 }
 
 Ids next_turn_start(const TextModel& model, std::string_view request) {
-  return model.next_turn_start(read_conversation(parse_value(request, "request")));
+  return model.next_turn_start(read_conversation(parse_value(request, "request"))).ids;
 }
 
 Prompt chat(const TextModel& model, std::string_view request) {

@@ -79,7 +79,7 @@ TEST_F(KimiK3Chat, NamesTheFieldThatItCannotWrite) {
       refused(R"("thinking": {"effort": "medium"}, "messages": [{"role": "user"}])", "thinking.effort"));
   EXPECT_TRUE(refused(R"("messages": [{"role": "critic"}])", "messages[0].role"));
   EXPECT_TRUE(refused(R"("messages": [{"role": "user"}, {"role": "tool"}])", "messages[1]"));
-  EXPECT_TRUE(refused(R"("messages": [{"role": "user", "content": [{"type": "image_url"}]}])", "only text"));
+  EXPECT_TRUE(refused(R"("messages": [{"role": "user", "content": [{"type": "video_url"}]}])", "only text"));
   EXPECT_TRUE(refused(
       R"("messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "[]"}}]}])",
       "arguments"));

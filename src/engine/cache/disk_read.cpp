@@ -4,11 +4,7 @@ namespace sluice {
 
 DiskRead::DiskRead(DiskTier& tier, const StateKind& kind, SaltedTokens prompt, std::size_t known,
                    std::size_t limit)
-    : tier_(tier),
-      kind_(kind),
-      salt_(prompt.salt),
-      tokens_(prompt.tokens.begin(), prompt.tokens.end()),
-      work_(std::async(std::launch::async, [this, known, limit] {
+    : tier_(tier), kind_(kind), prompt_(prompt), work_(std::async(std::launch::async, [this, known, limit] {
         match_ = tier_.match(kind_, this->prompt(), known, limit, stop_.get_token());
       })) {}
 

@@ -32,12 +32,11 @@ class DiskRead {
   std::optional<Sequence> take();
 
  private:
-  SaltedTokens prompt() const { return {salt_, tokens_}; }
+  SaltedTokens prompt() const { return prompt_.view(); }
 
   DiskTier& tier_;
   const StateKind& kind_;
-  std::string salt_;
-  std::vector<Token> tokens_;
+  OwnedTokens prompt_;
   std::stop_source stop_;
   DiskTier::Match match_;
   std::optional<Sequence> sequence_;

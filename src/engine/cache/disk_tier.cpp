@@ -103,8 +103,7 @@ bool DiskTier::read(const StateFile& file, const StateFile::Segment& segment, St
 }
 
 std::uint64_t DiskTier::save(const StateKind& kind, SaltedTokens prompt, Sequence sequence) {
-  Write job{
-      kind, std::string(prompt.salt), {prompt.tokens.begin(), prompt.tokens.end()}, std::move(sequence)};
+  Write job{kind, OwnedTokens(prompt), std::move(sequence)};
   const std::lock_guard lock(mutex_);
   writes_.push_back(std::move(job));
   changed_.notify_all();
@@ -169,15 +168,15 @@ void DiskTier::serve() {
 }
 
 void DiskTier::write(const Write& job) {
-  const PrefixChain chain(job.kind.identity, {job.salt, job.tokens});
+  const PrefixChain chain(job.kind.identity, job.prompt.view());
   const Sequence::Parts parts = job.sequence.parts();
-  std::vector<StateFile> files = files_of(folder_, chain, job.tokens.size(), parts);
+  std::vector<StateFile> files = files_of(folder_, chain, job.prompt.size(), parts);
   // If a snapshot that is nearly as long is already stored, it stands in for this one.
   StateFile& snapshot = files.back();
   bool has_snapshot = false;
-  for (std::size_t behind = 0; behind < std::min(kMinTokensSaved, job.tokens.size()) && !has_snapshot;
+  for (std::size_t behind = 0; behind < std::min(kMinTokensSaved, job.prompt.size()) && !has_snapshot;
        ++behind) {
-    const Path path = folder_.path_of(chain.snapshot(job.tokens.size() - behind));
+    const Path path = folder_.path_of(chain.snapshot(job.prompt.size() - behind));
     has_snapshot = is_there(path);
     if (has_snapshot) snapshot.path = path;
   }
@@ -202,7 +201,7 @@ void DiskTier::write(const Write& job) {
     counters_.bytes = trimmed.bytes;
   }
   if (!trimmed.has_room)
-    fail("{} tokens need more room than --cache-size or the disk allows", job.tokens.size());
+    fail("{} tokens need more room than --cache-size or the disk allows", job.prompt.size());
   for (const StateFile* file : missing) {
     file->write(*job.kind.memory);
     count(&DiskCounters::bytes_written, file->bytes());

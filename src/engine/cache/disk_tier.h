@@ -57,8 +57,7 @@ class DiskTier {
  private:
   struct Write {
     StateKind kind;
-    std::string salt;
-    std::vector<Token> tokens;
+    OwnedTokens prompt;
     Sequence sequence;
   };
 

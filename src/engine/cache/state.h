@@ -1,9 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/sha256.h"
 #include "base/token.h"
 #include "state/sequence.h"
 
@@ -17,12 +19,37 @@ inline constexpr std::size_t kMinTokensSaved = 16;
 // guess.
 inline std::size_t whole_pages(std::size_t tokens) { return tokens / kPageTokens * kPageTokens; }
 
-// The key of the prefix cache. Prompts with different salts share nothing.
+// Identifies an image, and all that its embeddings depend on, beyond the life of the process.
+struct ImageKey {
+  std::size_t start = 0;
+  Sha256 digest;
+};
+
+// The key of the prefix cache. Prompts with different salts share nothing. Each token of an image is its
+// Image::key, which holds only within the process.
 struct SaltedTokens {
   std::string_view salt;
   std::span<const Token> tokens;
+  std::span<const ImageKey> images = {};  // some may start after the tokens' end
 
-  SaltedTokens first(std::size_t count) const { return {salt, tokens.first(count)}; }
+  SaltedTokens first(std::size_t count) const { return {salt, tokens.first(count), images}; }
+};
+
+// A copy of SaltedTokens, for another thread.
+class OwnedTokens {
+ public:
+  explicit OwnedTokens(SaltedTokens prompt)
+      : salt_(prompt.salt),
+        tokens_(prompt.tokens.begin(), prompt.tokens.end()),
+        images_(prompt.images.begin(), prompt.images.end()) {}
+
+  SaltedTokens view() const { return {salt_, tokens_, images_}; }
+  std::size_t size() const { return tokens_.size(); }
+
+ private:
+  std::string salt_;
+  std::vector<Token> tokens_;
+  std::vector<ImageKey> images_;
 };
 
 // The KV cache and recurrent state of one request, in the main model and in any draft model.

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
 #include <openssl/rand.h>
-#include <openssl/sha.h>
 
 #include <cstring>
 
@@ -25,11 +24,8 @@ using Tag = std::array<std::byte, 16>;
 constexpr std::size_t kSegmentBytes = std::size_t{8} << 20;
 
 // Derives a key from a link of the hash chain. The letter separates the different uses of one link.
-StateKey derived(const StateKey& link, char letter, std::span<const Token> tokens = {}) {
-  std::string bytes(link.begin(), link.end());
-  bytes += letter;
-  bytes.append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes());
-  return sha256(bytes);
+StateKey derived(const StateKey& link, char letter, std::string_view more = {}) {
+  return sha256((std::string(link.begin(), link.end()) += letter) += more);
 }
 
 void check_openssl(bool has_worked) {
@@ -84,12 +80,6 @@ class Cipher {
 
 }  // namespace
 
-StateKey sha256(std::string_view bytes) {
-  StateKey key;
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), key.data());
-  return key;
-}
-
 std::string FileSecret::file_name() const {
   return fmt::format("{:02x}.{}", fmt::join(derived(link_, 'n'), ""),
                      kind_ == Kind::kPage ? "page" : "snapshot");
@@ -98,15 +88,27 @@ std::string FileSecret::file_name() const {
 StateKey FileSecret::cipher_key() const { return derived(link_, 'k'); }
 
 PrefixChain::PrefixChain(std::string_view identity, SaltedTokens prompt)
-    : tokens_(prompt.tokens),
+    : prompt_(prompt),
       links_{sha256(fmt::format("{}\n{}\n{}{}", Header().version, identity.size(), identity, prompt.salt))} {
-  for (std::span<const Token> rest = tokens_; rest.size() >= kPageTokens; rest = rest.subspan(kPageTokens))
-    links_.push_back(derived(links_.back(), 'p', rest.first(kPageTokens)));
+  for (std::size_t page = 0; page < prompt.tokens.size() / kPageTokens; ++page)
+    links_.push_back(extended(page, 'p', (page + 1) * kPageTokens));
+}
+
+// An image is hashed as -2, its digest, and -1 for each further token.
+StateKey PrefixChain::extended(std::size_t page, char letter, std::size_t end) const {
+  std::string bytes;
+  auto image = std::ranges::lower_bound(prompt_.images, page * kPageTokens, {}, &ImageKey::start);
+  for (std::size_t at = page * kPageTokens; at < end; ++at) {
+    const bool starts_image = image != prompt_.images.end() && image->start == at;
+    const Token token = starts_image ? -2 : std::max(prompt_.tokens[at], -1);
+    bytes.append(reinterpret_cast<const char*>(&token), sizeof(token));
+    if (starts_image) bytes.append(reinterpret_cast<const char*>(image++->digest.data()), sizeof(Sha256));
+  }
+  return derived(links_[page], letter, bytes);
 }
 
 FileSecret PrefixChain::snapshot(std::size_t position) const {
-  return {FileSecret::Kind::kSnapshot,
-          derived(links_[position / kPageTokens], 's', tokens_.first(position).last(position % kPageTokens))};
+  return {FileSecret::Kind::kSnapshot, extended(position / kPageTokens, 's', position)};
 }
 
 std::vector<StateFile::Segment> StateFile::segments() const {

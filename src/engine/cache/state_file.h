@@ -9,9 +9,7 @@
 
 namespace sluice {
 
-using StateKey = std::array<unsigned char, 32>;
-
-StateKey sha256(std::string_view bytes);
+using StateKey = Sha256;
 
 // The secret from which a file's name and encryption key are derived. Only someone who has the tokens can
 // compute it, and the name reveals nothing about the key.
@@ -42,7 +40,10 @@ class PrefixChain {
   FileSecret snapshot(std::size_t position) const;
 
  private:
-  std::span<const Token> tokens_;
+  // Hashes the tokens from a page's start up to `end`, and the images that start among them.
+  StateKey extended(std::size_t page, char letter, std::size_t end) const;
+
+  SaltedTokens prompt_;
   std::vector<StateKey> links_;
 };
 

@@ -13,8 +13,12 @@ class MtpDrafter : public Drafter {
     batch_.clear();
     for (const DecodingSequence& stream : streams) {
       if (stream.count > 0 && cache_.try_reserve(stream.state->main, stream.count))
-        batch_.push_back(
-            {&stream.state->main, stream.tokens.back(), stream.count, &stream.draft_state->model.tokens});
+        batch_.push_back({&stream.state->main,
+                          stream.tokens.back(),
+                          stream.count,
+                          &stream.draft_state->model.tokens,
+                          {},
+                          stream.images});
     }
     runner_.propose(batch_);
   }

@@ -45,6 +45,7 @@ struct DecodingSequence {
   State* state = nullptr;
   DraftState* draft_state = nullptr;
   std::size_t count = 0;  // the most draft tokens that are wanted
+  std::span<const PromptImage> images = {};
 };
 
 // N-gram drafting (prompt lookup), which costs next to nothing: proposes the tokens that followed an earlier

@@ -109,13 +109,6 @@ void qwen3_5_config_from_gguf(ModelConfig& config) {
   config.derive("linear_value_heads_tiled", config.file().get<bool>("ssm.v_head_reordered", true));
 }
 
-void qwen3_5_config_to_gguf(const ModelConfig& config, GgufKeys& keys) {
-  hybrid_config_to_gguf(config, keys);
-  // For text, the three coordinates of M-RoPE are equal, so any division of the pairs is plain RoPE.
-  const auto pairs = static_cast<std::int32_t>(std::get<std::uint32_t>(keys.at("rope.dimension_count")) / 2);
-  keys["rope.dimension_sections"] = std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0};
-}
-
 // The rows that both generations have. With `is_tiled`, export puts the value heads in tiled order.
 FileLayout hybrid_layout(std::string_view model_type, std::string_view architecture, bool is_tiled) {
   const auto tiling = [&](Transform::ToGguf tile, Transform::FromHf from_hf = nullptr) {
@@ -140,7 +133,7 @@ FileLayout hybrid_layout(std::string_view model_type, std::string_view architect
                       {"linear_attn.in_proj_b", {"ssm_beta_alpha"}, {}, split_rows}},
           .has_zero_centered_norms = has_zero_centered_norms,
           .config_from_gguf = is_tiled ? qwen3_5_config_from_gguf : hybrid_config_from_gguf,
-          .config_to_gguf = is_tiled ? qwen3_5_config_to_gguf : hybrid_config_to_gguf};
+          .config_to_gguf = hybrid_config_to_gguf};
 }
 
 }  // namespace

@@ -102,7 +102,7 @@ Case rows_case(std::size_t tokens, std::size_t width) {
                            const Tensor own = entries.slice(first, count);
                            const Tensor sum = out.slice(first, count);
                            std::vector<Position> positions(count);
-                           std::iota(positions.begin(), positions.end(), static_cast<Position>(first));
+                           std::iota(positions.begin(), positions.end(), static_cast<std::int32_t>(first));
                            bench->embed(embedding, ids, 2, sum);
                            bench->rms_norm(sum, vectors.slice(0, 1).columns(0, 32), 1e-5F, own.part(2, 3));
                            bench->rope({32, frequencies}, positions, own.part(2, 3));
@@ -165,7 +165,7 @@ Case sinkhorn_case(std::size_t tokens, std::size_t width) {
                        const auto single = [&](std::size_t i) { return own(singles).part(i, 3); };
                        const std::array spans = {SpanState{first, count, first, state, {}}};
                        std::vector<Position> positions(count);
-                       std::iota(positions.begin(), positions.end(), static_cast<Position>(first));
+                       std::iota(positions.begin(), positions.end(), static_cast<std::int32_t>(first));
                        bench->sinkhorn_read({own(streams), own(streams).columns(0, kStreams * (2 + kStreams)),
                                              weights.slice(0, 1), weights.slice(1, 1), 20, 1e-6F, 1e-5F,
                                              own(mixing), single(0)});
@@ -328,12 +328,45 @@ Tensor small_integers(Workbench& bench, std::size_t rows, std::size_t cols) {
   return bench.tensor(cols, values);
 }
 
+double attention_tolerance(KvCacheType cache) {
+  // Scores have a standard deviation of 1, so outputs are off by a few times the KV cache's rounding error.
+  return cache == KvCacheType::kF32 ? kFloatTolerance : cache == KvCacheType::kQ16 ? 8 * 0x1p-11 : 8.0 / 254;
+}
+
+// What a vision tower has beyond a decoder's operations, for `tokens` of an image's patches.
+Case image_case(std::size_t heads, std::size_t tokens, std::size_t patches, KvCacheType cache) {
+  constexpr std::size_t kDim = 72;
+  const AttentionShape shape{heads, heads, kDim, kDim};
+  return {fmt::format("image attention, {} of {}", tokens, patches), attention_tolerance(cache),
+          [=](Workbench& bench) {
+            auto& pages = bench.keep(std::vector<Address>(ceil_div(patches, kPageTokens)));
+            for (Address& page : pages) page = bench.zeroed(bench->page_bytes(shape));
+            const std::span<const PageAddresses> tables(&bench.keep(PageAddresses(pages)), 1);
+            const KvAppendArgs rows{
+                {shape}, bench.normal(patches, heads * kDim), bench.normal(patches, heads * kDim)};
+            bench->append_kv(rows, std::array{SpanState{0, patches, 0, {}, tables}});
+            const Tensor frequencies = bench.normal(3, kDim / 2, 0.1F);
+            AttentionArgs op{{shape},
+                             1 / std::sqrt(static_cast<float>(kDim)),
+                             bench.normal(tokens, heads * kDim),
+                             bench.zeros(tokens, heads * kDim)};
+            op.bidirectional_length = patches;
+            return Trial{[=, &bench](std::size_t first, std::size_t count) {
+                           std::vector<Position> positions;
+                           for (auto i = static_cast<std::int32_t>(first); positions.size() < count; ++i)
+                             positions.emplace_back(1, i / 5, i % 5);
+                           bench->rope({kDim, frequencies}, positions, op.queries.slice(first, count));
+                           bench->attention(op, std::array{SpanState{first, count, first, {}, tables}});
+                           bench->gelu(Gelu::kTanh, op.out.slice(first, count).part(0, 2));
+                           bench->gelu(Gelu::kErf, op.out.slice(first, count).part(1, 2));
+                         },
+                         op.out};
+          },
+          0, real(tokens * patches * heads * 2 * kDim)};
+}
+
 Case attention_case(AttentionShape shape, BatchSize batch, std::size_t depth, KvCacheType cache,
                     std::size_t biased_distances = 0) {
-  // Scores have a standard deviation of 1, so outputs are off by a few times the KV cache's rounding error.
-  const double tolerance = cache == KvCacheType::kF32   ? kFloatTolerance
-                           : cache == KvCacheType::kQ16 ? 8 * 0x1p-11
-                                                        : 8.0 / 254;
   const std::size_t middle = depth + batch.tokens / 2;
   const IndexerShape indexer = shape.indexer;
   const std::size_t seen = batch.rows() * (indexer.attended(middle) - shape.first_seen(middle));
@@ -347,7 +380,7 @@ Case attention_case(AttentionShape shape, BatchSize batch, std::size_t depth, Kv
                   : shape.window != 0  ? "sliding"
                                        : "grouped",
                   batch.name(), depth),
-      tolerance,
+      attention_tolerance(cache),
       [=](Workbench& bench) {
         const auto keys_and_values = [&](std::size_t rows) {
           return KvAppendArgs{
@@ -418,7 +451,7 @@ std::vector<Case> quick_cases(Precision precision, KvCacheType cache) {
        attention_case({32, 2, 16, 16, false, 50}, {1, 33}, 60, cache), streams_case(3, 40),
        attention_case({12, 1, 16, 16, false, 0, false, {4, 8, 4, 5}}, {1, 3}, 70, cache),
        sinkhorn_case(4, 40), attention_case({4, 1, 16, 16, true, 0, false, {3, 8, 1, 9}}, {2, 1}, 20, cache),
-       attention_case({6, 2, 16, 16}, {1, 3}, 70, cache, 40)});
+       attention_case({6, 2, 16, 16}, {1, 3}, 70, cache, 40), image_case(1, 3, 70, cache)});
   return cases;
 }
 
@@ -491,7 +524,8 @@ std::vector<Case> real_cases(Precision precision, KvCacheType cache) {
                 attention_case(kSparse, {1, 128}, 8192, cache),
                 sinkhorn_case(512, 4096),
                 attention_case(kSparseLatent, {4, 1}, 16384, cache),
-                attention_case({24, 8, 128, 128, false, 1024}, {1, 512}, 2048, cache, 1024)});
+                attention_case({24, 8, 128, 128, false, 1024}, {1, 512}, 2048, cache, 1024),
+                image_case(16, 512, 4000, cache)});
   return cases;
 }
 

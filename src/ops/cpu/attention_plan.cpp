@@ -94,7 +94,7 @@ void AttentionPlan::add_span(const QueryBlock& blank, const SpanState& span, std
               block_of(blank, span, queries.subspan(first, std::min(lanes, queries.size() - first))))
           .is_sparse = is_sparse;
   };
-  const std::span<const Query> queries = list_queries(shape, span, blank.kv_head);
+  const std::span<const Query> queries = list_queries(*blank.op, span, blank.kv_head);
   const std::size_t sharing = shape.heads / shape.kv_heads;
   const std::size_t dense = shape.indexer.dense_rows(span);
   add_blocks(queries.first(dense * sharing), false);
@@ -108,7 +108,7 @@ void AttentionPlan::add_group(const QueryBlock& blank, std::span<const Candidate
   for (const Candidate& member : group) {
     const std::size_t lane = queries_.size() - first_query;
     Block& own = blocks_.emplace_back(
-        block_of(blank, *member.span, list_queries(blank.op->shape, *member.span, blank.kv_head)));
+        block_of(blank, *member.span, list_queries(*blank.op, *member.span, blank.kv_head)));
     own.first_seen = prefix_tokens;
     own.prefix = prefixes_.size();
     own.prefix_lane = lane;
@@ -118,14 +118,15 @@ void AttentionPlan::add_group(const QueryBlock& blank, std::span<const Candidate
   prefix.last_seen = prefix_tokens - 1;
 }
 
-std::span<const Query> AttentionPlan::list_queries(const AttentionShape& shape, const SpanState& span,
+std::span<const Query> AttentionPlan::list_queries(const AttentionArgs& op, const SpanState& span,
                                                    std::size_t kv_head) {
+  const AttentionShape& shape = op.shape;
   const std::size_t sharing = shape.heads / shape.kv_heads;
   for (std::size_t token = 0; token < span.rows; ++token) {
     for (std::size_t head = kv_head * sharing; head < (kv_head + 1) * sharing; ++head) {
-      queries_.push_back({static_cast<std::uint32_t>(span.first_row + token),
-                          static_cast<std::uint32_t>(head),
-                          static_cast<std::uint32_t>(shape.indexer.attended(span.position + token) - 1)});
+      queries_.push_back(
+          {static_cast<std::uint32_t>(span.first_row + token), static_cast<std::uint32_t>(head),
+           static_cast<std::uint32_t>(shape.indexer.attended(op.viewpoint(span.position + token)) - 1)});
     }
   }
   return std::span(queries_).last(span.rows * sharing);

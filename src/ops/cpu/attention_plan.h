@@ -50,8 +50,7 @@ class AttentionPlan {
   // Adds the blocks of a span that shares none.
   void add_span(const QueryBlock& blank, const SpanState& span, std::size_t lanes);
   // Lists a span's queries for one key/value head, tokens slowest.
-  std::span<const Query> list_queries(const AttentionShape& shape, const SpanState& span,
-                                      std::size_t kv_head);
+  std::span<const Query> list_queries(const AttentionArgs& op, const SpanState& span, std::size_t kv_head);
 
   std::vector<Candidate> candidates_;
   std::vector<Query> queries_;

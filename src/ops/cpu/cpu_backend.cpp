@@ -170,6 +170,10 @@ class CpuBackend : public OffloadHost {
     for_each_row("gate", values, [&](std::size_t row) { workers_.kernels().row.silu(scale, values, row); });
   }
 
+  void gelu(Gelu kind, Tensor values) override {
+    for_each_row("gate", values, [&](std::size_t row) { workers_.kernels().row.gelu(kind, values, row); });
+  }
+
   void mix_streams(Tensor logits, Tensor streams, Tensor out) override {
     for_each_row("residuals", streams,
                  [&](std::size_t row) { workers_.kernels().row.mix_streams(logits, streams, out, row); });

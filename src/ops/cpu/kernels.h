@@ -121,6 +121,13 @@ struct MatrixKernels {
   std::size_t (*multiply_bare)(std::size_t rounds);
 };
 
+// Products of plain floats, rounded to 16-bit integers. These are null where floats multiply as fast.
+struct ShortMatrixKernels {
+  // Quantizes one token's activations into blocks that lie `stride` apart.
+  void (*quantize)(const float* values, std::size_t count, Int16Block* blocks, std::size_t stride);
+  void (*multiply)(const Tile& tile, Panel<Int16Block> panel, TileSums& sums);
+};
+
 struct RowKernels {
   void (*rms_norm)(const float* in, const float* weight, std::size_t count, float epsilon, float* out);
   void (*add)(const float* term, std::size_t count, float* sum);
@@ -137,6 +144,7 @@ struct RowKernels {
   void (*add_product)(const float* a, const float* b, std::size_t count, float* sum);
   // The kernels below compute one row of the Backend's operation of that name.
   void (*silu)(float scale, Tensor values, std::size_t row);
+  void (*gelu)(Gelu kind, Tensor values, std::size_t row);
   void (*mix_streams)(Tensor logits, Tensor streams, Tensor out, std::size_t row);
   void (*add_to_streams)(Tensor update, Tensor logits, Tensor streams, std::size_t row);
   void (*match_gate)(const MatchGateArgs& op, std::size_t row);
@@ -191,6 +199,7 @@ struct DeltaKernels {
 
 struct Kernels {
   MatrixKernels matrix;
+  ShortMatrixKernels short_matrix;
   RowKernels row;
   AttentionKernels attention;
   DeltaKernels delta;

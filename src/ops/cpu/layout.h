@@ -21,6 +21,14 @@ struct FloatBlock {
   float values[kGroup];
 };
 
+// Some of one token's activations for a product with float weights: value = scale * code.
+struct Int16Block {
+  static constexpr std::size_t kCols = 128;
+
+  std::int16_t codes[kCols];
+  float scale;
+};
+
 // The maximum number of tokens in one kernel call. Their sums for a tile must stay in the L1 cache.
 inline constexpr std::size_t kPanelTokens = 96;
 

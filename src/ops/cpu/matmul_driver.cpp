@@ -35,12 +35,21 @@ MatmulDriver::MatmulOperand MatmulDriver::factor(const Matrix& matrix, std::size
   return {&matrix, input, rounds, rounds ? arithmetic::slice_cols(matrix.cols) : matrix.cols};
 }
 
+MatmulDriver::MatmulOperand MatmulDriver::factor(const MatmulArgs& product, std::size_t input) {
+  const Matrix& matrix = *product.matrix;
+  const bool uses_shorts = product.may_round_floats && precision_ == Precision::kFast &&
+                           matrix.scheme.is_plain() && workers_.kernels().short_matrix.multiply != nullptr;
+  if (!uses_shorts) return factor(matrix, input, product.exact);
+  inputs_[input].needs_shorts = true;
+  return {&matrix, input, false, matrix.cols, true};
+}
+
 void MatmulDriver::slice_float_matmuls(std::size_t tiles) {
   constexpr std::size_t kWantedTasks = 128;
   constexpr std::size_t kMinCols = 128;
   if (tiles >= kWantedTasks) return;
   for (MatmulJob& job : matmuls_) {
-    if (job.factor.rounds) continue;
+    if (job.factor.rounds || job.factor.uses_shorts) continue;
     const Matrix& matrix = *job.factor.matrix;
     const std::size_t unit = std::lcm(matrix.scheme.block, kMinCols);
     job.factor.slice_cols = std::max(unit, matrix.cols / ceil_div(kWantedTasks, tiles) / unit * unit);
@@ -71,8 +80,7 @@ void MatmulDriver::matmul(std::span<const MatmulArgs> products) {
       inputs_.push_back({in.cols, count, list_rows(in, first, count)});
       for (const MatmulArgs& product : products.subspan(begin, end - begin)) {
         assert(product.out.rows == in.rows && product.out.cols == product.matrix->rows);
-        matmuls_.push_back({factor(*product.matrix, inputs_.size() - 1, product.exact),
-                            list_rows(product.out, first, count)});
+        matmuls_.push_back({factor(product, inputs_.size() - 1), list_rows(product.out, first, count)});
       }
     });
   }
@@ -123,17 +131,24 @@ void MatmulDriver::place_inputs() {
   const auto blocks = [](const Input& input) {
     return round_up(ceil_div(input.cols, kGroup) * input.tokens, 16);
   };
+  const auto wide_blocks = [](const Input& input) {
+    return round_up(ceil_div(input.cols, Int16Block::kCols) * input.tokens, 16);
+  };
   std::size_t code_blocks = 0;
   std::size_t float_blocks = 0;
+  std::size_t short_blocks = 0;
   for (const Input& input : inputs_) {
     if (input.needs_codes) code_blocks += blocks(input);
     if (input.needs_floats) float_blocks += blocks(input);
+    if (input.needs_shorts) short_blocks += wide_blocks(input);
   }
   auto* codes = codes_.take<Int8Block>(code_blocks);
   auto* floats = floats_.take<FloatBlock>(float_blocks);
+  auto* shorts = shorts_.take<Int16Block>(short_blocks);
   for (Input& input : inputs_) {
     if (input.needs_codes) input.codes = {std::exchange(codes, codes + blocks(input)), input.tokens};
     if (input.needs_floats) input.floats = {std::exchange(floats, floats + blocks(input)), input.tokens};
+    if (input.needs_shorts) input.shorts = {std::exchange(shorts, shorts + wide_blocks(input)), input.tokens};
   }
 }
 
@@ -144,6 +159,10 @@ void MatmulDriver::fill(const Input& input, std::size_t token, std::size_t first
     workers_.kernels().matrix.quantize(values.data(), values.size() / kGroup, input.codes.blocks + first,
                                        input.tokens);
   }
+  // Only whole rows come as shorts.
+  if (input.needs_shorts)
+    workers_.kernels().short_matrix.quantize(values.data(), values.size(), input.shorts.blocks + token,
+                                             input.tokens);
   if (!input.needs_floats) return;
   FloatBlock* blocks = input.floats.blocks + first;
   const std::size_t whole = values.size() / kGroup;
@@ -187,6 +206,7 @@ void MatmulDriver::multiply_slice(const MatmulOperand& factor, Tile weights, std
                                   WorkArea& area, TileSums& sums) const {
   const MatrixKernels& kernels = workers_.kernels().matrix;
   const Input& input = inputs_[factor.input];
+  if (factor.uses_shorts) return workers_.kernels().short_matrix.multiply(weights, input.shorts, sums);
   weights.cols = std::min(first_col + factor.slice_cols, weights.cols);
   if (factor.rounds) {
     weights.first_col = first_col;
@@ -234,7 +254,9 @@ template <class Job, class Body>
 void MatmulDriver::run_tiles(const std::vector<Job>& jobs, const Body& body) {
   const std::size_t most =
       std::clamp<std::size_t>(tiles_in(jobs) / (kTasksPerThread * workers_.count()), 1, streams_);
-  const auto per_task = [&](const Job& job) { return inputs_[job.factor.input].tokens == 1 ? most : 1; };
+  const auto per_task = [&](const Job& job) {
+    return inputs_[job.factor.input].tokens == 1 && !job.factor.uses_shorts ? most : 1;
+  };
   workers_.run_numa_local(
       jobs, [](const Job& job) { return tile_count(*job.factor.matrix); },
       [&](const Job& job, ThreadPool::Range own) { return ceil_div(own.end - own.first, per_task(job)); },

@@ -28,8 +28,10 @@ class MatmulDriver {
     const float* const* rows = nullptr;  // null if a job fills the panels
     bool needs_codes = false;
     bool needs_floats = false;
+    bool needs_shorts = false;
     Panel<Int8Block> codes = {};
     Panel<FloatBlock> floats = {};
+    Panel<Int16Block> shorts = {};
   };
 
   // A weight matrix and the index of the input that it multiplies.
@@ -38,6 +40,7 @@ class MatmulDriver {
     std::size_t input = 0;
     bool rounds = false;
     std::size_t slice_cols = 0;
+    bool uses_shorts = false;
 
     std::size_t slices() const { return ceil_div(matrix->cols, slice_cols); }
   };
@@ -67,6 +70,7 @@ class MatmulDriver {
 
   void list_mlps(std::span<const MlpRows> mlps);
   MatmulOperand factor(const Matrix& matrix, std::size_t input, bool exact);
+  MatmulOperand factor(const MatmulArgs& product, std::size_t input);
   // Cuts the float matmuls into slices if `tiles`, the number of tiles in the phase's matrices, is small.
   void slice_float_matmuls(std::size_t tiles);
   void run();
@@ -95,6 +99,7 @@ class MatmulDriver {
   std::vector<MatmulJob> matmuls_;
   WorkArea codes_;
   WorkArea floats_;
+  WorkArea shorts_;
   WorkArea slice_sums_;
   std::vector<std::size_t> slices_left_;
 };

@@ -229,6 +229,10 @@ class CudaBackend final : public Backend, public Gpu {
     launch("gate", silu_rows({values, static_cast<int>(values.cols), scale}, values.rows));
   }
 
+  void gelu(Gelu kind, Tensor values) override {
+    launch("gate", gelu_rows(kind, {values, static_cast<int>(values.cols), 1}, values.rows));
+  }
+
   void mix_streams(Tensor logits, Tensor streams, Tensor out) override {
     launch("residuals", mix_stream_rows(streams_call(streams, logits, out), out.rows));
   }
@@ -320,20 +324,18 @@ class CudaBackend final : public Backend, public Gpu {
   }
 
   void rope(const RopeArgs& op, std::span<const Position> positions, Tensor heads) override {
-    positions_.clear();
-    for (const Position position : positions)
-      positions_.push_back({static_cast<int>(positions_.size()), position + op.shift});
     const auto pairs = static_cast<int>(op.inv_freq.cols);
     const RopeCall call{.heads = heads,
-                        .rows = queue_.stage(positions_),
-                        .frequencies = op.inv_freq.row(0),
+                        .positions = queue_.stage(positions),
+                        .frequencies = op.inv_freq,
+                        .axes = op.inv_freq.rows,
                         .pairs = pairs,
                         .gap = op.is_interleaved ? 1 : pairs,
                         .head_dim = static_cast<int>(op.head_dim),
                         .head_count = static_cast<int>(heads.cols / op.head_dim),
                         .attention_factor = op.attention_factor,
                         .pair_step = op.is_interleaved ? 2 : 1};
-    launch("rope", apply_rope(call, positions_.size()));
+    launch("rope", apply_rope(call, positions.size()));
   }
 
   void convolve(const ConvolutionArgs& op, Spans spans) override {
@@ -419,7 +421,6 @@ class CudaBackend final : public Backend, public Gpu {
   TopLogitsFinder top_logits_;
   std::vector<float> looked_up_;
   std::vector<ConvolvedSpan> convolved_spans_;
-  std::vector<RowPosition> positions_;
   std::vector<float> position_factors_;
   PinnedMemory flags_;
   std::size_t flagged_rows_ = 0;

@@ -41,6 +41,7 @@ struct ActivationCall {
   float scale;  // or the cap
 };
 Launch silu_rows(const ActivationCall& call, std::size_t rows);
+Launch gelu_rows(Gelu kind, const ActivationCall& call, std::size_t rows);
 Launch soft_cap_rows(const ActivationCall& call, std::size_t rows);
 
 struct MatchGateCall {
@@ -139,15 +140,11 @@ struct TopLogitsCall {
 };
 Launch find_top_logits(const TopLogitsCall& call, std::size_t rows);
 
-struct RowPosition {
-  int row;
-  int position;
-};
-
 struct RopeCall {
   Rows heads;
-  const RowPosition* rows;
-  const float* frequencies;
+  const Position* positions;
+  Rows frequencies;
+  std::size_t axes;  // the rows of `frequencies`
   int pairs;
   int gap;  // between a pair's two entries
   int head_dim;
@@ -431,6 +428,7 @@ struct AttendCall {
   Rows bias_table;
   int bias_distances;
   int bias_dim;
+  std::int64_t last_position;  // no query looks back from a later one
 };
 Launch attend_whole(KvCacheType type, const AttendCall& call, std::size_t tiles);
 std::array<Launch, 2> attend_split(KvCacheType type, const AttendCall& call, std::size_t tiles);

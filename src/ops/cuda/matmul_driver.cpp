@@ -18,7 +18,7 @@ void MatmulDriver::run(std::span<const Task> tasks) {
 
 void MatmulDriver::matmul(std::span<const MatmulArgs> products) {
   tasks_.clear();
-  for (const auto& [in, matrix, out, exact] : products) {
+  for (const auto& [in, matrix, out, exact, may_round_floats] : products) {
     tasks_.push_back({describe(*matrix),
                       {},
                       in,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <numeric>
 
 namespace sluice {
@@ -187,7 +188,7 @@ void attend(const AttentionArgs& op, const SpanState& span, std::size_t token, s
   const std::size_t row = span.first_row + token;
   const std::size_t kv_head = head / (shape.heads / shape.kv_heads);
   const Vector query = read(op.queries.row(row) + head * shape.key_dim, shape.key_dim);
-  const std::vector<std::size_t> seen = positions_seen(op, row, span.position + token);
+  const std::vector<std::size_t> seen = positions_seen(op, row, op.viewpoint(span.position + token));
   Vector scores;
   const Tensor table = op.bias.table;
   for (const std::size_t at : seen) {
@@ -270,6 +271,18 @@ void ReferenceBackend::clip_heads(const ClipArgs& op, std::span<const Position> 
       const double shortened = std::min(op.limit / (std::sqrt(dot(x, x.data())) + ClipArgs::kEpsilon), 1.0);
       for (double& value : x) value *= shortened * op.factor_at(positions[row]);
       write(x, heads.row(row) + at);
+    }
+  }
+}
+
+void ReferenceBackend::gelu(Gelu kind, Tensor values) {
+  for (std::size_t row = 0; row < values.rows; ++row) {
+    for (float& value : std::span(values.row(row), values.cols)) {
+      const double x = value;
+      const double odd = kind == Gelu::kErf
+                             ? std::erf(x / std::numbers::sqrt2)
+                             : std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+      value = static_cast<float>(x * (1 + odd) / 2);
     }
   }
 }

@@ -31,6 +31,7 @@ class ReferenceBackend : public HostBackend {
   void gate(Tensor logits, Tensor values) override;
   void attention_residual(const AttentionResidualArgs& op) override;
   void silu(float scale, Tensor values) override;
+  void gelu(Gelu kind, Tensor values) override;
   void mix_streams(Tensor logits, Tensor streams, Tensor out) override;
   void add_to_streams(Tensor update, Tensor logits, Tensor streams) override;
   void sinkhorn_read(const SinkhornArgs& op) override;

@@ -5,6 +5,8 @@ const count = (number) => Math.round(number).toLocaleString("en");
 const size = (bytes) => (bytes >= 1e9 ? `${(bytes / 1e9).toFixed(1)} GB` : `${count(bytes / 1e6)} MB`);
 
 let history = [];
+let attached = []; // the data URLs of the next message's pictures
+let seesImages = false;
 let running = null; // the AbortController of the reply in progress
 
 async function call(path, options = {}) {
@@ -87,14 +89,50 @@ function setRunning(controller) {
   byId("stop").hidden = !running;
 }
 
-async function send(text) {
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const picture = (url) => element("img", { src: url, alt: "A picture" });
+
+function showAttached(urls, complaints = []) {
+  attached = urls;
+  const items = urls.map((url, index) => {
+    const button = element("button", { className: "quiet", title: "Remove this picture" });
+    button.append(picture(url));
+    button.addEventListener("click", () => showAttached(attached.filter((_, other) => other !== index)));
+    const item = element("li");
+    item.append(button);
+    return item;
+  });
+  byId("attached").replaceChildren(...items, ...complaints.map((text) => element("li", { textContent: text, role: "alert" })));
+}
+
+function dataUrl(file) {
+  if (!seesImages) throw new Error("This model cannot see pictures.");
+  if (!/^image\/(png|jpeg|webp|gif)$/.test(file.type)) throw new Error(`${file.name} is not a PNG, JPEG, WebP or GIF picture.`);
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.addEventListener("loadend", () => (reader.error ? reject(reader.error) : resolve(reader.result)));
+    reader.readAsDataURL(file);
+  });
+}
+
+async function attach(event, transfer) {
+  if (!transfer.files.length) return;
+  event.preventDefault();
+  const results = await Promise.allSettled([...transfer.files].map(async (file) => dataUrl(file)));
+  const complaints = new Set(results.flatMap(({ reason }) => reason?.message ?? []));
+  showAttached([...attached, ...results.flatMap(({ value }) => value ?? [])], [...complaints]);
+}
+
+async function send(text, urls) {
   const messages = history;
-  const question = Object.assign(document.createElement("article"), { className: "question", textContent: text });
+  const question = element("article", { className: "question" });
+  question.append(...urls.map(picture), text);
   const reply = new Reply();
   reply.say("Waiting…");
   byId("chat").append(question, reply.view);
   reply.view.scrollIntoView();
-  messages.push({ role: "user", content: text });
+  const images = urls.map((url) => ({ type: "image_url", image_url: { url } }));
+  messages.push({ role: "user", content: urls.length ? [...images, { type: "text", text }] : text });
   setRunning(new AbortController());
   try {
     const body = JSON.stringify({ messages, stream: true, return_progress: true });
@@ -112,6 +150,7 @@ async function send(text) {
     // Nothing came of it, so it goes back to be edited or sent again.
     messages.pop();
     byId("message").value ||= text;
+    showAttached([...urls, ...attached]);
   }
 }
 
@@ -139,7 +178,11 @@ async function watch() {
   while (true) {
     try {
       if (!document.hidden && byId("unlock").hidden) {
-        if (!recent.length) byId("model").textContent = (await (await call("v1/models")).json()).data[0].id;
+        if (!recent.length) {
+          const [model] = (await (await call("v1/models")).json()).models;
+          byId("model").textContent = model.slug;
+          seesImages = model.input_modalities.includes("image");
+        }
         if (recent.push(await readMetrics()) > 5) recent.shift();
         showMetrics(recent.at(-1), recent[0]);
       }
@@ -154,10 +197,16 @@ async function watch() {
 byId("composer").addEventListener("submit", (event) => {
   event.preventDefault();
   const text = byId("message").value;
-  if (running || !text.trim()) return;
+  if (running || !(text.trim() || attached.length)) return;
+  const urls = attached;
   byId("message").value = "";
-  send(text);
+  showAttached([]);
+  send(text, urls);
 });
+// Office programs offer copied text as a picture too, and the text is what is meant.
+document.addEventListener("paste", (event) => event.clipboardData.types.includes("text/rtf") || attach(event, event.clipboardData));
+document.addEventListener("drop", (event) => attach(event, event.dataTransfer));
+document.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 byId("message").addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();

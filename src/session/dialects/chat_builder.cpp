@@ -10,11 +10,14 @@ namespace {
 using jinja::List;
 using jinja::Value;
 
+bool is_image_url(const Value& part) { return part.member("image_url").is_defined(); }
+
+// An image has markers of its own around it.
 Value separated(const List& parts) {
   List all;
   for (const Value& part : parts) {
-    if (!part.member("text").is_truthy()) continue;
-    if (!all.empty()) all.push_back(text_part("\n\n"));
+    if (!is_image_url(part) && !part.member("text").is_truthy()) continue;
+    if (!all.empty() && !is_image_url(all.back()) && !is_image_url(part)) all.push_back(text_part("\n\n"));
     all.push_back(part);
   }
   return Value::list(std::move(all));

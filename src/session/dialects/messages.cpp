@@ -37,13 +37,14 @@ void check_context_management(const Field& management) {
 
 class MessagesReader {
  public:
-  explicit MessagesReader(const Body& body) : body_(body), chat_(body) {}
+  MessagesReader(const Body& body, bool sees_images) : body_(body), chat_(body), sees_images_(sees_images) {}
 
   Value read() && {
     read_tools();
     read_choice(body_["tool_choice"]);
-    if (const List system = read_blocks(body_["system"]);
-        std::ranges::any_of(system, [](const Value& part) { return part.member("text").is_truthy(); }))
+    if (const List system = read_blocks(body_["system"]); std::ranges::any_of(system, [](const Value& part) {
+          return part.member("text").is_truthy() || part.member("image_url").is_defined();
+        }))
       chat_.add_message("system", system);
     const Field messages = body_["messages"];
     messages.require(messages.value().is_list(), "a list");
@@ -127,7 +128,7 @@ class MessagesReader {
       has_results = true;
     }
     const auto is_reminder = [](const Value& part) {
-      return part.member("text").as_string().starts_with("<system-reminder>");
+      return Field(part, "")["text"].string_or_empty().starts_with("<system-reminder>");
     };
     if (!has_results || !std::ranges::all_of(parts, is_reminder)) return chat_.add_message("user", parts);
     if (!parts.empty()) chat_.add_injected_text(parts);
@@ -155,6 +156,12 @@ class MessagesReader {
     const std::string type(block["type"].string());
     if (type == "text") {
       parts.push_back(text_part(block["text"].string(), block["cache_control"].value()));
+    } else if (type == "image" && sees_images_) {
+      const Field source = block["source"];
+      if (source["type"].string() != "base64")
+        source["type"].refuse("must be base64: Sluice fetches no URL and stores no file");
+      source["data"].string();
+      parts.push_back(image_url_part(source["data"].value(), block.path()));
     } else if (type == "tool_reference") {
       parts.push_back(declaration_of(block["tool_name"].string()));
     } else if (type == "document" && block["source"]["type"].string() == "text") {
@@ -175,6 +182,7 @@ class MessagesReader {
 
   const Body& body_;
   ChatBuilder chat_;
+  bool sees_images_;
   std::map<std::string, Value, std::less<>> undeclared_;  // deferred tools, by name
 };
 
@@ -182,7 +190,7 @@ class MessagesReader {
 
 ParsedRequest read_message(const Body& body, const ServedModel& model) {
   GenerationParams params = read_settings(body, "max_tokens", model);
-  params.chat = MessagesReader(body).read();
+  params.chat = MessagesReader(body, model.images != nullptr).read();
   params.reasoning_budget = read_reasoning_budget(body);
   params.call_id_prefix = "toolu_";
   params.sends_arguments_as_object = true;

@@ -23,7 +23,8 @@ JsonText codex_entry(const ServedModel& model, std::size_t context) {
                  {"display_name", model.name},
                  {"context_window", context},
                  {"base_instructions", kCodexInstructions},
-                 {"input_modalities", JsonText::array({"text"})},
+                 {"input_modalities",
+                  model.images != nullptr ? JsonText::array({"text", "image"}) : JsonText::array({"text"})},
                  {"supported_reasoning_levels", JsonText::array(efforts)},
                  {"supports_reasoning_summaries", true},  // without this, Codex sends no reasoning effort
                  {"supports_parallel_tool_calls", true},

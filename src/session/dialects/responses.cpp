@@ -55,14 +55,24 @@ Value custom_tool(std::string_view name, const Field& tool) {
         object_value({{"name", text_value(name)}, {"description", description}, {"format", format}})}});
 }
 
-List read_parts(const Field& content) {
+Value read_image(const Field& part) {
+  if (!part["file_id"].is_absent())
+    part["file_id"].refuse("is not supported, since nothing is stored; send 'image_url'");
+  part["image_url"].string();
+  part["detail"].allow_string();
+  return image_url_part(part["image_url"].value(), part.path(), part["detail"].value());
+}
+
+List read_parts(const Field& content, bool sees_images = false) {
   if (content.value().is_string()) return {text_part(content.string())};
   List parts;
   for (const Field& part : content.value().is_mapping() ? std::vector{content} : content.items()) {
     // What Codex passes on as encrypted is what this model wrote, and so is plain text.
     const std::string named(part["type"].string_or_empty());
     const Field text = part[named == "refusal" || named == "encrypted_content" ? named.c_str() : "text"];
-    if (text.is_absent()) {
+    if (named == "input_image" && sees_images) {
+      parts.push_back(read_image(part));
+    } else if (text.is_absent()) {
       const std::string type(part["type"].string());
       parts.push_back(placeholder_part(type.substr(type.starts_with("input_") ? 6 : 0)));
     } else {
@@ -78,7 +88,7 @@ std::string read_text(const Field& content) {
 
 class ResponsesReader {
  public:
-  explicit ResponsesReader(const Body& body) : body_(body), chat_(body) {}
+  ResponsesReader(const Body& body, bool sees_images) : body_(body), chat_(body), sees_images_(sees_images) {}
 
   // Returns an undefined value for the empty input with which Codex probes. That request gets an empty
   // response.
@@ -150,7 +160,7 @@ class ResponsesReader {
       const std::string role = ascii_lower(item["role"].string());
       have_turns_begun_ = have_turns_begun_ || (role != "system" && role != "developer");
       if (role == "assistant") return chat_.add_reply(read_text(item["content"]));
-      return chat_.add_message(item["role"].string(), read_parts(item["content"]));
+      return chat_.add_message(item["role"].string(), read_parts(item["content"], sees_images_));
     }
     if (type == "additional_tools") {
       const bool are_late = have_turns_begun_ && !tools_.empty();
@@ -160,7 +170,7 @@ class ResponsesReader {
     }
     have_turns_begun_ = true;
     if (type == "agent_message") {
-      List parts = read_parts(item["content"]);
+      List parts = read_parts(item["content"], sees_images_);
       parts.insert(parts.begin(),
                    text_part(fmt::format("Message from the agent {}:", item["author"].string())));
       chat_.add_injected_text(parts);
@@ -194,7 +204,7 @@ class ResponsesReader {
     } else if (type == "tool_search_call") {
       chat_.add_call(item["call_id"].string_or_empty(), kToolSearch, item["arguments"].value());
     } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-      chat_.add_result(item["call_id"].string_or_empty(), read_parts(item["output"]));
+      chat_.add_result(item["call_id"].string_or_empty(), read_parts(item["output"], sees_images_));
     } else if (type == "tool_search_output") {
       const List found = read_tools(item["tools"], "", true);
       chat_.add_result(item["call_id"].string_or_empty(),
@@ -239,6 +249,7 @@ class ResponsesReader {
 
   const Body& body_;
   ChatBuilder chat_;
+  bool sees_images_;
   ClientTools tools_;
   bool can_defer_ = false;  // whether the client has a tool search that can load deferred tools
   bool have_turns_begun_ = false;
@@ -253,7 +264,7 @@ ParsedRequest read_response(const Body& body, const ServedModel& model) {
       body[key].refuse("is not supported, since nothing is stored; send the whole 'input'");
   }
   GenerationParams params = read_settings(body, "max_output_tokens", model);
-  ResponsesReader reader(body);
+  ResponsesReader reader(body, model.images != nullptr);
   params.chat = reader.read();
   params.reasoning_budget = read_reasoning_budget(body);
   return {std::move(params), make_response_writer(body, reader.take_tools(), reader.is_compaction(), model)};

@@ -6,7 +6,7 @@ No gain, bias or decay rate is left at its default. NAME.logits holds float32
 [positions, vocabulary] for the last positions of tokens.json.
 
 narrow/ has each family as transformers, mlx-lm and llama.cpp's converter write it. quantised/ has each
-family as llama-quantize writes it.
+family as llama-quantize writes it. vision/ has models with a vision tower, and needs ../images first.
 """
 
 import argparse
@@ -33,6 +33,7 @@ from inkling2 import write_inkling2
 from mlx_folders import random_k3, write_early_kimi, write_mlx, write_mlx_logits
 from qwen4 import write_qwen4
 from releases import write_releases
+from vision import write_vision
 
 FUSED = ("--fuse-qkv",)
 FUSED_EXPERTS = ("--fuse-qkv", "--fuse-gate-up-exps")
@@ -182,6 +183,7 @@ def main():
     write_narrow_hybrids(llama_cpp)
     write_narrow_others(llama_cpp)
     write_quantised(llama_cpp)
+    write_vision(llama_cpp)
     write_releases()
 
 

@@ -82,6 +82,35 @@ def run_converter(arguments):
     convert_hf_to_gguf.main()
 
 
+def llama_calls(path, prefix):
+    """Returns two ways to call a library's functions: with a given result, and for an address."""
+    library = ctypes.CDLL(str(path))
+
+    def call(name, result, *arguments):
+        function = library[prefix + name]
+        function.restype = result
+        return function(*arguments)
+
+    def pointer(name, *arguments):
+        address = call(name, ctypes.c_void_p, *arguments)
+        assert address, name
+        return ctypes.c_void_p(address)
+
+    return call, pointer
+
+
+def open_context(tools, path):
+    """A model and a context that computes in f32 throughout: the cache is F32, and flash attention is off."""
+    call, pointer = llama_calls(tools / "libllama.so", "llama_")
+    call("backend_init", None)
+    model = pointer("model_load_from_file", bytes(path), call("model_default_params", Opaque))
+    params = call("context_default_params", ContextParams)
+    assert (params.flash_attn_type, params.type_k, params.type_v) == (-1, 1, 1), "llama.h has changed"
+    params.flash_attn_type = params.type_k = params.type_v = 0
+    params.n_threads = params.n_threads_batch = 1
+    return model, pointer("init_from_model", model, params)
+
+
 class LlamaCpp:
     def __init__(self, checkout, tools):
         sys.path[:0] = [str(checkout), str(checkout / "gguf-py")]
@@ -132,26 +161,8 @@ class LlamaCpp:
         (HERE / f"{name}.gguf").unlink()
 
     def logits(self, path):
-        """Computed in f32 throughout: the cache is F32, and flash attention is off."""
-        library = ctypes.CDLL(str(self.tools / "libllama.so"))
-
-        def call(name, result, *arguments):
-            function = library[f"llama_{name}"]
-            function.restype = result
-            return function(*arguments)
-
-        def pointer(name, *arguments):
-            address = call(name, ctypes.c_void_p, *arguments)
-            assert address, name
-            return ctypes.c_void_p(address)
-
-        call("backend_init", None)
-        model = pointer("model_load_from_file", bytes(path), call("model_default_params", Opaque))
-        params = call("context_default_params", ContextParams)
-        assert (params.flash_attn_type, params.type_k, params.type_v) == (-1, 1, 1), "llama.h has changed"
-        params.flash_attn_type = params.type_k = params.type_v = 0
-        params.n_threads = params.n_threads_batch = 1
-        context = pointer("init_from_model", model, params)
+        call, _ = llama_calls(self.tools / "libllama.so", "llama_")
+        model, context = open_context(self.tools, path)
         rows = []
         for part in TOKENS[: 1 - ROWS], *([token] for token in TOKENS[1 - ROWS :]):
             tokens = (ctypes.c_int32 * len(part))(*part)

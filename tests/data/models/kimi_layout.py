@@ -94,18 +94,22 @@ def decoder(c, k3):
     yield "lm_head.weight", "BF16", [c["vocab_size"], hidden]
 
 
-def vision_tower():
+def vision_tower(config):
+    """The defaults are the release's."""
+    hidden, text = config.get("vt_hidden_size", 1024), config.get("text_hidden_size", 7168)
+    heads, middle = config.get("qkv_hidden_size", 1536), config.get("vt_intermediate_size", 4096)
+    table = [config.get(f"init_pos_emb_{side}", 64) for side in ("height", "width")]
     shapes = {
-        "vision_tower.patch_embed.proj": [1024, 3, 14, 14],
-        "vision_tower.patch_embed.pos_emb": [64, 64, 1024],
-        "vision_tower.encoder.final_layernorm": [1024],
-        "mm_projector.proj.0": [4096, 4096],
-        "mm_projector.proj.2": [7168, 4096],
-        "mm_projector.post_norm": [7168],
+        "vision_tower.patch_embed.proj": [hidden, 3, 14, 14],
+        "vision_tower.patch_embed.pos_emb": [*table, hidden],
+        "vision_tower.encoder.final_layernorm": [hidden],
+        "mm_projector.proj.0": [4 * hidden, 4 * hidden],
+        "mm_projector.proj.2": [text, 4 * hidden],
+        "mm_projector.post_norm": [text],
     }
-    block = {"norm0": [1024], "norm1": [1024], "wqkv": [4608, 1024], "wo": [1024, 1536]}
-    block |= {"mlp.fc0": [4096, 1024], "mlp.fc1": [1024, 4096]}
-    for index in range(27):
+    block = {"norm0": [hidden], "norm1": [hidden], "wqkv": [3 * heads, hidden], "wo": [hidden, heads]}
+    block |= {"mlp.fc0": [middle, hidden], "mlp.fc1": [hidden, middle]}
+    for index in range(config.get("vt_num_hidden_layers", 27)):
         shapes |= {f"vision_tower.encoder.blocks.{index}.{name}": shape for name, shape in block.items()}
     return ((name + ".weight", "BF16", shape) for name, shape in shapes.items())
 
@@ -114,4 +118,4 @@ def tensors(config):
     if "text_config" not in config:
         return list(decoder(config, False))
     text = under("language_model.", decoder(config["text_config"], True))
-    return [*text, *(vision_tower() if "vision_config" in config else [])]
+    return [*text, *(vision_tower(config["vision_config"]) if "vision_config" in config else [])]

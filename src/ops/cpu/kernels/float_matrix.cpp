@@ -8,6 +8,12 @@ namespace {
 // The number of columns that are held in registers, and summed before they join the total.
 constexpr std::size_t kStep = 8;
 
+// Many tokens take two vectors of rows at once, so that an activation is loaded once for two products. Where
+// the registers cannot hold a step's weights too, those stay in the L1 cache, and serve more tokens.
+constexpr std::size_t kVectorsAtOnce = 2;
+constexpr bool kHoldsWeights = kRegisters >= 2 * kStep * kVectorsAtOnce;
+constexpr std::size_t kTokensAtOnce = kHoldsWeights ? 4 : 6;
+
 // Each reader gives one step of a tile, a vector of rows at a time.
 template <Scalar kScalar>
 class PlainStep {
@@ -105,14 +111,19 @@ template <class Step>
     prefetch_far<Step::kBytes>(bytes);
     const Step step(bytes);
     const FloatBlock* x = panel.blocks + first_col / kGroup * panel.tokens;
-    for (std::size_t first = 0; first < kTileVectors; first += kHeld) {
-      Floats weights[kStep][kHeld];
-      SLUICE_UNROLL for (std::size_t i = 0; i < kStep * kHeld; ++i) weights[i / kHeld][i % kHeld] =
-          step.read(i / kHeld, first + i % kHeld);
-      in_runs(panel.tokens, [&](std::size_t token, auto count) {
-        add_step<Step, kHeld, count()>([&](std::size_t col, std::size_t v) { return weights[col][v]; },
-                                       scales + first, x[token].values + first_col % kGroup,
-                                       sums.values + token * kTileRows + first * kLanes);
+    for (std::size_t first = 0; first < kTileVectors; first += kVectorsAtOnce) {
+      Floats weights[kStep][kVectorsAtOnce];
+      SLUICE_UNROLL for (std::size_t i = 0; i < kStep * kVectorsAtOnce; ++i)
+          weights[i / kVectorsAtOnce][i % kVectorsAtOnce] =
+              step.read(i / kVectorsAtOnce, first + i % kVectorsAtOnce);
+      in_runs<kTokensAtOnce>(panel.tokens, [&](std::size_t token, auto count) {
+        const float* values = x[token].values + first_col % kGroup;
+        // Otherwise the compiler keeps an address for every activation, and copies of the weights, on the
+        // stack.
+        if constexpr (!kHoldsWeights) asm("" : "+m"(weights), "+r"(values));
+        add_step<Step, kVectorsAtOnce, count()>(
+            [&](std::size_t col, std::size_t v) { return weights[col][v]; }, scales + first, values,
+            sums.values + token * kTileRows + first * kLanes);
       });
     }
   });

@@ -6,6 +6,7 @@
 namespace sluice::cpu::SLUICE_ISA {
 
 MatrixKernels matrix_kernels();
+ShortMatrixKernels short_matrix_kernels();
 void multiply_floats(const Tile& tile, Panel<FloatBlock> panel, TileSums& sums);
 void widen_floats(const Tile& tile, float* out);
 AttentionKernels attention_kernels();

@@ -216,6 +216,13 @@ void blend_message(Tensor forget_logits, Tensor gain_logits, Tensor message, Ten
   }
 }
 
+void gelu(Gelu kind, Tensor values, std::size_t row) {
+  for (std::size_t i = 0; i < values.cols; i += kLanes) {
+    float* at = values.row(row) + i;
+    store_first(Arithmetic::gelu(kind, load_first(at, values.cols - i)), at, values.cols - i);
+  }
+}
+
 void softmax_pool(const ConvolutionArgs& op, const float* const* taps, std::size_t row) {
   const std::size_t width = op.out.cols;
   for (std::size_t i = 0; i < width; i += kLanes) {
@@ -236,16 +243,17 @@ void softmax_pool(const ConvolutionArgs& op, const float* const* taps, std::size
 }
 
 RowKernels row_kernels() {
-  return {rms_norm,           add,         add_scaled, activate,      gate,           score_experts,
-          attention_residual, add_product, silu_row,   mix_streams,   add_to_streams, match_gate,
-          layer_norm,         clip_heads,  soft_cap,   sinkhorn_read, sinkhorn_add,   blend_message,
-          softmax_pool};
+  return {rms_norm,           add,         add_scaled, activate, gate,          score_experts,
+          attention_residual, add_product, silu_row,   gelu,     mix_streams,   add_to_streams,
+          match_gate,         layer_norm,  clip_heads, soft_cap, sinkhorn_read, sinkhorn_add,
+          blend_message,      softmax_pool};
 }
 
 }  // namespace
 
 Kernels kernels() {
-  return {matrix_kernels(), row_kernels(), attention_kernels(), delta_kernels(), indexer_kernels()};
+  return {matrix_kernels(),    short_matrix_kernels(), row_kernels(),
+          attention_kernels(), delta_kernels(),        indexer_kernels()};
 }
 
 }  // namespace sluice::cpu::SLUICE_ISA

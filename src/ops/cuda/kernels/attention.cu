@@ -57,7 +57,7 @@ struct Queries {
         last_page(position(tile.queries - 1) / kPage) {}
 
   SLUICE_DEVICE int position(int query) const {
-    return tile.position + (tile.first_query + query) / call.group;
+    return min(tile.position + (tile.first_query + query) / call.group, static_cast<int>(call.last_position));
   }
   SLUICE_DEVICE int first_seen(int at) const {
     if (call.window != 0 && at >= call.window) return at + 1 - call.window;

@@ -41,6 +41,12 @@ __global__ void __launch_bounds__(kMaxWarps* kLanes, 1) clip(ClipCall call) {
   for (int i = thread_index(); i < call.head_dim; i += thread_count()) head[i] *= factor;
 }
 
+template <Gelu kKind>
+__global__ void gelu(ActivationCall call) {
+  if (const std::size_t col = own_column(); col < static_cast<std::size_t>(call.cols))
+    call.values[block_x()][col] = Arithmetic::gelu(kKind, call.values[block_x()][col]);
+}
+
 __global__ void soft_cap(ActivationCall call) {
   if (const std::size_t col = own_column(); col < static_cast<std::size_t>(call.cols))
     call.values[block_x()][col] = Arithmetic::capped(call.values[block_x()][col], call.scale);
@@ -225,14 +231,19 @@ __global__ void __launch_bounds__(kMaxWarps* kLanes, 1) flag(FlagCall call) {
 __global__ void rotate(RopeCall call) {
   const int index = block_y() * kRowThreads + thread_index();
   if (index >= call.head_count * call.pairs) return;
-  const RowPosition token = call.rows[block_x()];
+  const Position position = call.positions[block_x()];
   const int pair = index % call.pairs;
   float sine = 0;
   float cosine = 0;
-  sincosf(static_cast<float>(token.position) * call.frequencies[pair], &sine, &cosine);
+  float angle = static_cast<float>(position.time) * call.frequencies[0][pair];
+  if (call.axes > 1) {
+    angle += static_cast<float>(position.row) * call.frequencies[1][pair] +
+             static_cast<float>(position.column) * call.frequencies[2][pair];
+  }
+  sincosf(angle, &sine, &cosine);
   sine *= call.attention_factor;
   cosine *= call.attention_factor;
-  float* first = call.heads[token.row] + index / call.pairs * call.head_dim + pair * call.pair_step;
+  float* first = call.heads[block_x()] + index / call.pairs * call.head_dim + pair * call.pair_step;
   const float x = first[0];
   const float y = first[call.gap];
   first[0] = x * cosine - y * sine;
@@ -251,6 +262,11 @@ Launch gate_rows(const ElementwiseCall& pairing, std::size_t rows) {
 
 Launch silu_rows(const ActivationCall& call, std::size_t rows) {
   return {entry<silu>(), {rows, ceil_div(call.cols, kRowThreads)}, kRowThreads, 0, call};
+}
+
+Launch gelu_rows(Gelu kind, const ActivationCall& call, std::size_t rows) {
+  const void* kernel = kind == Gelu::kErf ? entry<gelu<Gelu::kErf>>() : entry<gelu<Gelu::kTanh>>();
+  return {kernel, {rows, ceil_div(call.cols, kRowThreads)}, kRowThreads, 0, call};
 }
 
 Launch soft_cap_rows(const ActivationCall& call, std::size_t rows) {

@@ -1,0 +1,1 @@
+sluice_tests(image SOURCES picture_test.cpp USES sluice_image)
