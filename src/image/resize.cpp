@@ -23,7 +23,8 @@ class Filter {
     for (std::size_t out = 0; out < to; ++out) {
       const double center = (static_cast<double>(out) + 0.5) * step;
       const auto first = static_cast<std::size_t>(std::max(center - 2 * stretch + 0.5, 0.0));
-      const std::size_t end = std::min(static_cast<std::size_t>(center + 2 * stretch + 0.5), from);
+      const std::size_t end =
+          std::min(static_cast<std::size_t>(std::floor(center + 2 * stretch + 0.5)), from);
       windows_.push_back({first, end - first, exact.size()});
       double sum = 0;
       for (std::size_t in = first; in < end; ++in)

@@ -10,6 +10,7 @@ import tempfile
 import unittest
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 from rig import CHAT, SANITIZED, SLUICE, ServerCase
@@ -85,7 +86,7 @@ class VisionCase(ServerCase):
         for chat in json.loads((VISION / f"{family}.json").read_text())[:chats]:
             response, top = ask(server, user(*chat["parts"]))
             self.assertEqual(response["usage"]["prompt_tokens"], chat["prompt_tokens"])
-            pairs = zip(sum(top, []), sum(chat["top"], []), strict=True)
+            pairs = zip(chain(*top), chain(*chat["top"]), strict=True)
             error = max(abs(found - wanted) for found, wanted in pairs)
             print(f"{family}: log-probabilities within {error:.1e}", file=sys.stderr)
             self.assertLess(error, 3e-3)
@@ -108,11 +109,11 @@ class Towers(VisionCase):
 
 
 class ImageBits(VisionCase):
-    CHATS = [
+    CHATS = (
         [user("small.png", "abc abc abc abc")],
         [user("Compare ", "tall.jpg", "large.webp", " and say")],
         [user("small.png", "abc abc abc abd")],
-    ]
+    )
 
     def test_chunks_threads_batches_and_drafts_change_no_bit(self):
         for name in "qwen3.5", "qwen4", "k3":
@@ -141,7 +142,7 @@ class ImageBits(VisionCase):
 
 class ImageReuse(VisionCase):
     FIRST = user("Look at this", "tall.jpg", "and this", "small.png")
-    LATER = [{"role": "assistant", "content": "Two pictures"}, user("Go on")]
+    LATER = ({"role": "assistant", "content": "Two pictures"}, user("Go on"))
 
     def work(self, server):
         server.await_idle()

@@ -229,7 +229,7 @@ class MtmdText(ctypes.Structure):
 
 
 def llama_cpp_reply(tools, folder, parts):
-    call, pointer = llama_calls(tools / "libllama.so", "llama_")
+    call, _ = llama_calls(tools / "libllama.so", "llama_")
     mtmd_call, mtmd_pointer = llama_calls(tools / "libmtmd.so", "mtmd_")
     model, context = open_context(tools, folder / "model.gguf")
     params = mtmd_call("context_params_default", MtmdParams)
