@@ -21,6 +21,7 @@ add_custom_target(product ALL DEPENDS sluice libsluice ${printed})
 install(TARGETS sluice)
 install(TARGETS libsluice EXPORT sluice INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ../include/ TYPE INCLUDE)
+install(FILES sluice.service DESTINATION ${CMAKE_INSTALL_DATADIR}/systemd/user)
 install(FILES ../README.md ../LICENSE ../NOTICE TYPE DOC)
 install(DIRECTORY ../docs ../examples TYPE DOC)
 install(FILES ../NOTICE TYPE DOC RENAME copyright)  # where Debian's users look

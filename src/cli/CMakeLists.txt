@@ -7,9 +7,10 @@ sluice_library(serve SOURCES serve.cpp USES sluice_loading sluice_server)
 
 add_library(sluice_commands OBJECT
   main.cpp command_line.cpp completion.cpp manual.cpp
-  bench.cpp cache.cpp inspect.cpp logits.cpp perplexity.cpp pull.cpp quantize.cpp run.cpp self_test.cpp
-  tokenize.cpp interrupt.cpp line_editor.cpp output.cpp placement_report.cpp progress_line.cpp size_report.cpp
-  standard_streams.cpp workload.cpp)
+  bench.cpp cache.cpp inspect.cpp launch.cpp list.cpp logits.cpp perplexity.cpp pull.cpp quantize.cpp rm.cpp
+  run.cpp self_test.cpp tokenize.cpp
+  agents.cpp background_server.cpp interrupt.cpp line_editor.cpp output.cpp placement_report.cpp
+  progress_line.cpp size_report.cpp standard_streams.cpp workload.cpp)
 target_link_libraries(sluice_commands PUBLIC sluice_serve PkgConfig::libedit PRIVATE Boost::headers CLI11::CLI11)
 
 add_executable(sluice)

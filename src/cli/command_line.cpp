@@ -166,6 +166,8 @@ void add_cache_dir(CLI::App& app, std::optional<std::string>& folder) {
 
 void add_serving(CLI::App& app, ServingOptions& options) {
   add_model(app, options.model);
+  add_count(app, "--context", options.model.context,
+            "The most tokens in a conversation; by default as many as the model and the memory allow", 1);
   add_cache_dir(app, options.cache_dir);
   add_size(app, "--cache-size", options.cache_size,
            "The most that is saved there, by default 10G; 0 saves nothing");
@@ -234,6 +236,17 @@ void add_run(CLI::App& parent) {
             UINT64_MAX);
 }
 
+void add_api_keys(CLI::App& app, std::vector<std::string>& keys, const char* help) {
+  const auto is_key = [](const std::string& key) {
+    return key.empty() ? "an empty key would let everyone in" : "";
+  };
+  app.add_option("--api-key", keys, help)
+      ->allow_extra_args(false)
+      ->envname("SLUICE_API_KEY")
+      ->check(is_key)
+      ->type_name("KEY");
+}
+
 void add_serve(CLI::App& parent) {
   auto [app, options] =
       add_command(parent, "serve", "Serve the OpenAI and Anthropic APIs, and a web page", serve);
@@ -242,15 +255,7 @@ void add_serve(CLI::App& parent) {
   app.option_defaults()->group("Server");
   app.add_option("--host", http.host, "The address to listen on")->capture_default_str();
   add_count(app, "--port", http.port, "0 takes any that is free", 0, UINT16_MAX);
-  const auto is_key = [](const std::string& key) {
-    return key.empty() ? "an empty key would let everyone in" : "";
-  };
-  app.add_option("--api-key", http.api_keys,
-                 "What clients must send; may be repeated, and each key has its own cache")
-      ->allow_extra_args(false)
-      ->envname("SLUICE_API_KEY")
-      ->check(is_key)
-      ->type_name("KEY");
+  add_api_keys(app, http.api_keys, "What clients must send; may be repeated, and each key has its own cache");
   app.add_option("--api-key-file", options.api_key_file, "More keys, one on each line")->type_name("FILE");
   app.add_flag("--allow-anyone", options.allows_anyone, "Listen beyond loopback even without a key");
   app.add_option("--allow-origin", http.allowed_origins,
@@ -268,6 +273,31 @@ void add_serve(CLI::App& parent) {
   add_seconds(app, "--timeout", http.timeout, "For a peer to send a request, or to take what it is sent");
   add_seconds(app, "--drain", http.drain, "For replies to end after SIGTERM");
   add_sampling(app, options.sampling);
+}
+
+// The words after "--" are the agent's, and CLI11 does not see them.
+void add_launch(CLI::App& parent, LaunchOptions& options, int& status) {
+  CLI::App& app = *parent.add_subcommand("launch", "Run a coding agent on a model; its own flags follow --");
+  app.add_option("AGENT", options.agent, "The agent, which must be installed")
+      ->check(CLI::IsMember({"claude", "codex", "opencode"}))
+      ->required();
+  app.add_flag("--print", options.prints, "Show the agent's variables and flags, and start nothing");
+  app.add_option("--server", options.server, "A running server to use; without MODEL, http://127.0.0.1:8080")
+      ->type_name("URL");
+  add_api_keys(app, options.serve.server.api_keys, "The server's key");
+  const std::ptrdiff_t own_options = std::ssize(app.get_options());
+  add_serving(app, options.serve.serving);
+  add_sampling(app, options.serve.sampling);
+  app.get_option("MODEL")->required(false);
+  app.callback([&app, &options, &status, own_options] {
+    const std::vector<CLI::Option*> all = app.get_options();
+    for (const CLI::Option* option : std::span(all.begin() + own_options, all.end())) {
+      if (option->get_positional() || option->count() == 0) continue;
+      options.flags.push_back(option->get_name());
+      options.flags.insert(options.flags.end(), option->results().begin(), option->results().end());
+    }
+    status = launch(options);
+  });
 }
 
 void add_logits(CLI::App& parent) {
@@ -346,6 +376,17 @@ void add_pull(CLI::App& parent) {
   app.add_option("NAME", name, "owner/repo, or owner/repo:Q4_K_M for one GGUF")->required();
 }
 
+void add_list(CLI::App& parent) {
+  auto [app, options] = add_command(parent, "list", "List the models in the Hugging Face cache", list);
+  app.add_flag("--json", options.json, "Print one JSON list");
+}
+
+void add_rm(CLI::App& parent) {
+  auto [app, options] = add_command(parent, "rm", "Remove models from the Hugging Face cache", rm);
+  app.add_option("NAME", options.names, "owner/repo, or owner/repo:Q4_K_M for one GGUF")->required();
+  app.add_flag("--all", options.all, "Remove a repository even if it holds several models");
+}
+
 void add_cache(CLI::App& parent) {
   auto [app, options] = add_command(parent, "cache", "Show or clear the saved state of prompts", cache);
   app.add_option("ACTION", options.action, "What to do")
@@ -399,7 +440,18 @@ int parse_and_run(int argc, char** argv) {
   app.set_version_flag("--version", "sluice " SLUICE_VERSION);
   app.footer("The CUDA backend (--device cuda) has been compiled and emulated, but not run on a GPU.");
   app.require_subcommand(0, 1);
-  for (const auto add : {add_run, add_serve, add_pull, add_cache, add_inspect, add_quantize, add_perplexity,
+  int status = 0;
+  LaunchOptions launched;
+  if (argc > 1 && std::string_view(argv[1]) == "launch") {
+    char** const end = argv + argc;
+    char** const divider = std::find(argv, end, std::string_view("--"));
+    if (divider != end) launched.arguments.assign(divider + 1, end);
+    argc = static_cast<int>(divider - argv);
+  }
+  add_run(app);
+  add_serve(app);
+  add_launch(app, launched, status);
+  for (const auto add : {add_pull, add_list, add_rm, add_cache, add_inspect, add_quantize, add_perplexity,
                          add_bench, add_logits, add_tokenize, add_self_test, add_completion, add_manual})
     add(app);
   try {
@@ -407,7 +459,7 @@ int parse_and_run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
-  if (!app.get_subcommands().empty()) return 0;
+  if (!app.get_subcommands().empty()) return status;
   std::fputs(app.help().c_str(), stderr);
   return kWrongUsage;
 }

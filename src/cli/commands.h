@@ -35,6 +35,17 @@ struct ServeOptions {
 };
 void serve(const ServeOptions& options);
 
+struct LaunchOptions {
+  std::string agent;
+  std::vector<std::string> arguments;  // the agent's own
+  std::optional<std::string> server;   // the address of one that is running
+  ServeOptions serve;                  // of one to start; its model is empty if none was named
+  std::vector<std::string> flags;      // the words that set `serve`, other than its model and key
+  bool prints = false;
+};
+// Returns the agent's exit status.
+int launch(const LaunchOptions& options);
+
 struct LogitsOptions {
   ModelOptions model;
   std::string tokens;
@@ -105,5 +116,16 @@ struct CacheOptions {
 void cache(const CacheOptions& options);
 
 void pull(const std::string& name);
+
+struct ListOptions {
+  bool json = false;
+};
+void list(const ListOptions& options);
+
+struct RmOptions {
+  std::vector<std::string> names;
+  bool all = false;
+};
+void rm(const RmOptions& options);
 
 }  // namespace sluice::cli

@@ -28,7 +28,7 @@ Results go to standard output, and progress and messages to standard error.
 )";
 
 constexpr std::string_view kClosing = R"(.SH "EXIT STATUS"
-0 when done, 1 on failure, and 2 for wrong usage.
+0 when done, 1 on failure, and 2 for wrong usage. launch has its agent's status.
 .SH ENVIRONMENT
 .TP
 .BR HF_HOME ", " HF_HUB_CACHE ", " HF_TOKEN ", " HF_ENDPOINT ", " HF_HUB_OFFLINE
@@ -52,6 +52,7 @@ The saved state of prompts, encrypted so that only someone who has a prompt can 
 .nf
 sluice run HuggingFaceTB/SmolLM2\-135M\-Instruct \-p "Hello!"
 sluice serve model.gguf \-\-port 8080
+sluice launch claude model.gguf
 .fi
 .SH "SEE ALSO"
 The whole manual is in

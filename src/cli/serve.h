@@ -5,9 +5,22 @@
 
 namespace sluice::cli {
 
-// Runs the server like serve(), but sends requests to the TokenSource that `source_of` puts in front of the
-// engine. That source must outlive the call.
-void serve_through(const ServeOptions& options,
-                   const std::function<TokenSource&(Engine&, const TextModel&)>& source_of);
+// Changes to how a server runs. Each may be empty.
+struct ServeHooks {
+  // Returns what takes the requests in front of the engine. It must outlive the server.
+  std::function<TokenSource&(Engine&, const TextModel&)> source_of = {};
+  // Is called once requests are answered.
+  std::function<void(const std::string& url)> on_ready = {};
+  // Is polled, and stops the server as SIGTERM does.
+  std::function<bool()> is_done = {};
+};
+
+void serve_with(const ServeOptions& options, const ServeHooks& hooks);
+
+// Returns the model name that clients see by default. A full path would reveal details of this machine.
+std::string served_name(const std::string& model);
+
+// Returns what /v1/models would answer if memory held the whole context. It reads only headers.
+std::string planned_catalog(const ServeOptions& options);
 
 }  // namespace sluice::cli

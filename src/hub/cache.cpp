@@ -5,14 +5,13 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "hub/file_lock.h"
 
 namespace sluice::hub {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::string folder_name(std::string repo) { return "models--" + repo.replace(repo.find('/'), 1, "--"); }
+constexpr std::string_view kFolderPrefix = "models--";
 
 void create_folder(const Path& folder) {
   std::error_code error;
@@ -38,12 +37,24 @@ void write_text(const Path& path, std::string_view text) {
   file.commit();
 }
 
+}  // namespace
+
+std::string folder_name(std::string repo) {
+  return std::string(kFolderPrefix) + repo.replace(repo.find('/'), 1, "--");
+}
+
+std::optional<std::string> repo_of_folder(std::string name) {
+  const std::size_t joint = name.find("--", kFolderPrefix.size());
+  if (!name.starts_with(kFolderPrefix) || joint == std::string::npos) return std::nullopt;
+  const std::optional<ModelName> parsed =
+      parse_model_name(name.replace(joint, 2, "/").substr(kFolderPrefix.size()));
+  return parsed && parsed->tag.empty() ? std::optional(parsed->repo) : std::nullopt;
+}
+
 FileLock lock_in(const Path& folder, const std::string& name, std::string_view subject) {
   create_folder(folder);
   return {folder / (name + ".lock"), subject};
 }
-
-}  // namespace
 
 Snapshot::Snapshot(const Path& cache, const std::string& repo, std::string commit)
     : root_(cache / folder_name(repo)),

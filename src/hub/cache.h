@@ -8,11 +8,20 @@
 
 #include "base/file.h"
 #include "hub/documents.h"
+#include "hub/file_lock.h"
 #include "hub/hub.h"
 #include "hub/names.h"
 #include "hub/partial_blob.h"
 
 namespace sluice::hub {
+
+// The name of a repository's folder in the cache.
+std::string folder_name(std::string repo);
+// The inverse of folder_name(). Returns nothing for another kind of folder, such as a dataset's.
+std::optional<std::string> repo_of_folder(std::string name);
+
+// Takes the lock called `name` in a folder of locks, which is created if it is missing.
+FileLock lock_in(const Path& folder, const std::string& name, std::string_view subject);
 
 // One commit of one repository in the Hugging Face cache, which is shared with the Python tools.
 // docs/models.md shows the layout. Any number of processes may fill it at once.

@@ -22,8 +22,6 @@ bool is_shard(const std::string& path) {
   return path.starts_with("model") && path.ends_with(".safetensors") && path.find('/') == std::string::npos;
 }
 
-bool has_safetensors(const PathSet& paths) { return paths.contains(kIndex) || paths.contains(kSingleFile); }
-
 void require(const ModelName& name, const std::vector<std::string>& files, const PathSet& paths) {
   std::string missing;
   for (const std::string& file : files) {
@@ -58,6 +56,8 @@ Selection select_gguf(const ModelName& name, Parts parts, const PathSet& paths) 
 }
 
 }  // namespace
+
+bool has_safetensors(const PathSet& paths) { return paths.contains(kIndex) || paths.contains(kSingleFile); }
 
 bool has_tokenizer(const PathSet& paths) {
   return paths.contains("tokenizer.json") || paths.contains("tiktoken.model");

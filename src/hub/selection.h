@@ -32,5 +32,6 @@ bool is_gguf_repository(const PathSet& paths);
 
 // Whether these files of a model folder include a tokenizer.
 bool has_tokenizer(const PathSet& paths);
+bool has_safetensors(const PathSet& paths);
 
 }  // namespace sluice::hub

@@ -23,8 +23,9 @@ ModelOptions with_own_cores(ModelOptions options) {
 // Those that the GPU may cache cost little there, so they make room for a long context. Others would always
 // take the CPU's time, and are offloaded only if they must be.
 void choose_offloading(const OpenModel& open, const LoadRequirements& requirements) {
-  constexpr std::size_t kWantedContext = 32768;
+  constexpr std::size_t kUsualContext = 32768;
   const ModelOptions& options = open.options;
+  const std::size_t wanted_context = options.context.value_or(kUsualContext);
   const Gpu* gpu = open.backend->gpu();
   if (gpu == nullptr || options.experts == ExpertPlace::kGpu) return;
   WeightStore& weights = open.model->weights;
@@ -35,9 +36,9 @@ void choose_offloading(const OpenModel& open, const LoadRequirements& requiremen
     const std::size_t tokens = is_movable ? std::min(context, open.model->context_length) / sharers : 0;
     return open.plan(requirements).has_room_on_gpu(options.chunk, options.launch.ranks, tokens);
   };
-  if (options.experts == ExpertPlace::kCpu || !fits(&WeightGroup::experts, kWantedContext))
+  if (options.experts == ExpertPlace::kCpu || !fits(&WeightGroup::experts, wanted_context))
     weights.offload_experts();
-  if (fits(&WeightGroup::mlp, kWantedContext)) return;
+  if (fits(&WeightGroup::mlp, wanted_context)) return;
   while (weights.offload_mlp() && !fits(&WeightGroup::mlp, open.model->context_length)) {
   }
 }
@@ -99,6 +100,10 @@ OpenModel::OpenModel(ModelOptions chosen, LocatedModel found, bool mtp_head, std
                                     .mtp_head = mtp_head,
                                     .mtp_file = mtp_file ? &*mtp_file : nullptr})) {
   model->check_supported(*backend);
+  if (options.context > model->context_length)
+    fail("--context is {}, but the model's context holds {}", options.context.value_or(0),
+         model->context_length);
+  model->context_length = options.context.value_or(model->context_length);
   choose_offloading(*this, {});
 }
 

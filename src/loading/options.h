@@ -34,6 +34,7 @@ struct ModelOptions : DeviceOptions {
   std::optional<std::uint64_t> device_memory;
   std::optional<std::uint64_t> expert_cache;
   std::optional<std::size_t> chunk;
+  std::optional<std::size_t> context;   // in place of the model's own, which may not be shorter
   std::optional<std::string> quantize;  // the name of a Recipe
   std::optional<std::string> chat_template;
   std::optional<Path> mtp_file;  // holds the MTP head

@@ -97,6 +97,7 @@ Serving::Serving(const ServingOptions& options)
   if (source_of(options_.speculate) != Source::kModel) return;
   ModelOptions draft = options.model;
   draft.model = options.speculate;
+  draft.context.reset();
   try {
     draft_.emplace(draft, false, open_->backend);
   } catch (const Error& error) {
@@ -139,7 +140,12 @@ Engine& Serving::start(std::size_t sequences, std::uint64_t request_bytes) {
   options.drafts = {source, draft_ ? &draft_runner_.emplace(draft_->load_beside(*runner_)) : nullptr,
                     options_.draft_tokens, options_.speculate == "auto"};
   if (vision_) options.vision = vision_->for_engine();
-  return engine_.emplace(*runner_, options);
+  Engine& engine = engine_.emplace(*runner_, options);
+  if (const std::size_t wanted = options_.model.context.value_or(0); engine.longest_prompt() < wanted) {
+    fail("--context is {}, but memory holds only {} tokens; see --memory, --resident and --cache-type",
+         wanted, engine.longest_prompt());
+  }
+  return engine;
 }
 
 }  // namespace sluice

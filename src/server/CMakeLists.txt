@@ -1,4 +1,5 @@
 sluice_unoptimised_if_sanitized()
+find_package(CURL 7.85 REQUIRED)
 
 set(page_files "")
 foreach(name index.html page.css page.js markdown.js)
@@ -14,7 +15,7 @@ configure_file(page.cpp.in page.cpp @ONLY)
 sluice_library(server
   SOURCES access.cpp http.cpp metrics.cpp responder.cpp server.cpp ${CMAKE_CURRENT_BINARY_DIR}/page.cpp
   USES sluice_session
-  PRIVATE Boost::headers OpenSSL::Crypto)
+  PRIVATE Boost::headers CURL::libcurl OpenSSL::Crypto)
 set_source_files_properties(http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # Beast stays in one file
 if(SLUICE_SANITIZE STREQUAL thread AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # Asio has fences that ThreadSanitizer does not model. That could add reports, but hides none.

@@ -15,6 +15,7 @@ struct Options {
 
   std::uint64_t max_body = std::uint64_t{32} << 20;
   std::uint64_t request_memory = UINT64_MAX;  // for all requests and replies together
+  std::uint64_t stored_responses = 0;         // bytes, which the API keys share equally
   std::size_t max_connections = 256;
   std::size_t max_queue = 128;  // the most replies that may be running or waiting
   // The times below are in seconds.

@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <curl/curl.h>
 #include <fmt/chrono.h>
 
 #include <future>
@@ -18,10 +19,8 @@ using namespace session;
 namespace {
 
 Field read_json(Exchange& exchange, RequestMemory::Lease& lease) {
-  // This estimate covers the body itself, the parser's buffers, and the strings that are made from it.
-  constexpr std::uint64_t kMemoryPerByte = 8;
   const jinja::Value body =
-      parse_value(exchange.read_body(lease.charge(kMemoryPerByte)), "the body", lease.charge());
+      parse_value(exchange.read_body(lease.charge(kMemoryPerBodyByte)), "the body", lease.charge());
   if (!body.is_mapping()) fail("the body must be a JSON object");
   return {body, ""};
 }
@@ -37,6 +36,32 @@ Report refuse(Exchange& exchange, const RequestError& error) {
   exchange.respond(error.status(), "application/json",
                    (is_anthropic ? anthropic_error : openai_error)(error).str());
   return {error.status(), std::string(error.code())};
+}
+
+std::string percent_decoded(std::string_view text) {
+  int length = 0;
+  const std::unique_ptr<char, void (*)(void*)> decoded(
+      curl_easy_unescape(nullptr, std::string(text).c_str(), 0, &length), curl_free);
+  if (!decoded) throw std::bad_alloc();
+  return {decoded.get(), static_cast<std::size_t>(length)};
+}
+
+// An unknown path could hold anything.
+std::string path_for_log(std::string_view path) {
+  constexpr std::size_t kLongest = 120;
+  std::string text = "\"";
+  for (const unsigned char c : path.substr(0, kLongest))
+    text +=
+        c > ' ' && c <= '~' && c != '"' ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
+  return text + (path.size() > kLongest ? "...\"" : "\"");
+}
+
+std::map<std::string, ResponseStore, std::less<>> response_stores(const Options& options) {
+  const std::vector<std::string> keys =
+      options.api_keys.empty() ? std::vector<std::string>(1) : options.api_keys;
+  std::map<std::string, ResponseStore, std::less<>> stores;
+  for (const std::string& key : keys) stores.try_emplace(key, options.stored_responses / keys.size());
+  return stores;
 }
 
 // Probes the model with one token, which tells a transient failure from a lasting one.
@@ -64,7 +89,7 @@ const Server::Route* Server::find_route(std::string_view path) {
   static constexpr std::array<Route, 11> kRoutes = {{
       {"/v1/chat/completions", "POST", &Server::generate<read_chat_completion>},
       {"/v1/completions", "POST", &Server::generate<read_completion>},
-      {"/v1/responses", "POST", &Server::generate<read_response>},
+      {"/v1/responses", "POST", &Server::create_response},
       {"/v1/messages", "POST", &Server::generate<read_message>},
       {"/v1/messages/count_tokens", "POST", &Server::count_tokens},
       {"/tokenize", "POST", &Server::tokenize},
@@ -84,6 +109,7 @@ Server::Server(Options options, ServedModel model)
     : options_(std::move(options)),
       model_(std::move(model)),
       memory_(options_.request_memory),
+      stores_(response_stores(options_)),
       responder_(options_, model_, metrics_),
       started_(unix_time()),
       http_(options_, [this](Exchange& exchange) { handle(exchange); }) {}
@@ -105,10 +131,9 @@ void Server::handle(Exchange& exchange) {
   } catch (const std::exception&) {
     report = refuse(exchange, RequestError::current());
   }
-  // An unknown path could hold anything, so it is not logged or used as a label.
-  const std::string_view name = route != nullptr ? route->path : "other";
-  metrics_.count_request(name, report.status);
+  metrics_.count_request(route != nullptr ? route->path : "other", report.status);
   if (route != nullptr && route->is_polled && report.status == 200) return;
+  const std::string name = route != nullptr ? std::string(route->path) : path_for_log(exchange.path());
   const std::string line =
       fmt::format("{:%FT%TZ} {} {} {:.2f}s{}{}\n", fmt::gmtime(unix_time()), name, report.status,
                   stopwatch.seconds(), report.details.empty() ? "" : " ", report.details);
@@ -139,7 +164,8 @@ TokenSource& Server::source() const {
   return *source_;
 }
 
-ParsedRequest Server::read_call(Dialect read, Exchange& exchange, RequestMemory::Lease& lease) {
+template <class Reader>
+ParsedRequest Server::read_call(const Reader& read, Exchange& exchange, RequestMemory::Lease& lease) {
   const Body body(read_json(exchange, lease), ignored_);
   ParsedRequest call = read(body, model_);
   body.check_unread();
@@ -155,6 +181,16 @@ template <Server::Dialect read>
 Report Server::generate(Exchange& exchange) {
   TokenSource& engine = source();
   RequestMemory::Lease lease(memory_);
+  return responder_.respond(read_call(read, exchange, lease), lease, engine, exchange);
+}
+
+Report Server::create_response(Exchange& exchange) {
+  TokenSource& engine = source();
+  RequestMemory::Lease lease(memory_);
+  ResponseStore& store = stores_.find(check_key(exchange, options_))->second;
+  const auto read = [&](const Body& body, const ServedModel& model) {
+    return read_response(body, model, store, lease.charge());
+  };
   return responder_.respond(read_call(read, exchange, lease), lease, engine, exchange);
 }
 
@@ -197,7 +233,14 @@ Report Server::detokenize(Exchange& exchange) {
 }
 
 Report Server::list_models(Exchange& exchange) {
-  const auto describe = exchange.path() == "/v1/models" ? model_list : model_entry;
+  constexpr std::string_view kFolder = "/v1/models/";
+  const std::string name =
+      percent_decoded(exchange.path().substr(std::min(kFolder.size(), exchange.path().size())));
+  if (!name.empty() && name != model_.name) {
+    throw RequestError(404, "model_not_found",
+                       fmt::format("there is no model '{}'; this server has '{}'", name, model_.name));
+  }
+  const auto describe = name.empty() ? model_list : model_entry;
   return send_json(exchange, describe(model_, source().longest_prompt(), started_));
 }
 

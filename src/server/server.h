@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "server/responder.h"
 
 namespace sluice::server {
@@ -26,9 +28,11 @@ class Server {
   TokenSource& source() const;
 
   using Dialect = ParsedRequest (*)(const session::Body&, const ServedModel&);
-  ParsedRequest read_call(Dialect read, Exchange& exchange, RequestMemory::Lease& lease);
+  template <class Reader>
+  ParsedRequest read_call(const Reader& read, Exchange& exchange, RequestMemory::Lease& lease);
   template <Dialect read>
   Report generate(Exchange& exchange);
+  Report create_response(Exchange& exchange);
   Report count_tokens(Exchange& exchange);
   Report tokenize(Exchange& exchange);
   Report detokenize(Exchange& exchange);
@@ -42,6 +46,7 @@ class Server {
   Metrics metrics_;
   RequestMemory memory_;
   session::IgnoredLog ignored_;
+  std::map<std::string, session::ResponseStore, std::less<>> stores_;  // by API key
   Responder responder_;
   std::atomic<TokenSource*> source_ = nullptr;
   std::int64_t started_;

@@ -12,7 +12,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from rig import PATIENCE, ServerCase
+from rig import PATIENCE, SLUICE, ServerCase
 
 from formats import FUNCTION_TAGS, MODELS, WITH_VISION
 
@@ -81,17 +81,15 @@ class AgentCase(ServerCase):
             self.assertGreater(shared / tokens, 0.8, phase)
             self.assertGreater(reused / shared, 0.99, phase)
 
+    def launch(self, path, *words):
+        command = SLUICE, "launch", path.name, "--server", self.server.url, "--", *words
+        return self.run_agent(*command, PATH=f"{path.parent}:{os.environ['PATH']}", SLUICE_API_KEY=KEY)
+
     def claude(self, *words):
-        return self.run_agent(
+        return self.launch(
             *(program("claude_agent_sdk", "_bundled/claude"), "--print", *words),
             *("--mcp-config", json.dumps({"mcpServers": {"diary": DIARY}})),
             *("--allowedTools", "Read,Edit,mcp__diary"),
-            ANTHROPIC_BASE_URL=self.server.url,
-            ANTHROPIC_AUTH_TOKEN=KEY,
-            ANTHROPIC_MODEL="tiny",
-            CLAUDE_CODE_MAX_CONTEXT_TOKENS="200000",
-            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-            ENABLE_TOOL_SEARCH="true",
         )
 
 
@@ -119,6 +117,19 @@ class ClaudeCode(AgentCase):
         self.reply("after compaction", "A heron.", cue=SUMMARY)
         self.assertEqual(self.claude("Which bird?", "--continue").strip(), "A heron.")
         self.assert_prefixes_kept("edits", "deferred tool", "sub-agent", "after the sub-agent", "compaction")
+
+    def test_the_users_settings_neither_redirect_it_nor_turn_on_auto_mode(self):
+        elsewhere = {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1", "CLAUDE_CODE_USE_BEDROCK": "1"}
+        settings = self.home / ".claude/settings.json"
+        settings.parent.mkdir()
+        for chosen, mode in (None, "default"), ("auto", "default"), ("acceptEdits", "acceptEdits"):
+            text = json.dumps({"env": elsewhere, "permissions": {"defaultMode": chosen} if chosen else {}})
+            settings.write_text(text)
+            self.reply("question", "Done.")
+            events = json.loads(self.claude(TASK, "--output-format", "json", "--verbose"))
+            self.assertEqual((events[0]["permissionMode"], events[-1]["result"]), (mode, "Done."))
+            self.assertEqual(events[-1]["modelUsage"]["tiny"]["contextWindow"], 200_000)
+            self.assertEqual(settings.read_text(), text)
 
 
 class ClaudeCodeWithVision(AgentCase):
@@ -165,6 +176,24 @@ required = true
     def codex(self, *words):
         command = program("codex_cli_bin", "bin/codex"), "exec", "--skip-git-repo-check", *words
         return self.run_agent(*command, CODEX_HOME=self.home, SLUICE_API_KEY=KEY)
+
+    def test_a_task_with_no_settings(self):
+        self.reply("first request", "Looking.", ("exec_command", {"cmd": "cat note.txt"}))
+        self.reply("edits", "", ("apply_patch", {"input": self.PATCH}), cue="a crane")
+        self.reply("edits", "All done.")
+        words = (
+            "exec",
+            "--skip-git-repo-check",
+            "--sandbox",
+            "danger-full-access",
+            "-c",
+            "analytics.enabled=false",
+        )
+        self.assertEqual(
+            self.launch(program("codex_cli_bin", "bin/codex"), *words, TASK).strip(), "All done."
+        )
+        self.assertEqual((self.work / "note.txt").read_text(), "a heron\n")
+        self.assert_prefixes_kept("edits")
 
     def test_a_task(self):
         self.work_through({}, "v2")

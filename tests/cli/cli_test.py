@@ -170,7 +170,7 @@ class Chat(Case):
         if self.pid == 0:
             os.execve(SLUICE, [SLUICE, "run", str(model), *flags], {**self.environment, "TERM": "xterm"})
         self.addCleanup(self.stop)
-        self.await_text(r"leaves\.\s+> ")
+        self.await_text(r"commands\.\s+> ")
 
     def stop(self):
         os.close(self.terminal)
@@ -206,6 +206,19 @@ class Chat(Case):
         self.assertEqual(self.send("Héllo\r", report)[1], first[1])
         self.leave(b"\x04")
 
+    def test_commands_are_obeyed_or_refused_and_never_sent(self):
+        self.start(KIMI, "-n", "2", "--ignore-eos")
+        report = r"\[prompt: (\d+) tokens.*\]\s+> "
+        self.send("/help\r", r"/system TEXT.*\n> ")
+        for wrong in "/hlep", "/clear all", "/":
+            self.send(wrong + "\r", r"was not sent.*\n> ")
+        self.send("/system Be brief.\r", r"brief.\s+> ")
+        self.send("/clear\r", r"\n> ")
+        self.send("/system\r", r"\nBe brief.\s+> ")
+        prompt = "<system\nBe brief.><user\n/etc/hosts?><assistant\n"
+        self.assertEqual(int(self.send("/etc/hosts?\r", report)[1]), len(prompt))
+        self.leave(b"/bye\r")
+
     def test_a_reply_that_tokenizes_differently_as_history_is_prefilled_while_idle(self):
         self.start(KIMI, "-n", "60", "--ignore-eos")
         report = r"\[prompt: (\d+) tokens(?: after (\d+) reused)?.*\]\s+> "
@@ -230,6 +243,14 @@ class Chat(Case):
 
 
 class Reports(Case):
+    def test_a_context_that_the_model_or_the_memory_cannot_hold_is_refused(self):
+        run = "-p", "Hi", "-n", 1, "-t", 1, "--context", 1 << 29
+        self.assert_fails(self.call("run", KIMI, *run), "--context is 536870912", "the model's context")
+        model = self.copy_of_kimi()
+        config = json.loads((model / "config.json").read_text())
+        (model / "config.json").write_text(json.dumps({**config, "model_max_length": 1 << 29}))
+        self.assert_fails(self.call("run", model, *run, "--memory", "4G"), "memory holds only")
+
     def test_tokenize_answers_each_line_and_keeps_quoted_markers_as_text(self):
         self.assertEqual(json.loads(self.output("tokenize", KIMI, "!#")), [0, 2])
         lines = [

@@ -91,8 +91,12 @@ void run_request(std::string_view bytes) {
       .api_keys = {"key"}, .allowed_origins = {"http://a"}, .allowed_hosts = {}};
   static server::Metrics metrics;
   static std::array<std::optional<server::Responder>, kWireFormats> responders;
-  constexpr std::array kReaders = {session::read_chat_completion, session::read_completion,
-                                   session::read_response, session::read_message};
+  constexpr auto kReadResponse = +[](const session::Body& body, const session::ServedModel& served) {
+    static session::ResponseStore store(std::uint64_t{1} << 16);
+    return session::read_response(body, served, store, [](std::uint64_t /*bytes*/) {});
+  };
+  constexpr std::array kReaders = {session::read_chat_completion, session::read_completion, kReadResponse,
+                                   session::read_message};
   const Field input(parse_value(bytes, "input"), "");
   const auto format = static_cast<std::size_t>(input["format"].whole_number(0)) % kWireFormats;
   const session::ServedModel& model = wire_formats()[format];

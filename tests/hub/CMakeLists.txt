@@ -6,4 +6,4 @@ sluice_tests(hub
           ranges_test.cpp recommend_test.cpp
   USES sluice_loading sluice_cuda OpenSSL::Crypto)
 
-python_tests(Hub commands_test.py Refusing Downloading Inspecting LargeModels)
+python_tests(Hub commands_test.py Refusing Downloading Removing Inspecting LargeModels)

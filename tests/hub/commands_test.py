@@ -1,18 +1,22 @@
 """What the commands ask of the hub. $SLUICE is the program's path."""
 
+import fcntl
 import json
 import os
+import re
 import shutil
 import sys
 import unittest
 from pathlib import Path
+from subprocess import PIPE, Popen
+from urllib.request import ProxyHandler, build_opener
 
 from llama_gguf import gguf, llama, split
 from repository import Repository, Weights
 
 TESTS = Path(__file__).resolve().parent.parent
 sys.path += [str(TESTS / "cli"), str(TESTS / "data" / "models")]
-from cli_test import KIMI, MODELS, Case  # noqa: E402
+from cli_test import KIMI, MODELS, SLUICE, Case  # noqa: E402
 from sparse import KIMI_LINEAR, write_sparse  # noqa: E402
 
 NAME = "owner/model"
@@ -209,6 +213,86 @@ class Downloading(HubCase):
         self.hub.files = {"m.gguf": gguf(*llama("Q8_0"))}
         self.assertEqual(self.output("tokenize", NAME, "abab"), "[256, 256]\n")
         self.assert_no_weights_fetched()
+
+
+class Removing(HubCase):
+    def pull_two(self):
+        """Returns the sizes of the two models, of which the first has several parts."""
+        first, second = split("Q8_0/m-Q8_0", *llama("Q8_0")), {"m-F16.gguf": gguf(*llama("F16"))}
+        self.hub.files = {**first, **second, "m-Q4_0.gguf": gguf(*llama("Q4_0"))}
+        for tag in "Q8_0", "F16":
+            self.output("pull", f"{NAME}:{tag}")
+        self.root = self.folder / "hub/models--owner--model"
+        return [sum(file.size for file in files.values()) for files in (first, second)]
+
+    def listed(self):
+        return {
+            model["name"]: (model["bytes"], model["complete"])
+            for repository in json.loads(self.output("list", "--json"))
+            for model in repository["models"]
+        }
+
+    def test_models_are_listed_with_their_sizes_and_removed_one_by_one(self):
+        self.assertEqual(self.output("list"), "")
+        q8, f16 = self.pull_two()
+        (self.folder / "hub/datasets--owner--model").mkdir()
+        self.assertEqual(self.listed(), {NAME + ":Q8_0": (q8, True), NAME + ":F16": (f16, True)})
+        self.assertRegex(self.output("list"), r"B  owner/model\n.*B    owner/model:F16\n.*:Q8_0\n$")
+        for name, cause in (
+            (NAME, "--all"),
+            (NAME + ":Q4_0", "not been downloaded"),
+            ("../x", "not a hub name"),
+        ):
+            self.assert_fails(self.call("rm", name), cause)
+
+        next(self.root.glob("snapshots/*/Q8_0/*2-of-*")).resolve().unlink()
+        self.assertFalse(self.listed()[NAME + ":Q8_0"][1])
+        self.output("rm", NAME + ":q8_0")
+        self.assertEqual([path.stat().st_size for path in self.root.glob("blobs/*")], [f16])
+        self.assertEqual([path.name for path in self.root.glob("snapshots/**/*.gguf")], ["m-F16.gguf"])
+        self.output("rm", NAME + ":F16")
+        self.assertFalse(self.root.exists())
+        self.assertTrue((self.folder / "hub/datasets--owner--model").exists())
+
+    def test_what_another_model_or_folder_holds_stays(self):
+        self.pull_two()
+        snapshot = next(self.root.glob("snapshots/*"))
+        outside = self.folder / "mine.gguf"
+        outside.write_text("mine")
+        (snapshot / "m-Q4_0.gguf").symlink_to(outside)
+        (snapshot / "copy-BF16.gguf").symlink_to((snapshot / "m-F16.gguf").readlink())
+        (snapshot / "mmproj-F16.gguf").write_text("a tower")
+        self.output("rm", NAME + ":F16", NAME + ":Q4_0")
+        self.assertTrue((snapshot / "copy-BF16.gguf").exists() and (snapshot / "mmproj-F16.gguf").exists())
+        self.output("rm", NAME, "--all")
+        self.assertEqual((self.listed(), self.root.exists(), outside.read_text()), ({}, False, "mine"))
+
+    def test_a_download_in_progress_is_waited_for(self):
+        self.offer(KIMI)
+        self.output("pull", NAME)
+        self.assertEqual(self.listed()[NAME][1], True)
+        partial = self.folder / "hub/models--owner--model/blobs/abc.incomplete"
+        partial.write_text("half")
+        with open(self.folder / "hub/.locks/models--owner--model/abc.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with Popen([SLUICE, "rm", NAME], env=self.environment, stderr=PIPE) as remover:
+                self.assertIn(b"waiting", remover.stderr.readline())
+                self.assertTrue(partial.exists())
+                lock.close()
+        self.assertEqual((remover.returncode, partial.exists()), (0, False))
+
+    def test_a_server_that_reads_its_weights_as_needed_goes_on(self):
+        self.offer(KIMI)
+        flags = "--port", "0", "-t", "1", "--resident", "0", "--cache-size", "0"
+        with Popen([SLUICE, "serve", NAME, *flags], env=self.environment, stderr=PIPE, text=True) as server:
+            try:
+                url = next(found[1] for line in server.stderr if (found := re.search(r"at (http\S+),", line)))
+                self.output("rm", NAME)
+                body = json.dumps({"prompt": "Hi", "max_tokens": 4, "ignore_eos": True}).encode()
+                with build_opener(ProxyHandler({})).open(url + "/v1/completions", body) as response:
+                    self.assertEqual(json.load(response)["usage"]["completion_tokens"], 4)
+            finally:
+                server.terminate()
 
 
 class Inspecting(HubCase):

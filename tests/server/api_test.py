@@ -348,8 +348,74 @@ class Responses(ServerCase):
         self.assertEqual(
             server.call("/v1/responses", {"input": TOO_LONG}, 400)["error"]["code"], "context_length_exceeded"
         )
-        error = server.call("/v1/responses", {"input": "a", "previous_response_id": "resp_1"}, 400)["error"]
-        self.assertIn("previous_response_id", error["message"])
+        error = server.call("/v1/responses", {"input": "a", "conversation": "conv_1"}, 400)["error"]
+        self.assertIn("conversation", error["message"])
+
+
+class StoredResponses(ServerCase):
+    ROUTE = "/v1/responses"
+
+    def assert_expired(self, server, response, **options):
+        body = {"input": "More", "previous_response_id": response["id"]}
+        error = server.call(self.ROUTE, body, 400, **options)["error"]
+        self.assertEqual(error["code"], "previous_response_not_found")
+
+    def test_an_id_or_references_give_the_prompt_of_the_whole_conversation(self):
+        server = self.scripted(FUNCTION_TAGS)
+        tools = {"tools": [{"type": "function", **WRITE_TOOL["function"]}]}
+        server.script(
+            FUNCTION_TAGS.reply("Writing.", CALLS[:1], "Think."),
+            *[FUNCTION_TAGS.reply("Done.", (), "So.")] * 5,
+        )
+        first = server.stream(self.ROUTE, {"input": "Hello", "instructions": "Old.", **tools})[-1]["response"]
+        result = {"type": "function_call_output", "call_id": first["output"][-1]["call_id"], "output": "ok"}
+        second = server.call(self.ROUTE, {"input": [result], "previous_response_id": first["id"], **tools})
+        self.assertEqual((second["store"], second["previous_response_id"]), (True, first["id"]))
+
+        def prompt(**body):
+            server.call(self.ROUTE, {"instructions": "New.", **tools, **body})
+            return server.prompt()
+
+        def whole(change):
+            return [*HELLO, *map(change, first["output"]), result, *map(change, second["output"]), *HELLO]
+
+        expected = prompt(input=whole(lambda item: item))
+        self.assertRegex(expected, r"(?s)New\..*Hello.*Writing\..*007.*ok.*Done\..*Hello")
+        self.assertEqual(prompt(input=whole(lambda item: {"id": item["id"]})), expected)
+        for _ in range(2):
+            self.assertEqual(prompt(input="Hello", previous_response_id=second["id"]), expected)
+
+    def test_a_response_is_kept_only_if_asked_and_only_for_its_key(self):
+        server = self.serve("--api-key", "a", "--api-key", "b")
+        own, other = ({"headers": {"x-api-key": key}} for key in "ab")
+        short = {"input": "Hi", "max_output_tokens": 1}
+        kept = server.call(self.ROUTE, short, **own)
+        self.assert_expired(server, kept, **other)
+        server.call(self.ROUTE, {**short, "previous_response_id": kept["id"]}, **own)
+        unkept = server.call(self.ROUTE, {**short, "store": False}, **own)
+        self.assertFalse(unkept["store"])
+        self.assert_expired(server, unkept, **own)
+
+    def test_the_conversations_that_were_idle_longest_make_room(self):
+        # Each of 64 keys gets 1/64 of the 16 MiB for stored responses, which holds five of these.
+        keys = [word for key in range(64) for word in ("--api-key", key)]
+        server = self.serve("--memory", "4G", *keys)
+        own, other = ({"headers": {"x-api-key": key}} for key in "01")
+
+        def ask(previous=None, padding=50_000, key=own):
+            message = {"role": "user", "content": "Hi", "id": "x" * padding}
+            body = {"input": [message], "max_output_tokens": 1}
+            return server.call(
+                self.ROUTE, {**body, "previous_response_id": previous and previous["id"]}, **key
+            )
+
+        others, busy, idle = ask(key=other), ask(), ask()
+        for _ in range(8):
+            busy = ask(busy, padding=0)
+            self.assertTrue(busy["store"] and ask()["store"])
+        self.assert_expired(server, idle, **own)
+        self.assertFalse(ask(busy, padding=250_000)["store"])
+        self.assertTrue(ask(busy)["store"] and ask(others, key=other)["store"])
 
 
 class Messages(ServerCase):

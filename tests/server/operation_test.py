@@ -64,12 +64,33 @@ class Access(ServerCase):
         )
         self.assertEqual(server.call("/v1/messages", SHORT, 401)["error"]["type"], "authentication_error")
 
+    def test_the_first_line_and_the_models_route_describe_what_is_served(self):
+        server = self.serve(
+            "--name", "me/a b", "--context", 100, "--temp", 0.5, "--top-k", 7, "--top-p", 0.75
+        )
+        self.assertRegex(
+            server.log(), r"100 tokens: me/a b on cpu, \w+, 1 thread; temperature 0.5, top_k 7, top_p 0.75.\n"
+        )
+        for name in "me/a%20b", "me%2Fa%20b":
+            self.assertEqual(server.call("/v1/models/" + name)["max_model_len"], 100)
+        error = server.call("/v1/models/other", None, 404)["error"]
+        self.assertEqual(error["code"], "model_not_found")
+        self.assertIn("'me/a b'", error["message"])
+        error = server.call("/v1/completions", {"prompt": [1] * 101}, 400)["error"]
+        self.assertIn("101 tokens > 100", error["message"])
+        reply = server.call("/v1/completions", {"prompt": [1] * 90, "max_tokens": 50, "ignore_eos": True})
+        self.assertEqual(reply["choices"][0]["finish_reason"], "length")
+        self.assertLessEqual(reply["usage"]["completion_tokens"], 11)
+
     def test_the_log_has_a_line_for_each_request_and_no_text_of_it(self):
         server = self.serve()
         server.call(CHAT, {**SHORT, "messages": [{"role": "user", "content": "secret"}]})
         server.call(CHAT, b'{"secret', 400)
-        server.call("/secret", None, 404)
+        with server.connect() as peer:
+            peer.sendall(b'GET /api/\xc2\x9b"%0A?key=secret HTTP/1.0\r\n\r\n')
+            self.assertIn(b" 404 ", peer.recv(100))
         wait_for(lambda: server.log().count("\n") == 4)
+        self.assertIn('Z "/api/%C2%9B%22%0A" 404 ', server.log())
         self.assertRegex(
             server.log(), r"Z /v1/chat/completions 200 [\d.]+s prompt=24 cached=0 tier=none .*generated=2 "
         )

@@ -90,9 +90,10 @@ int main(int argc, char** argv) {
     options.server.heartbeat = 0.1;
     if (argc > 3) options.server.api_keys = {argv[3]};
     std::optional<test::ScriptedSource> source;
-    cli::serve_through(options, [&](Engine& engine, const TextModel& text) -> TokenSource& {
+    const auto source_of = [&](Engine& engine, const TextModel& text) -> TokenSource& {
       return source.emplace(engine, text, argv[2]);
-    });
+    };
+    cli::serve_with(options, {.source_of = source_of});
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return 1;

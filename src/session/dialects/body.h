@@ -7,6 +7,10 @@
 
 namespace sluice::session {
 
+// The memory for each byte of JSON: the text itself, the parser's buffers, and the strings that are made from
+// it.
+inline constexpr std::uint64_t kMemoryPerBodyByte = 8;
+
 // Logs each ignored field or feature of requests, once. This class is thread-safe.
 class IgnoredLog {
  public:

@@ -6,6 +6,7 @@
 #include "session/generation_params.h"
 #include "session/json_text.h"
 #include "session/request_error.h"
+#include "session/response_store.h"
 
 namespace sluice::session {
 
@@ -42,8 +43,10 @@ struct ParsedRequest {
 // The parsers of the API dialects. Each throws an Error that names the field at fault.
 ParsedRequest read_chat_completion(const Body& body, const ServedModel& model);
 ParsedRequest read_completion(const Body& body, const ServedModel& model);
-ParsedRequest read_response(const Body& body, const ServedModel& model);
 ParsedRequest read_message(const Body& body, const ServedModel& model);
+// The store must outlive the request. `charge` is called with the memory of what is read from it.
+ParsedRequest read_response(const Body& body, const ServedModel& model, ResponseStore& store,
+                            const MemoryCharge& charge);
 
 // Describes the model in a form that both OpenAI's and Anthropic's clients accept.
 JsonText model_entry(const ServedModel& model, std::size_t context, std::int64_t created);

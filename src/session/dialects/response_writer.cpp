@@ -16,13 +16,14 @@ JsonText with_settings(const JsonText& response, const Body& body) {
                         {"tool_choice", given("tool_choice", "\"auto\"")},
                         {"parallel_tool_calls", given("parallel_tool_calls", "true")},
                         {"metadata", given("metadata", "{}")},
-                        {"store", false}});
+                        {"previous_response_id", given("previous_response_id", "null")}});
 }
 
 class ResponseWriter : public Writer {
  public:
-  ResponseWriter(const Body& body, ClientTools tools, const ServedModel& model)
+  ResponseWriter(const Body& body, ClientTools tools, KeepResponse keep, const ServedModel& model)
       : tools_(std::move(tools)),
+        keep_(std::move(keep)),
         described_(with_settings(object({{"id", "resp_" + id_},
                                          {"object", "response"},
                                          {"created_at", unix_time()},
@@ -31,11 +32,13 @@ class ResponseWriter : public Writer {
 
   JsonText whole(const Completion& completion) override {
     const Usage& usage = completion.usage;
+    const JsonText items = JsonText::array(output(completion));
     return described_.with(
         {{"status", is_cut(completion) ? "incomplete" : "completed"},
          {"error", nullptr},
          {"incomplete_details", null_unless(is_cut(completion), object({{"reason", "max_output_tokens"}}))},
-         {"output", JsonText::array(output(completion))},
+         {"output", items},
+         {"store", keep_ && keep_("resp_" + id_, items.str())},
          {"usage", object({{"input_tokens", usage.prompt},
                            {"input_tokens_details",
                             object({{"cached_tokens", usage.cached}, {"cache_write_tokens", 0}})},
@@ -191,6 +194,7 @@ class ResponseWriter : public Writer {
 
   std::string id_ = new_id("");
   ClientTools tools_;
+  KeepResponse keep_;   // empty if the response is not to be stored
   JsonText described_;  // the response's identity, and the request's settings
   std::size_t index_ = 0;
   std::size_t events_ = 0;
@@ -233,9 +237,10 @@ class CompactionWriter final : public ResponseWriter {
 }  // namespace
 
 std::unique_ptr<Writer> make_response_writer(const Body& body, ClientTools tools, bool is_compaction,
-                                             const ServedModel& model) {
-  if (is_compaction) return std::make_unique<CompactionWriter>(body, std::move(tools), model);
-  return std::make_unique<ResponseWriter>(body, std::move(tools), model);
+                                             KeepResponse keep, const ServedModel& model) {
+  if (is_compaction)
+    return std::make_unique<CompactionWriter>(body, std::move(tools), std::move(keep), model);
+  return std::make_unique<ResponseWriter>(body, std::move(tools), std::move(keep), model);
 }
 
 }  // namespace sluice::session

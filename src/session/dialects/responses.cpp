@@ -1,4 +1,4 @@
-// Parses requests of OpenAI's Responses API. Nothing is stored between requests.
+// Parses requests of OpenAI's Responses API.
 #include <algorithm>
 #include <array>
 
@@ -7,6 +7,7 @@
 #include "jinja/json_value.h"
 #include "output/reply_rules.h"
 #include "session/dialects/chat_builder.h"
+#include "session/dialects/response_input.h"
 #include "session/dialects/settings.h"
 #include "session/dialects/writers.h"
 
@@ -57,7 +58,7 @@ Value custom_tool(std::string_view name, const Field& tool) {
 
 Value read_image(const Field& part) {
   if (!part["file_id"].is_absent())
-    part["file_id"].refuse("is not supported, since nothing is stored; send 'image_url'");
+    part["file_id"].refuse("is not supported, since no file is stored; send 'image_url'");
   part["image_url"].string();
   part["detail"].allow_string();
   return image_url_part(part["image_url"].value(), part.path(), part["detail"].value());
@@ -92,7 +93,7 @@ class ResponsesReader {
 
   // Returns an undefined value for the empty input with which Codex probes. That request gets an empty
   // response.
-  Value read() {
+  Value read(const ResponseInput& input) {
     const std::vector<Field> tools = body_["tools"].items();
     can_defer_ = std::ranges::any_of(
         tools, [](const Field& tool) { return tool["type"].string() == kToolSearch && !is_hosted(tool); });
@@ -100,14 +101,9 @@ class ResponsesReader {
     read_options();
     if (!body_["instructions"].string_or_empty().empty())
       chat_.add_message("system", read_parts(body_["instructions"]));
-    const Field input = body_["input"];
-    input.require(input.value().is_string() || input.value().is_list(), "a string or a list of items");
-    if (input.value().is_string()) {
-      chat_.add_message("user", read_parts(input));
-    } else {
-      for (const Field& item : input.items()) read_item(item);
-    }
-    return input.value().is_truthy() ? chat_.finish() : Value();
+    for (const Field& item : input.earlier) read_item(item);
+    for (const Field& item : input.own) read_item(item);
+    return input.earlier.empty() && input.own.empty() ? Value() : chat_.finish();
   }
 
   ClientTools take_tools() { return std::move(tools_); }
@@ -152,10 +148,7 @@ class ResponsesReader {
   }
 
   void read_item(const Field& item) {
-    const bool is_reference = item["role"].is_absent() && !item["id"].is_absent();
-    const std::string type(!item["type"].is_absent() ? item["type"].string()
-                           : is_reference            ? "item_reference"
-                                                     : "message");
+    const std::string type = item_type(item);
     if (type == "message") {
       const std::string role = ascii_lower(item["role"].string());
       have_turns_begun_ = have_turns_begun_ || (role != "system" && role != "developer");
@@ -256,18 +249,34 @@ class ResponsesReader {
   bool is_compaction_ = false;
 };
 
+// A summary replaces its conversation, and so starts a new one.
+KeepResponse keeper(const Body& body, const ResponseInput& input, bool is_compaction, ResponseStore& store) {
+  if (!body["store"].boolean_or(true)) return {};
+  List items;
+  if (!is_compaction) std::ranges::transform(input.own, std::back_inserter(items), &Field::value);
+  const std::string previous_id(is_compaction ? "" : body["previous_response_id"].string_or_empty());
+  return [&store, previous_id, own = Value::list(std::move(items))](std::string id, std::string output) {
+    // A summary that failed has no item, and must not pass for an empty conversation.
+    if (own.as_list().empty() && output == "[]") return false;
+    return store.add({std::move(id), previous_id, compact_json(own), std::move(output)});
+  };
+}
+
 }  // namespace
 
-ParsedRequest read_response(const Body& body, const ServedModel& model) {
-  for (const char* key : {"previous_response_id", "conversation", "background"}) {
-    if (body[key].value().is_truthy())
-      body[key].refuse("is not supported, since nothing is stored; send the whole 'input'");
+ParsedRequest read_response(const Body& body, const ServedModel& model, ResponseStore& store,
+                            const MemoryCharge& charge) {
+  for (const char* key : {"conversation", "background"}) {
+    if (body[key].value().is_truthy()) body[key].refuse("is not supported");
   }
   GenerationParams params = read_settings(body, "max_output_tokens", model);
+  const ResponseInput input = read_response_input(body, store, charge);
   ResponsesReader reader(body, model.images != nullptr);
-  params.chat = reader.read();
+  params.chat = reader.read(input);
   params.reasoning_budget = read_reasoning_budget(body);
-  return {std::move(params), make_response_writer(body, reader.take_tools(), reader.is_compaction(), model)};
+  const bool is_compaction = reader.is_compaction();
+  return {std::move(params), make_response_writer(body, reader.take_tools(), is_compaction,
+                                                  keeper(body, input, is_compaction, store), model)};
 }
 
 }  // namespace sluice::session

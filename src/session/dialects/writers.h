@@ -22,7 +22,9 @@ std::unique_ptr<Writer> make_message_writer(const ServedModel& model);
 // The response to a compaction request is one item, whose content the client sends back later. That content
 // is this label followed by plain text.
 inline constexpr std::string_view kSummaryLabel = "sluice summary, version 1:\n";
+// Stores a finished response, given its id and its output as JSON, and returns whether it was stored.
+using KeepResponse = std::function<bool(std::string id, std::string output)>;
 std::unique_ptr<Writer> make_response_writer(const Body& body, ClientTools tools, bool is_compaction,
-                                             const ServedModel& model);
+                                             KeepResponse keep, const ServedModel& model);
 
 }  // namespace sluice::session
