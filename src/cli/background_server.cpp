@@ -36,6 +36,10 @@ bool lock(const Descriptor& file, int kind) {
   return false;
 }
 
+bool is_running(const Path& stem) {
+  return !lock(Descriptor(open_or_create(stem, ".url")), LOCK_SH | LOCK_NB);
+}
+
 // Until the server is ready it uses the terminal, which shows its progress and errors, and Ctrl-C stops it.
 void leave_terminal(const Path& stem) {
   const Descriptor log(open_or_create(stem, ".log", O_TRUNC | O_APPEND));
@@ -70,8 +74,7 @@ void leave_terminal(const Path& stem) {
 }  // namespace
 
 std::optional<std::string> background_server_url(const Path& stem) {
-  const Descriptor address(open_or_create(stem, ".url"));
-  if (lock(address, LOCK_SH | LOCK_NB)) return std::nullopt;
+  if (!is_running(stem)) return std::nullopt;
   const std::string line = read_text_file(with_suffix(stem, ".url"));
   if (!line.ends_with('\n')) return std::nullopt;
   return line.substr(0, line.size() - 1);
@@ -85,7 +88,10 @@ BackgroundServer::BackgroundServer(const Path& stem, const ServeOptions& options
     lock(start, LOCK_EX);
   }
   lock(share_, LOCK_SH);
-  std::optional<std::string> url = background_server_url(stem);
+  constexpr std::chrono::milliseconds kPollInterval(20);
+  std::optional<std::string> url;
+  // A server may still be loading for a command that has been killed.
+  while (is_running(stem) && !(url = background_server_url(stem))) std::this_thread::sleep_for(kPollInterval);
   if (!url) {
     std::filesystem::remove(with_suffix(stem, ".url"));
     const pid_t server = fork();
@@ -97,7 +103,7 @@ BackgroundServer::BackgroundServer(const Path& stem, const ServeOptions& options
     }
     while (!(url = background_server_url(stem))) {
       if (waitpid(server, nullptr, WNOHANG) != 0) fail("the server did not start");
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      std::this_thread::sleep_for(kPollInterval);
     }
   }
   url_ = *url;

@@ -82,6 +82,10 @@ class OpenAi(ClientCase):
             ]
             second = responses.create(model="any", input=[*HELLO, *first.output, *results], tools=tools)
             self.assertEqual((second.output_text, second.status), ("Written.", "completed"))
+            prompt = server.prompt()
+            server.script(wire_format.reply("Again."))
+            responses.create(model="any", input=results, previous_response_id=first.id, tools=tools)
+            self.assertEqual(server.prompt(), prompt)
 
     def test_a_random_model_fills_in_a_class(self):
         client = self.client(self.serve())
