@@ -52,7 +52,7 @@ void bypass_proxy_for_loopback() {
 Path launch_folder(const LaunchOptions& options) {
   const std::optional<Path> cache = cache_folder(options.serve.serving.cache_dir);
   if (!cache) fail("there is no cache folder, since HOME is not set; name one with --cache-dir");
-  const Path folder = absolute(*cache / "launch");
+  Path folder = absolute(*cache / "launch");
   for (const Path& level : {folder.parent_path(), folder}) {
     if (create_directories(level)) permissions(level, std::filesystem::perms::owner_all);
   }
