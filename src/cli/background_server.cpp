@@ -2,9 +2,8 @@
 // together:
 // - STEM.start is locked by the process that is looking for the server or starting it.
 // - STEM.url is locked by the server for its whole life, and has its address.
-// - STEM.users has a shared lock for each share. The server ends when it can take the exclusive one, and
-// holds
-//   that until it has freed its memory.
+// - STEM.users has a shared lock for each command that uses the server. The server ends when it can take the
+//   exclusive lock, and holds that until it has freed its memory.
 #include "cli/background_server.h"
 
 #include <fcntl.h>

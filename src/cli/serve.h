@@ -9,9 +9,9 @@ namespace sluice::cli {
 struct ServeHooks {
   // Returns what takes the requests in front of the engine. It must outlive the server.
   std::function<TokenSource&(Engine&, const TextModel&)> source_of = {};
-  // Is called once requests are answered.
+  // The server calls this once it answers requests.
   std::function<void(const std::string& url)> on_ready = {};
-  // Is polled, and stops the server as SIGTERM does.
+  // The server polls this, and stops as after SIGTERM once it returns true.
   std::function<bool()> is_done = {};
 };
 

@@ -112,7 +112,8 @@ class Job {
   Limit limit_;
   std::vector<Token> tokens_;
   std::size_t prompt_size_;
-  // With images, these are the SaltedTokens'.
+  // With images, salted_tokens() uses these: the tokens with each image's key for its placeholders, and the
+  // images' digests.
   std::vector<Token> keys_;
   std::vector<ImageKey> image_keys_;
   Sampler sampler_;

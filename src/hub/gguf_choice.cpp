@@ -123,7 +123,7 @@ std::string list_tags(const std::vector<Model>& models) {
   return list;
 }
 
-// The letters and digits of a file's name, without those that tell a model's files apart.
+// Returns a file's name without its quantization type, the word mmproj and separators.
 std::string base_name(const std::string& path) {
   const Model model = describe(path);
   std::string name = ascii_lower(file_name(model.stem));

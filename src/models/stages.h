@@ -19,7 +19,7 @@ class Stages {
   // until the next call.
   virtual Spans here(Spans spans) = 0;
 
-  // The batch has its spans as they are, and not here().
+  // The batch's spans are the original ones, and not those that here() returns.
   virtual void start(const Batch& batch) = 0;
   // Finishes the oldest batch in flight, whose spans and tokens `batch` must have. It leaves in the scratch
   // what Model::final_hidden_states() needs. The batch is over even if this throws.
