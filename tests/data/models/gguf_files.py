@@ -69,12 +69,12 @@ def add_merge(folder):
     path.write_text(json.dumps(tokenizer))
 
 
-def run_converter(arguments):
+def run_converter(arguments, pre_tokenizer="gpt-2"):
     import conversion.base
     import convert_hf_to_gguf
 
-    # The converter knows pre-tokenizers by a hash of published vocabularies. The tiny one is GPT-2's kind.
-    conversion.base.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
+    # The converter knows pre-tokenizers by a hash of published vocabularies, and so no tiny one.
+    conversion.base.TextModel.get_vocab_base_pre = lambda *_: pre_tokenizer
     # GLM's converter looks up special tokens that the tiny vocabulary lacks.
     conversion.base.TextModel._set_vocab_glm = conversion.base.TextModel._set_vocab_gpt2
     logging.disable(logging.INFO)
