@@ -56,9 +56,13 @@ RANK_TEMPLATE = (
     "<Query>: {{ said('query') }}\n<Document>: {{ said('document') }}<|im_end|>\n"
     "<|im_start|>assistant\n<think>\n\n</think>\n\n\n"
 )
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
-def new_tokenizer(embeds):
+def new_tokenizer(embeds, template):
     """Like Qwen3-Embedding's, an embedder's tokenizer ends each text with a token that is not its EOS."""
     merges = [tuple(merge.split()) for merge in MERGES]
     tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges), END]
@@ -70,13 +74,12 @@ def new_tokenizer(embeds):
         ending = processors.TemplateProcessing(f"$A {END}", f"$A $B {END}", [(END, tokens.index(END))])
         steps = [processors.ByteLevel(trim_offsets=False), ending]
         tokenizer.backend_tokenizer.post_processor = processors.Sequence(steps)
-    else:
-        tokenizer.chat_template = RANK_TEMPLATE
+    tokenizer.chat_template = template
     return tokenizer
 
 
-def write_random(folder, kind, **settings):
-    tokenizer = new_tokenizer(embeds=kind is transformers.Qwen3Model)
+def write_random(folder, kind, template, **settings):
+    tokenizer = new_tokenizer(kind is transformers.Qwen3Model, template)
     sizes = configs.SMALL | configs.NARROW_ATTENTION | {"num_attention_heads": 2, "num_key_value_heads": 1}
     config = transformers.Qwen3Config(
         **sizes | {"max_position_embeddings": CONTEXT, "num_hidden_layers": 2} | settings,
@@ -92,10 +95,13 @@ def write_random(folder, kind, **settings):
     tokenizer.save_pretrained(folder)
 
 
-def write_embedder(name, mode, **settings):
-    """Qwen3-Embedding has the tensors of a bare decoder, and the config of a causal LM."""
+def write_embedder(name, mode, template=None, **settings):
+    """Qwen3-Embedding has the tensors of a bare decoder, and the config of a causal LM.
+
+    Given a chat template, sentence-transformers declares that each text is a message.
+    """
     with tempfile.TemporaryDirectory() as scratch:
-        write_random(scratch, transformers.Qwen3Model, **settings)
+        write_random(scratch, transformers.Qwen3Model, template, **settings)
         decoder = Transformer(scratch)
         modules = [decoder, Pooling(decoder.get_embedding_dimension(), mode), Normalize()]
         model = SentenceTransformer(modules=modules, prompts={"query": PROMPT, "document": ""})
@@ -106,7 +112,7 @@ def write_embedder(name, mode, **settings):
 
 def write_reranker(name, kind, **settings):
     with tempfile.TemporaryDirectory() as scratch:
-        write_random(scratch, kind, **settings)
+        write_random(scratch, kind, RANK_TEMPLATE, **settings)
         model = CrossEncoder(scratch, prompts={"query": USUAL_INSTRUCTION}, default_prompt_name="query")
         model.save(str(POOLED / name), create_model_card=False)
 
@@ -183,6 +189,7 @@ def main():
     # Qwen's 8B models do not tie their embeddings, and the smaller ones do.
     write_embedder("last", "lasttoken", tie_word_embeddings=True)
     write_embedder("mean", "mean", tie_word_embeddings=False)
+    write_embedder("messages", "lasttoken", CHAT_TEMPLATE)
     write_reranker("causal", transformers.Qwen3ForCausalLM, tie_word_embeddings=True)
     write_reranker("untied", transformers.Qwen3ForCausalLM, tie_word_embeddings=False)
     write_reranker("one-label", transformers.Qwen3ForSequenceClassification, num_labels=1)
@@ -192,7 +199,7 @@ def main():
     for name in "causal", "untied":
         write_gguf(name, "Qwen3-Reranker")
 
-    models = {name: embeddings_of(name) for name in ("last", "mean")}
+    models = {name: embeddings_of(name) for name in ("last", "mean", "messages")}
     models |= {name: scores_of(name) for name in ("causal", "untied", "one-label", "two-labels")}
     models["qwen3-embedding-mlx"] = embeddings_of("last", write_mlx("qwen3-embedding-mlx", "last"))
     models["qwen3-reranker-mlx"] = scores_of("causal", write_mlx("qwen3-reranker-mlx", "causal"))
