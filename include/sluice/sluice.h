@@ -92,6 +92,9 @@ void sluice_free(void* result);
 
 /* Starts a chat-completions request. `body` is JSON of `size` bytes. */
 sluice_request* sluice_submit(const sluice_model* model, const char* body, size_t size);
+/* These start a request for embeddings or for a ranking, whose one event is the response. */
+sluice_request* sluice_embed(const sluice_model* model, const char* body, size_t size);
+sluice_request* sluice_rerank(const sluice_model* model, const char* body, size_t size);
 /* Sets `*event` to NUL-terminated JSON that is valid until the next call, or to NULL if no event is left. */
 sluice_status sluice_next(sluice_request* request, const char** event);
 sluice_status sluice_cancel(sluice_request* request);

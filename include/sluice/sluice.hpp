@@ -118,7 +118,7 @@ class Sequence {
   std::unique_ptr<Impl> impl_;
 };
 
-// A chat-completions request in progress. It keeps its model alive, and destroying it cancels the request. A
+// A request in progress. It keeps its model alive, and destroying it cancels the request. A
 // moved-from request may only be assigned to or destroyed.
 class Request {
  public:
@@ -164,6 +164,9 @@ class Model {
   // Requests are batched with each other and with sequences, and share an in-memory prefix cache. Its
   // messages may have images, as data URLs.
   Request submit(std::string_view body) const;
+  // These start a request with the JSON of /v1/embeddings or /v1/rerank. Its one event is the response.
+  Request embed(std::string_view body) const;
+  Request rerank(std::string_view body) const;
 
   Sequence new_sequence() const;
   // Loads a saved sequence. Throws if the file is damaged or belongs to another model. If its state was

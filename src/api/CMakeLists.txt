@@ -6,7 +6,7 @@ sluice_library(sequence_file SOURCES sequence_file.cpp USES sluice_engine)
 add_library(libsluice SHARED c_api.cpp model.cpp request.cpp sequence.cpp)
 target_include_directories(libsluice PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(libsluice PUBLIC cxx_std_20)
-target_link_libraries(libsluice PRIVATE sluice_sequence_file sluice_session sluice_loading sluice_cuda)
+target_link_libraries(libsluice PRIVATE sluice_sequence_file sluice_session_loading sluice_cuda)
 target_link_options(libsluice PRIVATE
   $<$<PLATFORM_ID:Linux>:LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map>)
 # Sources written for one release build with the next. Binaries do only within a minor version.

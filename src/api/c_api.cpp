@@ -179,6 +179,14 @@ sluice_request* sluice_submit(const sluice_model* model, const char* body, size_
   return or_null([&] { return new sluice_request{model_of(model).submit(text_of(body, size))}; });
 }
 
+sluice_request* sluice_embed(const sluice_model* model, const char* body, size_t size) {
+  return or_null([&] { return new sluice_request{model_of(model).embed(text_of(body, size))}; });
+}
+
+sluice_request* sluice_rerank(const sluice_model* model, const char* body, size_t size) {
+  return or_null([&] { return new sluice_request{model_of(model).rerank(text_of(body, size))}; });
+}
+
 sluice_status sluice_next(sluice_request* request, const char** event) {
   return or_else(SLUICE_FAILED, [&] {
     *given(event, "event") = nullptr;

@@ -30,18 +30,6 @@ ModelOptions model_options(const std::string& name, const LoadOptions& given) {
   return options;
 }
 
-session::ServedModel served_model(Serving& serving) {
-  const OpenModel& open = serving.open();
-  const TextModel text = read_text_model(open.checkpoint, open.options.chat_template);
-  return {"sluice",
-          text,
-          {},
-          sluice::Sampling::defaults_of(open.checkpoint),
-          open.model->vocabulary(),
-          false,
-          serving.open_vision(text.tokenizer())};
-}
-
 }  // namespace
 
 const char* version() { return SLUICE_VERSION; }
@@ -51,7 +39,7 @@ void on_warning(std::function<void(std::string_view)> handler) { set_warning_han
 // An MTP head would add its state to saved sequences, so the library loads none.
 Model::Impl::Impl(const ModelOptions& options)
     : serving({.model = options, .cache_dir = {}, .cache_size = 0, .speculate = "ngram"}),
-      served(served_model(serving)),
+      served(session::open_served_model(serving, "sluice")),
       engine(serving.start(kBatchedSequences)) {}
 
 const SequenceOrigin& Model::Impl::origin(PrefixCache& cache) {
@@ -102,7 +90,10 @@ std::string Model::detokenize(std::span<const Token> tokens) const {
   return text + decoder.finish();
 }
 
-Sequence Model::new_sequence() const { return Sequence(std::make_unique<Sequence::Impl>(impl_)); }
+Sequence Model::new_sequence() const {
+  at_boundary([&] { impl_->served.pooling.require_lm_head(); });
+  return Sequence(std::make_unique<Sequence::Impl>(impl_));
+}
 
 Sequence Model::restore(const std::filesystem::path& file) const {
   Sequence sequence = new_sequence();

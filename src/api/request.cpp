@@ -7,7 +7,17 @@ namespace sluice::api {
 
 class Request::Impl {
  public:
-  Impl(std::shared_ptr<Model::Impl> model, session::ParsedRequest parsed)
+  class Chat;
+  class Pooling;
+
+  virtual ~Impl() = default;
+  virtual std::optional<std::string> next() = 0;
+  virtual void cancel() = 0;
+};
+
+class Request::Impl::Chat final : public Request::Impl {
+ public:
+  Chat(std::shared_ptr<Model::Impl> model, session::ParsedRequest parsed)
       : model_(std::move(model)),
         writer_(std::move(parsed.writer)),
         lease_(model_->request_memory),
@@ -17,7 +27,7 @@ class Request::Impl {
     if (prepared_.params.stream) add_events(writer_->begin(prepared_.prompt_tokens()));
   }
 
-  std::optional<std::string> next() {
+  std::optional<std::string> next() override {
     try {
       while (events_.empty() && !is_over_) await_events();
     } catch (...) {
@@ -31,7 +41,7 @@ class Request::Impl {
     return event;
   }
 
-  void cancel() {
+  void cancel() override {
     is_cancelled_ = true;
     request_.cancel();
   }
@@ -71,15 +81,61 @@ class Request::Impl {
   std::atomic<bool> is_cancelled_ = false;
 };
 
+class Request::Impl::Pooling final : public Request::Impl {
+ public:
+  Pooling(std::shared_ptr<Model::Impl> model, session::ParsedPooling parsed)
+      : model_(std::move(model)),
+        write_(std::move(parsed.write)),
+        request_(std::move(parsed.params), model_->served, model_->engine) {}
+
+  std::optional<std::string> next() override {
+    while (!request_.await(std::chrono::minutes(1))) {
+    }
+    if (is_over_.exchange(true)) return std::nullopt;
+    return write_(request_.finish()).str();
+  }
+
+  void cancel() override {
+    is_over_ = true;
+    request_.cancel();
+  }
+
+  static Request start(const std::shared_ptr<Model::Impl>& model, std::string_view body,
+                       decltype(session::read_embeddings) read);
+
+ private:
+  std::shared_ptr<Model::Impl> model_;
+  std::function<session::JsonText(const session::Pooled&)> write_;
+  session::PooledRequest request_;
+  std::atomic<bool> is_over_ = false;
+};
+
+Request Request::Impl::Pooling::start(const std::shared_ptr<Model::Impl>& model, std::string_view body,
+                                      decltype(session::read_embeddings) read) {
+  return at_boundary([&] {
+    const session::Body fields(session::parse_body(body), model->ignored_fields);
+    session::RequestMemory::Lease lease(model->request_memory);
+    session::ParsedPooling parsed = read(fields, model->served, {lease, model->engine.longest_prompt()});
+    fields.check_unread();
+    return Request(std::make_unique<Pooling>(model, std::move(parsed)));
+  });
+}
+
 Request Model::submit(std::string_view body) const {
   return at_boundary([&] {
-    const jinja::Value json = parse_value(body, "the body");
-    if (!json.is_mapping()) fail("the body must be a JSON object");
-    const session::Body fields({json, ""}, impl_->ignored_fields);
+    const session::Body fields(session::parse_body(body), impl_->ignored_fields);
     session::ParsedRequest parsed = session::read_chat_completion(fields, impl_->served);
     fields.check_unread();
-    return Request(std::make_unique<Request::Impl>(impl_, std::move(parsed)));
+    return Request(std::make_unique<Request::Impl::Chat>(impl_, std::move(parsed)));
   });
+}
+
+Request Model::embed(std::string_view body) const {
+  return Request::Impl::Pooling::start(impl_, body, session::read_embeddings);
+}
+
+Request Model::rerank(std::string_view body) const {
+  return Request::Impl::Pooling::start(impl_, body, session::read_rerank);
 }
 
 Request::Request(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

@@ -156,6 +156,7 @@ ChatFormat::ChatFormat(const TemplateSource& source, NamedTokens named_tokens, c
       named_tokens_(std::move(named_tokens)),
       is_kimi_linear_(kimi_linear::has_chat_markers(tokenizer)),
       knows_developer_role_(mentions(source.text, "developer")),
+      knows_document_role_(mentions(source.text, "document")),
       has_reasoning_switch_(contains(source.text, "enable_thinking")),
       knows_tools_(contains(source.text, "tools") || contains(source.text, "tool_calls")) {
   for (const auto& [name, spelling] : named_tokens_)
@@ -273,6 +274,14 @@ TracedText ChatFormat::render_unchanged(Conversation conversation, std::size_t s
                 conversation.tools.empty() ? Value::none() : Value::list(std::move(conversation.tools)));
   variables.set("add_generation_prompt", Value::boolean(conversation.add_generation_prompt));
   return template_.render(variables, steps);
+}
+
+TracedText ChatFormat::render_pair(const RankedPair& pair) const {
+  Conversation conversation;
+  if (!pair.instruction.empty()) append_message(conversation, "system", pair.instruction);
+  append_message(conversation, "query", pair.query);
+  append_message(conversation, "document", pair.document);
+  return render_unchanged(std::move(conversation), jinja::Budget::kMaxSteps);
 }
 
 std::string ChatFormat::try_render(Conversation sample) const {

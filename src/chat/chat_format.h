@@ -2,6 +2,7 @@
 
 #include "chat/conversation.h"
 #include "chat/markers.h"
+#include "chat/rank_template.h"
 #include "jinja/template.h"
 #include "tokenizer/load/template_source.h"
 #include "tokenizer/tokenizer.h"
@@ -19,6 +20,10 @@ class ChatFormat {
     return reasoning_tags_ != nullptr ? *reasoning_tags_ : markers::kReasoningTags[0];
   }
   Prompt encode(Conversation conversation, const Tokenizer& tokenizer) const;
+  bool reasons() const { return reasoning_tags_ != nullptr; }
+  // Whether the template is a reranker's, with the roles "query" and "document".
+  bool ranks() const { return knows_document_role_; }
+  TracedText render_pair(const RankedPair& pair) const;
 
  private:
   void adapt(Conversation& conversation) const;
@@ -42,6 +47,7 @@ class ChatFormat {
   NamedTokens named_tokens_;
   bool is_kimi_linear_;
   bool knows_developer_role_;
+  bool knows_document_role_;
   const markers::Reasoning* reasoning_tags_ = nullptr;  // null if the model does not reason
   bool has_reasoning_switch_;
   bool knows_tools_;

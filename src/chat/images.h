@@ -23,6 +23,8 @@ const ImageMarkers* find_image_markers(const Tokenizer& tokenizer);
 jinja::Value image_url_part(const jinja::Value& url, std::string_view origin,
                             const jinja::Value& detail = {});
 
+inline bool is_image_url(const jinja::Value& part) { return part.member("image_url").is_defined(); }
+
 // Whether this is a part that an ImageReader has returned.
 bool is_image(const jinja::Value& part);
 // That part's index in ImageReader::take_images().

@@ -65,6 +65,8 @@ TextModel TextModel::from_gguf(const Config& metadata, const std::optional<Path>
 TextModel::TextModel(TokenizerSpec spec, const TextSettings& settings,
                      const std::optional<Path>& chat_template)
     : leading_token_(spec.leading_token),
+      trailing_token_(spec.trailing_token),
+      rerank_template_(chat_template ? "" : settings.rerank_template),
       tokenizer_(std::move(spec)),
       stop_tokens_(gather_stop_tokens(tokenizer_, settings)) {
   if (!leading_token_ && settings.add_bos_token)
@@ -100,6 +102,8 @@ markers::Reasoning TextModel::reasoning_tags() const {
   return chat_format_ ? chat_format_->reasoning_tags() : markers::kReasoningTags[0];
 }
 
+bool TextModel::reasons() const { return writes_xtml_ || (chat_format_ && chat_format_->reasons()); }
+
 CallSyntax TextModel::call_syntax() const {
   if (writes_xtml_) return CallSyntax::kKimiElements;
   return chat_format_ ? chat_format_->call_syntax() : CallSyntax::kUnknown;
@@ -118,6 +122,22 @@ std::vector<Token> TextModel::raw_prompt(std::string_view text) const {
   if (leading_token_ && (ids.empty() || ids.front() != *leading_token_))
     ids.insert(ids.begin(), *leading_token_);
   return ids;
+}
+
+std::vector<Token> TextModel::embedding_prompt(std::string_view text, std::size_t most) const {
+  std::vector<Token> ids = tokenizer_.encode(text, SpecialStrings::kPlainText);
+  if (leading_token_) ids.insert(ids.begin(), *leading_token_);
+  ids.resize(std::min(ids.size(), most - (trailing_token_ ? 1 : 0)));
+  if (trailing_token_) ids.push_back(*trailing_token_);
+  return ids;
+}
+
+TracedText TextModel::rank_text(const RankedPair& pair) const {
+  if (!rerank_template_.empty()) return fill_rank_template(rerank_template_, pair);
+  if (chat_format_ && chat_format_->ranks()) return chat_format_->render_pair(pair);
+  if (!tokenizer_.find_special("<|im_start|>"))
+    fail("the model has no template with the roles 'query' and 'document'; see --chat-template");
+  return fill_rank_template(qwen3_rank_template(), pair);
 }
 
 }  // namespace sluice

@@ -11,6 +11,7 @@
 #include "chat/conversation.h"
 #include "chat/markers.h"
 #include "chat/message.h"
+#include "chat/rank_template.h"
 #include "checkpoint/config.h"
 #include "tokenizer/tokenizer.h"
 
@@ -38,6 +39,7 @@ class TextModel {
 
   CallSyntax call_syntax() const;
   markers::Reasoning reasoning_tags() const;
+  bool reasons() const;
 
   // Renders and tokenizes a conversation. Special tokens spelled in its messages stay plain text.
   Prompt chat_prompt(Conversation conversation) const;
@@ -54,6 +56,12 @@ class TextModel {
   // Tokenizes a prompt, recognizing special tokens, and starts it with one BOS if the model expects it.
   std::vector<Token> raw_prompt(std::string_view text) const;
 
+  // Tokenizes plain text between the tokens that the tokenizer puts around it. Only its first tokens are
+  // kept, if there would be more than `most` in all.
+  std::vector<Token> embedding_prompt(std::string_view text, std::size_t most = SIZE_MAX) const;
+  // Renders a reranker's prompt with the model's template for that, or else with Qwen3-Reranker's.
+  TracedText rank_text(const RankedPair& pair) const;
+
   // The ids that end a reply, in ascending order.
   const std::vector<Token>& stop_tokens() const { return stop_tokens_; }
 
@@ -63,6 +71,8 @@ class TextModel {
   Prompt try_encode(Conversation conversation) const;
 
   std::optional<Token> leading_token_;
+  std::optional<Token> trailing_token_;
+  std::string rerank_template_;
   Tokenizer tokenizer_;
   std::vector<Token> stop_tokens_;
   bool has_chat_template_ = false;

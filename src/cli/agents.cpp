@@ -10,7 +10,7 @@ namespace sluice::cli {
 namespace {
 
 // A prefill on a CPU may take hours. A server that has died closes its connections, so no timeout is needed.
-constexpr std::int64_t kPatienceMilliseconds = std::int64_t{24} * 60 * 60 * 1000;
+constexpr std::int64_t kTimeoutMilliseconds = std::int64_t{24} * 60 * 60 * 1000;
 
 struct AgentModel {
   std::string name;
@@ -26,6 +26,13 @@ struct AgentModel {
   std::size_t max_output() const { return std::min<std::size_t>(32000, context / 4); }
 };
 
+Json entry_in(const Json& list, const char* key, const std::string& name) {
+  const auto found =
+      std::find_if(list.begin(), list.end(), [&](const Json& entry) { return entry.at(key) == name; });
+  if (found == list.end()) fail("the server does not list '{}'", name);
+  return *found;
+}
+
 AgentCommand claude(const AgentServer& server, const AgentModel& model) {
   AgentCommand command;
   auto& variables = command.environment;
@@ -39,7 +46,7 @@ AgentCommand claude(const AgentServer& server, const AgentModel& model) {
         "ANTHROPIC_DEFAULT_SONNET_MODEL", "ANTHROPIC_DEFAULT_HAIKU_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"})
     variables[name] = model.name;
   for (const char* name : {"API_TIMEOUT_MS", "CLAUDE_STREAM_IDLE_TIMEOUT_MS"})
-    variables[name] = std::to_string(kPatienceMilliseconds);
+    variables[name] = std::to_string(kTimeoutMilliseconds);
   // These would send the user's own key here, or the conversation elsewhere.
   for (const char* name : {"ANTHROPIC_API_KEY", "ANTHROPIC_UNIX_SOCKET", "CLAUDE_CODE_USE_ANTHROPIC_AWS",
                            "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_GATEWAY",
@@ -93,18 +100,25 @@ AgentCommand opencode(const AgentServer& server, const AgentModel& model) {
 
 }  // namespace
 
-std::string model_in_catalog(const std::string& catalog) {
+std::optional<std::vector<session::ModelCard>> chat_models_in(const std::string& catalog) {
   try {
-    const Json parsed = Json::parse(catalog);
-    return parsed.at("data").at(0).at("owned_by") == "sluice" ? AgentModel(parsed.at("models").at(0)).name
-                                                              : "";
-  } catch (const Json::exception&) {
-    return "";
+    const Json parsed = parse_json(catalog, "the list of models");
+    if (parsed.at("data").at(0).at("owned_by") != "sluice") return std::nullopt;
+    std::vector<session::ModelCard> models;
+    for (const Json& entry : parsed.at("models")) {
+      session::ModelCard& card = models.emplace_back(session::ModelCard{AgentModel(entry).name});
+      const Json listed = entry_in(parsed.at("data"), "id", card.name);
+      card.aliases = listed.value("aliases", card.aliases);
+      card.is_default = listed.value("default", false);
+    }
+    return models;
+  } catch (const std::exception&) {
+    return std::nullopt;
   }
 }
 
 AgentCommand agent_command(std::string_view agent, const AgentServer& server, const Path& folder) {
-  const AgentModel model(Json::parse(server.catalog).at("models").at(0));
+  const AgentModel model(entry_in(Json::parse(server.catalog).at("models"), "slug", server.model));
   if (agent == "claude") return claude(server, model);
   return agent == "codex" ? codex(server, model, folder) : opencode(server, model);
 }

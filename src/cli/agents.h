@@ -5,13 +5,15 @@
 #include <vector>
 
 #include "base/file.h"
+#include "session/model_card.h"
 
 namespace sluice::cli {
 
 struct AgentServer {
   std::string url;
-  std::string key;      // not empty, since agents insist on one
-  std::string catalog;  // the response of /v1/models
+  std::string key;         // not empty, since agents insist on one
+  std::string catalog;     // the response of /v1/models
+  std::string model = {};  // the one in the catalog to use
 };
 
 struct AgentCommand {
@@ -19,8 +21,9 @@ struct AgentCommand {
   std::vector<std::string> words;
 };
 
-// Reads the name of a catalog's model. Returns an empty name if the catalog is not Sluice's.
-std::string model_in_catalog(const std::string& catalog);
+// Reads the models of a catalog that can chat, with only their names, aliases and `is_default`. Returns
+// nothing if the catalog is not Sluice's.
+std::optional<std::vector<session::ModelCard>> chat_models_in(const std::string& catalog);
 
 // `agent` is "claude", "codex" or "opencode". The key is never among the words, which other users can see. A
 // file that the agent must read is written into `folder`.

@@ -62,7 +62,8 @@ void leave_terminal(const Path& stem) {
       if (write(address.get(), line.data(), line.size()) != std::ssize(line))
         fail("cannot write the server's address: {}", last_system_error());
     };
-    serve_with(options, {.on_ready = on_ready, .is_done = [&] { return lock(users, LOCK_EX | LOCK_NB); }});
+    serve_one(choose_models(options).front(), options,
+              {.on_ready = on_ready, .is_done = [&] { return lock(users, LOCK_EX | LOCK_NB); }});
   } catch (const std::exception& error) {
     fmt::print(stderr, "sluice: error: {}\n", printable(error.what()));
     status = EXIT_FAILURE;

@@ -112,8 +112,7 @@ std::uint64_t weights_in(const WeightList& matrices) {
 // Counts the multiply-adds of matrix products and attention for an average prompt token. The LM head and the
 // blocks after the last one with state are left out, since only the last token needs them.
 std::uint64_t prefill_multiply_adds(const Model& model, const BenchOptions& options) {
-  auto count = static_cast<std::uint64_t>(model.weights.weights_per_token()) -
-               model.lm_head->rows * model.lm_head->cols;
+  auto count = static_cast<std::uint64_t>(model.weights.weights_per_token()) - model.lm_head_weights();
   for (std::size_t block = model.stateful_end(); block < model.blocks.size(); ++block) {
     const WeightGroup& group = model.weights.groups()[model.blocks[block].group];
     count -= weights_in(group.matrices);

@@ -104,13 +104,11 @@ void add_threads(CLI::App& app, std::size_t& threads) {
   add_count(app, "-t,--threads", threads, "Threads; by default one for each core", 1, kMaxThreads);
 }
 
-void add_model(CLI::App& app, std::string& model) {
-  app.add_option("MODEL", model, "A folder, a .gguf file, or a hub name such as owner/repo[:Q4_K_M]")
-      ->required();
-}
+constexpr const char* kModelHelp = "A folder, a .gguf file, or a hub name such as owner/repo[:Q4_K_M]";
 
-void add_model(CLI::App& app, std::string& model, std::optional<std::string>& chat_template) {
-  add_model(app, model);
+void add_model(CLI::App& app, std::string& model) { app.add_option("MODEL", model, kModelHelp)->required(); }
+
+void add_chat_template(CLI::App& app, std::optional<std::string>& chat_template) {
   app.add_option("--chat-template", chat_template, "A Jinja file that replaces the model's template")
       ->type_name("FILE");
 }
@@ -131,8 +129,8 @@ void add_device(CLI::App& app, DeviceOptions& options) {
                  "The type of the KV cache; by default f32 if exact, and else int8, or q16 on a GPU");
 }
 
-void add_model(CLI::App& app, ModelOptions& options) {
-  add_model(app, options.model, options.chat_template);
+void add_loading(CLI::App& app, ModelOptions& options) {
+  add_chat_template(app, options.chat_template);
   options.display = show_bytes;
   add_device(app, options);
   add_count(
@@ -141,7 +139,7 @@ void add_model(CLI::App& app, ModelOptions& options) {
       1, 65536);
   add_recipe(app, "--quantize", options.quantize, "Quantize the weights while loading, to one of:");
   add_size(app, "--memory", options.memory,
-           "One limit for the whole process, such as 20G; by default most of what is free");
+           "One limit for the whole program, such as 20G; by default most of what is free");
   add_size(app, "--resident", options.resident,
            "The most weights to keep in memory, reading the rest as needed; by default all that fit");
   add_size(app, "--device-memory", options.device_memory,
@@ -157,6 +155,16 @@ void add_model(CLI::App& app, ModelOptions& options) {
       app, "--split", options.split, "How ranks under mpirun divide the model; by default by layers",
       {{"layers", cluster::Split::kLayers}, {"experts", cluster::Split::kExperts}});
   add_seconds(app, "--rank-timeout", options.rank_timeout, "How long a silent rank is waited for", 1);
+  using Mode = Pooling::Mode;
+  add_choice<std::optional<Mode>, Mode>(
+      app, "--pooling", options.pooling,
+      "Whether the model predicts tokens, embeds or reranks; by default as its files declare",
+      {{"none", Mode::kNone}, {"mean", Mode::kMean}, {"last", Mode::kLastToken}, {"rank", Mode::kRank}});
+}
+
+void add_model(CLI::App& app, ModelOptions& options) {
+  add_model(app, options.model);
+  add_loading(app, options);
 }
 
 void add_cache_dir(CLI::App& app, std::optional<std::string>& folder) {
@@ -165,7 +173,7 @@ void add_cache_dir(CLI::App& app, std::optional<std::string>& folder) {
 }
 
 void add_serving(CLI::App& app, ServingOptions& options) {
-  add_model(app, options.model);
+  add_loading(app, options.model);
   add_count(app, "--context", options.model.context,
             "The most tokens in a conversation; by default as many as the model and the memory allow", 1);
   add_cache_dir(app, options.cache_dir);
@@ -215,6 +223,7 @@ std::pair<CLI::App&, Options&> add_command(CLI::App& app, const char* name, cons
 
 void add_run(CLI::App& parent) {
   auto [app, options] = add_command(parent, "run", "Answer one prompt, or chat", run);
+  add_model(app, options.serving.model.model);
   add_serving(app, options.serving);
   CLI::Option* prompt = app.add_option("-p,--prompt", options.prompt,
                                        "Piped text follows it. With neither, chats on a terminal");
@@ -247,11 +256,39 @@ void add_api_keys(CLI::App& app, std::vector<std::string>& keys, const char* hel
       ->type_name("KEY");
 }
 
-void add_serve(CLI::App& parent) {
-  auto [app, options] =
-      add_command(parent, "serve", "Serve the OpenAI and Anthropic APIs, and a web page", serve);
+void add_model_settings(CLI::App& app, ModelSettings& settings) {
+  add_serving(app, settings.serving);
+  add_count(app, "--parallel", settings.parallel, "The most replies that a model computes at once", 1, 1024);
+  app.add_option("--keep-alive", settings.keep_alive,
+                 "How long an idle model stays loaded; -1 is for ever. By default 1800, or for ever if one "
+                 "MODEL is named")
+      ->check(CLI::Range(0.0, 1e9) | CLI::Range(-1.0, -1.0))
+      ->type_name("SECONDS");
+  add_sampling(app, settings.sampling);
+}
+
+// Returns the flags that were given, of the command's options from `first` on.
+Flags given_flags(const CLI::App& app, std::size_t first) {
+  const std::vector<const CLI::Option*> all = app.get_options();
+  Flags flags;
+  for (const CLI::Option* option : std::span(all).subspan(first)) {
+    if (option->count() != 0) flags[option->get_lnames().front()] = option->results().back();
+  }
+  return flags;
+}
+
+void add_config(CLI::App& app, std::optional<std::string>& file) {
+  app.add_option("--config", file, "Models' names and settings; by default ~/.config/sluice/models.json")
+      ->type_name("FILE");
+}
+
+void add_serve(CLI::App& parent, ServeOptions& options) {
+  CLI::App& app =
+      *parent.add_subcommand("serve", "Serve the OpenAI, Anthropic and Ollama APIs, and a web page");
   server::Options& http = options.server;
-  add_serving(app, options.serving);
+  app.add_option("MODEL", options.models,
+                 fmt::format("{}, or several. By default all that are configured or pulled", kModelHelp));
+  const std::string usual_group = app.option_defaults()->get_group();
   app.option_defaults()->group("Server");
   app.add_option("--host", http.host, "The address to listen on")->capture_default_str();
   add_count(app, "--port", http.port, "0 takes any that is free", 0, UINT16_MAX);
@@ -266,13 +303,21 @@ void add_serve(CLI::App& parent) {
       ->allow_extra_args(false)
       ->type_name("NAME");
   app.add_option("--name", options.name, "The model's name in responses");
-  add_count(app, "--parallel", options.parallel, "The most replies that are computed at once", 1, 1024);
+  add_config(app, options.config);
+  app.add_option("--default", options.default_model, "The model that answers to an unknown name")
+      ->type_name("NAME");
   add_count(app, "--max-queue", http.max_queue, "The most that run and wait together", 1, 65536);
   add_count(app, "--max-connections", http.max_connections, "The most open connections", 1, 65536);
   add_size(app, "--max-body", http.max_body, "The largest request, by default 32M");
   add_seconds(app, "--timeout", http.timeout, "For a peer to send a request, or to take what it is sent");
   add_seconds(app, "--drain", http.drain, "For replies to end after SIGTERM");
-  add_sampling(app, options.sampling);
+  app.option_defaults()->group(usual_group);
+  const std::size_t own_options = app.get_options().size();
+  add_model_settings(app, options.settings);
+  app.callback([&app, &options, own_options] {
+    options.flags = given_flags(app, own_options);
+    serve(options);
+  });
 }
 
 // The words after "--" are the agent's, and CLI11 does not see them.
@@ -285,17 +330,14 @@ void add_launch(CLI::App& parent, LaunchOptions& options, int& status) {
   app.add_option("--server", options.server, "A running server to use; without MODEL, http://127.0.0.1:8080")
       ->type_name("URL");
   add_api_keys(app, options.serve.server.api_keys, "The server's key");
-  const std::ptrdiff_t own_options = std::ssize(app.get_options());
-  add_serving(app, options.serve.serving);
-  add_sampling(app, options.serve.sampling);
-  app.get_option("MODEL")->required(false);
+  const auto set_model = [&options](const std::string& model) { options.serve.models = {model}; };
+  app.add_option_function<std::string>("MODEL", set_model, kModelHelp);
+  add_config(app, options.serve.config);
+  const std::size_t own_options = app.get_options().size();
+  add_serving(app, options.serve.settings.serving);
+  add_sampling(app, options.serve.settings.sampling);
   app.callback([&app, &options, &status, own_options] {
-    const std::vector<CLI::Option*> all = app.get_options();
-    for (const CLI::Option* option : std::span(all.begin() + own_options, all.end())) {
-      if (option->get_positional() || option->count() == 0) continue;
-      options.flags.push_back(option->get_name());
-      options.flags.insert(options.flags.end(), option->results().begin(), option->results().end());
-    }
+    options.serve.flags = given_flags(app, own_options);
     status = launch(options);
   });
 }
@@ -313,7 +355,8 @@ void add_logits(CLI::App& parent) {
 
 void add_tokenize(CLI::App& parent) {
   auto [app, options] = add_command(parent, "tokenize", "Print the token ids of a text or a chat", tokenize);
-  add_model(app, options.model, options.chat_template);
+  add_model(app, options.model);
+  add_chat_template(app, options.chat_template);
   CLI::Option* text = app.add_option("TEXT", options.text, "By default standard input");
   app.add_flag("--jsonl", options.jsonl, R"(Answer lines of {"text": ...} or {"request": ...})")
       ->excludes(text);
@@ -435,13 +478,33 @@ void add_manual(CLI::App& parent) {
 
 }  // namespace
 
-int parse_and_run(int argc, char** argv) {
+ModelSettings parse_model_flags(const Flags& flags) {
+  ModelSettings settings;
+  CLI::App app;
+  app.set_help_flag();
+  add_model_settings(app, settings);
+  std::vector<std::string> words;
+  for (const auto& [name, value] : flags) {
+    if (app.get_option_no_throw("--" + name) == nullptr) fail("'{}' is not one of a model's flags", name);
+    words.insert(words.end(), {value, "--" + name});  // CLI11 takes the words in reverse order
+  }
+  try {
+    app.parse(words);
+  } catch (const CLI::ParseError& error) {
+    fail("{}", error.what());
+  }
+  return settings;
+}
+
+int parse_and_run(int argc, char** argv, const ServeOptions& serving) {
   CLI::App app("Sluice runs hybrid-attention mixture-of-experts language models.", "sluice");
   app.set_version_flag("--version", "sluice " SLUICE_VERSION);
   app.footer("The CUDA backend (--device cuda) has been compiled and emulated, but not run on a GPU.");
   app.require_subcommand(0, 1);
   int status = 0;
+  ServeOptions served = serving;
   LaunchOptions launched;
+  launched.serve = serving;
   if (argc > 1 && std::string_view(argv[1]) == "launch") {
     char** const end = argv + argc;
     char** const divider = std::find(argv, end, std::string_view("--"));
@@ -449,7 +512,7 @@ int parse_and_run(int argc, char** argv) {
     argc = static_cast<int>(divider - argv);
   }
   add_run(app);
-  add_serve(app);
+  add_serve(app, served);
   add_launch(app, launched, status);
   for (const auto add : {add_pull, add_list, add_rm, add_cache, add_inspect, add_quantize, add_perplexity,
                          add_bench, add_logits, add_tokenize, add_self_test, add_completion, add_manual})

@@ -2,12 +2,19 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
 #include "engine/sampler.h"
 #include "loading/options.h"
 #include "server/options.h"
+
+namespace sluice {
+class Engine;
+class TextModel;
+class TokenSource;
+}  // namespace sluice
 
 namespace sluice::cli {
 
@@ -24,14 +31,29 @@ struct RunOptions {
 };
 void run(const RunOptions& options);
 
-struct ServeOptions {
+// The settings that each of a server's models has for itself.
+struct ModelSettings {
   ServingOptions serving;
   SamplingOptions sampling;  // the defaults for requests that set none
+  std::size_t parallel = EngineOptions().sequences;
+  std::optional<double> keep_alive;  // in seconds; -1 is for ever
+};
+
+// Flags by their long names, without dashes, and their values.
+using Flags = std::map<std::string, std::string>;
+
+struct ServeOptions {
+  std::vector<std::string> models;
+  Flags flags;             // the ones that were given for the models
+  ModelSettings settings;  // what those make
+  std::optional<std::string> config;
+  std::optional<std::string> default_model;
   server::Options server;
   std::optional<std::string> api_key_file;
   bool allows_anyone = false;
   std::optional<std::string> name;
-  std::size_t parallel = EngineOptions().sequences;
+  // If set, it returns what takes the requests in front of an engine. That must outlive the server.
+  std::function<TokenSource&(Engine&, const TextModel&)> source_of;
 };
 void serve(const ServeOptions& options);
 
@@ -39,8 +61,7 @@ struct LaunchOptions {
   std::string agent;
   std::vector<std::string> arguments;  // the agent's own
   std::optional<std::string> server;   // the address of one that is running
-  ServeOptions serve;                  // of one to start; its model is empty if none was named
-  std::vector<std::string> flags;      // the words that set `serve`, other than its model and key
+  ServeOptions serve;                  // of one to start; it has one model at most
   bool prints = false;
 };
 // Returns the agent's exit status.

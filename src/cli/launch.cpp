@@ -50,7 +50,7 @@ void bypass_proxy_for_loopback() {
 }
 
 Path launch_folder(const LaunchOptions& options) {
-  const std::optional<Path> cache = cache_folder(options.serve.serving.cache_dir);
+  const std::optional<Path> cache = cache_folder(options.serve.settings.serving.cache_dir);
   if (!cache) fail("there is no cache folder, since HOME is not set; name one with --cache-dir");
   Path folder = absolute(*cache / "launch");
   for (const Path& level : {folder.parent_path(), folder}) {
@@ -63,7 +63,25 @@ std::string key_of(const LaunchOptions& options) {
   return options.serve.server.api_keys.empty() ? "none" : options.serve.server.api_keys.front();
 }
 
-// Throws unless Sluice answers at the address.
+// Returns the server with the model that was named, or else with its default or only chat model.
+AgentServer with_model(AgentServer server, const std::vector<std::string>& named) {
+  const std::optional<std::vector<session::ModelCard>> models = chat_models_in(server.catalog);
+  if (!models) fail("{}: is not a Sluice server", server.url);
+  if (models->empty()) fail("{}: serves no model that can chat", server.url);
+  std::vector<std::string> names;
+  for (const session::ModelCard& model : *models) {
+    if (named.empty() ? model.is_default || models->size() == 1
+                      : model.is_called(served_name(named.front()))) {
+      server.model = model.name;
+      return server;
+    }
+    names.push_back(model.name);
+  }
+  fail("{}: serves {}{}", server.url, fmt::join(names, ", "),
+       named.empty() ? "; name one as MODEL" : ", and not " + named.front());
+}
+
+// Throws unless a server answers at the address.
 AgentServer server_at(std::string url, const LaunchOptions& options) {
   constexpr std::size_t kLongestCatalog = std::size_t{1} << 20;
   if (!url.starts_with("http://") && !url.starts_with("https://"))
@@ -83,38 +101,33 @@ AgentServer server_at(std::string url, const LaunchOptions& options) {
                                     });
   if (reply.status == 401) fail("{}: needs its key; see --api-key", url);
   if (reply.status == 503) fail("{}: is still loading, or is busy; try again", url);
-  if (model_in_catalog(server.catalog).empty()) fail("{}: is not a Sluice server", url);
   return server;
 }
 
 // Returns the server that the user has started, if there is one to use.
 std::optional<AgentServer> find_users_server(const LaunchOptions& options) {
-  const std::string& model = options.serve.serving.model.model;
-  if (!options.server && !model.empty()) {
-    if (!options.flags.empty()) return std::nullopt;
-    try {
-      AgentServer usual = server_at(kUsualUrl, options);
-      if (model_in_catalog(usual.catalog) == served_name(model)) return usual;
-    } catch (const Error&) {
-      return std::nullopt;
-    }
-    return std::nullopt;
+  const ServeOptions& serve = options.serve;
+  const bool could_start_one = !options.server && !serve.models.empty();
+  if (!serve.flags.empty() || serve.config) {
+    if (could_start_one) return std::nullopt;
+    fail("--{} needs a MODEL to load, and no --server", serve.config ? "config" : serve.flags.begin()->first);
   }
-  if (!options.flags.empty()) fail("{} needs a MODEL to load, and no --server", options.flags.front());
-  AgentServer server = server_at(options.server.value_or(kUsualUrl), options);
-  if (const std::string served = model_in_catalog(server.catalog);
-      !model.empty() && served != served_name(model))
-    fail("{}: serves {}, and not {}", server.url, served, model);
-  return server;
+  try {
+    return with_model(server_at(options.server.value_or(kUsualUrl), options), serve.models);
+  } catch (const Error&) {
+    if (could_start_one) return std::nullopt;
+    throw;
+  }
 }
 
-// Commands share a server if they have the same model, flags and key.
+// Commands share a server if they have the same model, name, flags and key.
 Path background_stem(const LaunchOptions& options, const Path& folder) {
-  const std::string& model = options.serve.serving.model.model;
+  const ChosenModel chosen = choose_models(options.serve).front();
+  const std::string& model = chosen.serving.model.model;
   std::error_code is_hub_name;
   const Path path = std::filesystem::canonical(model, is_hub_name);
-  return folder / short_digest(fmt::format("{}\n{}\n{}", is_hub_name ? model : path.string(),
-                                           fmt::join(options.flags, "\n"), key_of(options)));
+  return folder / short_digest(fmt::format("{}\n{}\n{}\n{}", is_hub_name ? model : path.string(), chosen.name,
+                                           chosen.flags, key_of(options)));
 }
 
 std::string shell_quoted(const std::string& word) {
@@ -162,7 +175,7 @@ int run_agent(AgentCommand command) {
 
 AgentServer server_to_print(const LaunchOptions& options, const Path& stem) {
   if (const std::optional<std::string> url = background_server_url(stem)) return server_at(*url, options);
-  AgentServer planned{kUsualUrl, key_of(options), planned_catalog(options.serve)};
+  AgentServer planned{kUsualUrl, key_of(options), planned_catalog(choose_models(options.serve).front())};
   warn("no server is running, so this is for `sluice serve`, whose memory may hold a shorter context");
   return planned;
 }
@@ -170,18 +183,20 @@ AgentServer server_to_print(const LaunchOptions& options, const Path& stem) {
 }  // namespace
 
 int launch(const LaunchOptions& options) {
-  if (options.serve.serving.model.launch.ranks > 1)
+  if (options.serve.settings.serving.model.launch.ranks > 1)
     fail("under mpirun, start `sluice serve`, and then launch the agent without a MODEL");
   if (!options.prints) require_installed(options.agent);
   bypass_proxy_for_loopback();
   const Path folder = launch_folder(options);
   std::optional<AgentServer> server = find_users_server(options);
   std::optional<BackgroundServer> background;
-  if (!server && options.prints) server = server_to_print(options, background_stem(options, folder));
+  if (!server && options.prints)
+    server = with_model(server_to_print(options, background_stem(options, folder)), {});
   if (!server) {
     ServeOptions on_any_port = options.serve;
     on_any_port.server.port = 0;
-    server = server_at(background.emplace(background_stem(options, folder), on_any_port).url(), options);
+    server = with_model(
+        server_at(background.emplace(background_stem(options, folder), on_any_port).url(), options), {});
   }
   AgentCommand command = agent_command(options.agent, *server, folder);
   for (const char* name : {"no_proxy", "NO_PROXY"}) command.environment[name] = variable(name);

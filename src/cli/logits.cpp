@@ -43,6 +43,7 @@ std::string npy_header(std::size_t rows, std::size_t cols) {
 void logits(const LogitsOptions& options) {
   if (work_for_leader(options.model)) return;
   OpenModel open(options.model);
+  open.model->pooling.require_lm_head();
   const std::vector<Token> tokens = read_tokens(options.tokens, open.model->vocabulary());
   const std::size_t rows = std::min(options.last.value_or(tokens.size()), tokens.size());
   const Output output(

@@ -39,6 +39,8 @@ void perplexity(const PerplexityOptions& options) {
   if (work_for_leader(options.model)) return;
   OpenModel open(options.model);
   const std::optional<OpenModel> against = open_baseline(options);
+  open.model->pooling.require_lm_head();
+  if (against) against->model->pooling.require_lm_head();
   const TextModel text = read_text_model(open.checkpoint, std::nullopt);
   std::vector<Token> tokens = text.tokenizer().encode(read_input(options.file), SpecialStrings::kPlainText);
   tokens.resize(std::min(tokens.size(), options.max_tokens.value_or(tokens.size())));

@@ -23,15 +23,28 @@ void add_sampling_defaults(const Sampling& defaults, GgufKeys& keys) {
   keys["general.sampling.min_p"] = defaults.min_p;
 }
 
+// Returns a folder's pooling, and adds a reranker's template to `keys`.
+Pooling pooling_to_export(Checkpoint& checkpoint, GgufKeys& keys) {
+  Pooling pooling = read_pooling(checkpoint);
+  if (!pooling.ranks()) return pooling;
+  const TextModel text = read_text_model(checkpoint, std::nullopt);
+  keys["tokenizer.chat_template.rerank"] = text.rank_text({"{query}", "{document}", pooling.prompt}).str();
+  return with_labels(std::move(pooling), text.tokenizer(), read_model(checkpoint)->vocabulary());
+}
+
 }  // namespace
 
 void quantize(const QuantizeOptions& options) {
   const LocatedModel located = locate(options.model, show_bytes);
   Checkpoint checkpoint(located.path);
   const Output output(options.output, {.force = options.force}, checkpoint);
-  ExportedModel exported = export_model(checkpoint, Recipe(options.type));
+  GgufKeys rank_keys;
+  const Pooling pooling = checkpoint.is_gguf() ? Pooling() : pooling_to_export(checkpoint, rank_keys);
+  ExportedModel exported = export_model(checkpoint, Recipe(options.type), pooling);
   if (!checkpoint.is_gguf()) {
-    exported.contents.keys.merge(export_tokenizer(checkpoint.location().path, exported.vocabulary));
+    exported.contents.keys.merge(
+        export_tokenizer(checkpoint.location().path, exported.vocabulary, pooling.embeds()));
+    exported.contents.keys.merge(rank_keys);
     add_sampling_defaults(Sampling::defaults_of(checkpoint), exported.contents.keys);
     for (const std::string& remark : warnings_for(checkpoint)) warn(remark);
     if (checkpoint.tally().contains(Checkpoint::Role::kMtpHead))

@@ -229,16 +229,13 @@ bool converse(const RunOptions& options) {
     chosen.images.use = ImageOptions::Use::kOff;  // no picture can come later
   }
   Serving serving(chosen);
-  const Checkpoint& checkpoint = serving.open().checkpoint;
-  const TextModel text = read_text_model(checkpoint, options.serving.model.chat_template);
-  if (!options.raw && !text.has_chat_template()) {
+  session::ServedModel model = session::open_served_model(serving, "", options.sampling);
+  model.pooling.require_lm_head();
+  if (!options.raw && !model.text.has_chat_template()) {
     fail("{}: has no chat template; give one with --chat-template, or continue plain text with --raw",
          options.serving.model.model);
   }
-  serving.check_draft_model(text.tokenizer());
-  RequestBuilder request_builder(
-      options, {"", text, options.sampling, Sampling::defaults_of(checkpoint),
-                serving.open().model->vocabulary(), false, serving.open_vision(text.tokenizer())});
+  RequestBuilder request_builder(options, std::move(model));
   const bool is_interactive = !options.prompt && !options.prompt_file && isatty(STDIN_FILENO) != 0;
   const std::string said = is_interactive ? "Hello" : prompt_text(options);
   if (said.empty()) fail("the prompt is empty");

@@ -7,6 +7,9 @@
 
 #include "base/system.h"
 #include "base/unicode.h"
+#include "cli/hosted_model.h"
+#include "cli/workers.h"
+#include "server/router.h"
 #include "server/server.h"
 
 namespace sluice::cli {
@@ -32,81 +35,27 @@ std::vector<std::string> read_keys(const Path& file) {
   return keys;
 }
 
-server::Options server_options(const ServeOptions& options) {
-  constexpr std::uint64_t kMaxForRequests = std::uint64_t{512} << 20;
+server::Options server_options(const ServeOptions& options, std::optional<std::uint64_t> memory) {
   server::Options http = options.server;
   if (options.api_key_file)
     std::ranges::move(read_keys(*options.api_key_file), std::back_inserter(http.api_keys));
-  http.request_memory = std::clamp(options.serving.model.memory.value_or(available_memory_bytes()) / 32,
-                                   MemoryPlan::kMinForRequests, kMaxForRequests);
+  http.request_memory = request_memory_within(memory.value_or(available_memory_bytes()));
   http.stored_responses = http.request_memory / 8;
   return http;
 }
 
-session::ServedModel served_model(const ServeOptions& options, Serving& serving) {
-  const OpenModel& open = serving.open();
-  const TextModel text = read_text_model(open.checkpoint, options.serving.model.chat_template);
-  serving.check_draft_model(text.tokenizer());
-  return {options.name.value_or(served_name(options.serving.model.model)),
-          text,
-          options.sampling,
-          Sampling::defaults_of(open.checkpoint),
-          open.model->vocabulary(),
-          /*hides_template_errors=*/true,
-          serving.open_vision(text.tokenizer())};
-}
-
-// Names the settings that have an effect.
-std::string describe(const Sampling& sampling) {
-  if (sampling.temperature == 0 && !sampling.has_penalties()) return "greedy";
-  std::string text = fmt::format("temperature {}", sampling.temperature);
-  if (sampling.top_k != 0) text += fmt::format(", top_k {}", sampling.top_k);
-  for (const SamplingRange& range : kSamplingRanges) {
-    if (range.setting != &Sampling::temperature && sampling.*range.setting != Sampling().*range.setting)
-      text += fmt::format(", {} {}", range.name, sampling.*range.setting);
-  }
-  return text;
-}
-
-}  // namespace
-
-std::string served_name(const std::string& model) {
-  std::error_code ignored;
-  const Path path(model);
-  if (!exists(path, ignored)) return model;
-  return is_directory(path, ignored) ? canonical(path, ignored).filename() : path.stem();
-}
-
-std::string planned_catalog(const ServeOptions& options) {
-  Serving serving(options.serving);
-  return session::model_list(served_model(options, serving), serving.open().model->context_length, 0).str();
-}
-
-void serve_with(const ServeOptions& options, const ServeHooks& hooks) {
-  std::signal(SIGPIPE, SIG_IGN);  // whoever reads the log may go away
-  if (work_for_leader(options.serving)) return;
-  const server::Options http = server_options(options);
-  Serving serving(options.serving);
-  const session::ServedModel model = served_model(options, serving);
-  const TextModel& text = model.text;
-  server::Server server(http, model);
+void check_exposure(const server::Server& server, const server::Options& http, const ServeOptions& options) {
   if (!server.http().is_loopback() && http.api_keys.empty() && !options.allows_anyone) {
     fail("anyone who can reach {} could use the model; set --api-key, or add --allow-anyone if that is meant",
-         options.server.host);
+         http.host);
   }
-  if (!text.has_chat_template()) {
-    warn("the model has no chat template, so only /v1/completions works; see --chat-template");
-  } else if (!text.chat_error().empty()) {
-    warn(fmt::format("only /v1/completions works, since the chat template is faulty: {}", text.chat_error()));
-  }
+}
 
-  Engine& engine = serving.start(options.parallel, http.request_memory + http.stored_responses);
-  TokenSource& source = hooks.source_of ? hooks.source_of(engine, text) : engine;
+void run_server(server::Server& server, server::Models& models, std::string_view summary,
+                const ServeHooks& hooks) {
   catch_stop_signals();
-  server.open(source);
-  fmt::print(stderr, "Serving at {}, with room for {} tokens: {} on {}; {}.\n", server.http().url(),
-             source.longest_prompt(), printable(model.name), serving.open().backend->description(),
-             describe(options.sampling.applied_to(model.default_sampling)));
+  server.open(models);
+  fmt::print(stderr, "Serving at {}, with {}.\n", server.http().url(), summary);
   if (hooks.on_ready) hooks.on_ready(server.http().url());
   while (stop_signals == 0 && !(hooks.is_done && hooks.is_done()))
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
@@ -114,6 +63,57 @@ void serve_with(const ServeOptions& options, const ServeHooks& hooks) {
   server.drain([] { return stop_signals > 1; });
 }
 
-void serve(const ServeOptions& options) { serve_with(options, {}); }
+void serve_pool(std::vector<ChosenModel> chosen, const ServeOptions& options) {
+  const ModelOptions& common = options.settings.serving.model;
+  if (common.launch.ranks > 1) fail("under mpirun, serve takes exactly one MODEL, and no --keep-alive");
+  std::signal(SIGPIPE, SIG_IGN);
+  const std::uint64_t limit =
+      std::min(usable_memory_bytes(), common.memory.value_or(available_memory_bytes() / 10 * 9));
+  const server::Options http = server_options(options, limit);
+  Workers workers(options, http, std::move(chosen), limit);
+  std::optional<server::ModelPool> pool;
+  std::optional<server::Router> router;
+  server::Server server(http);
+  check_exposure(server, http, options);
+
+  std::vector<server::PoolModel> models = workers.plan();
+  for (const server::PoolModel& model : models) {
+    fmt::print(stderr, "{:>9}  {}, with room for {} tokens{}\n", format_bytes(model.bytes),
+               printable(model.card.name), model.card.context, model.card.is_default ? " (default)" : "");
+  }
+  const std::string summary = fmt::format("{} for {}, loaded on use", format_bytes(workers.room()),
+                                          models.size() == 1 ? "that model" : "those models");
+  pool.emplace(std::move(models), workers.room());
+  const auto tick = [&] {
+    pool->tick();
+    return false;
+  };
+  run_server(server, router.emplace(http, *pool, workers.spawner()), summary, {.is_done = tick});
+}
+
+}  // namespace
+
+std::string planned_catalog(const ChosenModel& model) {
+  return session::model_list(std::array{HostedModel(model).card()}).str();
+}
+
+void serve_one(const ChosenModel& model, const ServeOptions& options, const ServeHooks& hooks) {
+  std::signal(SIGPIPE, SIG_IGN);  // whoever reads the log may go away
+  if (work_for_leader(model.serving)) return;
+  const server::Options http = server_options(options, model.serving.model.memory);
+  HostedModel hosted(model);
+  server::Server server(http);
+  check_exposure(server, http, options);
+  hosted.warn_of_template();
+  server::Models& endpoint = hosted.start(options, http);
+  run_server(server, endpoint,
+             fmt::format("room for {} tokens: {}", hosted.card().context, hosted.description()), hooks);
+}
+
+void serve(const ServeOptions& options) {
+  std::vector<ChosenModel> models = choose_models(options);
+  if (options.models.size() == 1 && !models.front().keep_alive) return serve_one(models.front(), options);
+  serve_pool(std::move(models), options);
+}
 
 }  // namespace sluice::cli

@@ -9,7 +9,8 @@ Job::Job(RequestId id, Request request, Limit limit, const EngineOptions& option
       tokens_(std::move(request_.prompt)),
       prompt_size_(tokens_.size()),
       sampler_(request_.sampling, tokens_),
-      plan_(options.snapshot_interval),
+      plan_(request_.may_be_continued ? options.snapshot_interval : limit.tokens + 1),
+      next_output_(prompt_size_ - request_.outputs),
       since_(now) {
   if (!request_.images.empty()) keys_ = tokens_;
   for (const PromptImage& each : request_.images) {
@@ -27,7 +28,7 @@ Job::Job(RequestId id, Request request, Limit limit, const EngineOptions& option
   }
   for (const std::size_t position : request_.shared_prefixes)
     plan_.add(whole_pages(position), ReusePriority::kLikely);
-  plan_.add(reusable(), ReusePriority::kLikely);
+  if (request_.may_be_continued) plan_.add(reusable(), ReusePriority::kLikely);
 }
 
 std::size_t Job::shared_with(const Job& other) const {
@@ -108,7 +109,11 @@ Span Job::begin_pass(std::size_t count) {
   const bool reports_prompt = request_.on_prompt_token && reported_prompt_tokens_ < prompt_size_;
   // A caller's state keeps the logits of wherever it stops.
   const bool needs_logits = samples || request_.state != nullptr;
-  const std::size_t logit_rows = reports_prompt ? fed_.size() : needs_logits ? 1 + drafts_ : 0;
+  const std::size_t outputs = saturating_sub(position() + count, next_output_);
+  const std::size_t logit_rows = request_.outputs != 0 ? outputs
+                                 : reports_prompt      ? fed_.size()
+                                 : needs_logits        ? 1 + drafts_
+                                                       : 0;
   next_row_ = position() + fed_.size() - logit_rows;
   // The first token has all its logits, since it also ends the reports of the prefill.
   const bool takes_top =
@@ -134,6 +139,13 @@ Span Job::begin_pass(std::size_t count) {
 void Job::take(std::span<const float> logits) {
   if (request_.state != nullptr) request_.state->logits.assign(logits.begin(), logits.end());
   if (has_ended_) return;  // the job ended while its batch was in flight
+  if (request_.outputs != 0) {
+    ++next_output_;
+    return call_back([&] {
+      request_.on_output(logits);
+      return true;
+    });
+  }
   const std::size_t predicted = ++next_row_;
   if (predicted == tokens_.size() && request_.max_tokens != 0) return sample(logits);
   // A preempted job computes some positions twice, but reports each only once.

@@ -22,14 +22,17 @@ class Job {
   bool is_idle_prefill() const { return request_.when_idle; }
   // The prompt, then the reply so far.
   std::span<const Token> tokens() const { return tokens_; }
-  // How many tokens may come from the prefix cache: all but the last, whose logits are needed, or all if
-  // nothing is to be generated.
-  std::size_t reusable() const { return tokens_.size() - (request_.max_tokens == 0 ? 0 : 1); }
+  // How many tokens may come from the prefix cache: all but those whose logits are needed.
+  std::size_t reusable() const { return tokens_.size() - (request_.max_tokens == 0 ? request_.outputs : 1); }
   SaltedTokens salted_tokens() const {
     return {request_.cache_salt, request_.images.empty() ? tokens_ : keys_, image_keys_};
   }
   bool uses_cache() const {
     return request_.uses_cache && !request_.on_prompt_token && request_.state == nullptr;
+  }
+  // Whether the state is worth a snapshot when the job gives it up. Requires has_state().
+  bool leaves_snapshot() const {
+    return uses_cache() && (request_.may_be_continued || !has_ended_ || position() < prompt_size_);
   }
   // Takes the sequence out of Request::state, if there is one.
   std::optional<Sequence> take_callers_sequence();
@@ -124,6 +127,7 @@ class Job {
   Reply reply_;
   // The next position for on_prompt_token(), which skips the first.
   std::size_t reported_prompt_tokens_ = 1;
+  std::size_t next_output_;  // the next position for on_output()
   std::size_t last_snapshot_in_reply_ = 0;
   bool is_queued_ = true;
   bool has_started_ = false;

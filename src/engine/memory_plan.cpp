@@ -51,7 +51,7 @@ void MemoryPlan::add(const Model& model, const Backend& backend, std::size_t dra
     other_device_weights_ += whole.device_bytes;
   }
   entries_.push_back({&model, &backend, draft_rows});
-  process_ += sequences * model.vocabulary() * Sampler::kBytesPerToken;
+  if (model.pooling.keeps_lm_head()) process_ += sequences * model.vocabulary() * Sampler::kBytesPerToken;
   min_state_ += MemoryBudget::cost(model.state.recurrent_bytes());
   for (const CacheGroup& group : model.state.groups())
     min_state_ += MemoryBudget::cost(group.page_bytes(backend));

@@ -55,6 +55,9 @@ struct Request {
   // Requests share cached state only if they have the same salt.
   std::string cache_salt = {};
   bool uses_cache = true;  // if false, the request neither reads nor fills the prefix cache
+  // If false, no later prompt is likely to continue this one, so only its marked and shared prefixes are
+  // cached.
+  bool may_be_continued = true;
   // If this is set, the request continues from this state, leaves its final state here, and bypasses the
   // prefix cache. The state must cover a prefix of the prompt, and the caller must not touch it until
   // on_end().
@@ -101,6 +104,11 @@ struct Request {
   LogitsProcessor process_logits = {};
 
   std::vector<PromptImage> images = {};  // in order
+
+  // Receives the model's output at each of the prompt's last `outputs` positions, in order. `max_tokens` must
+  // then be 0.
+  std::size_t outputs = 0;
+  std::function<void(std::span<const float>)> on_output = {};
 };
 
 using RequestId = std::uint64_t;

@@ -200,7 +200,7 @@ void RequestQueues::start(Job& job) {
 void RequestQueues::suspend(Job& job) {
   if (!job.has_state()) return;
   const std::size_t page_end = std::min(round_up(job.position(), kPageTokens), job.reusable());
-  if (job.uses_cache() && !job.is_reading_disk()) {
+  if (job.leaves_snapshot() && !job.is_reading_disk()) {
     cache_.insert(
         job.salted_tokens(), job.state(), ReusePriority::kLikely,
         job.salted_tokens().tokens.subspan(job.position(), saturating_sub(page_end, job.position())));

@@ -36,7 +36,7 @@ NonFiniteLogits::NonFiniteLogits(std::vector<std::size_t> spans, std::size_t pos
       spans_(std::move(spans)) {}
 
 std::size_t Runner::scratch_bytes(const Model& model, std::size_t chunk, std::size_t draft_rows) {
-  return (chunk * spread_stride(model.scratch_width()) + kLmHeadRows * spread_stride(model.vocabulary()) +
+  return (chunk * spread_stride(model.scratch_width()) + kLmHeadRows * spread_stride(model.output_width()) +
           draft_rows * spread_stride(model.state.record_width())) *
          sizeof(float);
 }
@@ -49,13 +49,13 @@ Runner::Runner(const Model& model, Backend& backend, std::size_t chunk, std::siz
       stages_(stages != nullptr ? stages : local_stages_.get()),
       budget_(std::move(budget)),
       memory_(backend.allocate(scratch_bytes(model, chunk, draft_rows))),
-      staged_logits_(model.vocabulary()),
+      staged_logits_(model.output_width()),
       in_flight_batches_(stages_->depth()) {
   assert(chunk > 0);
   model.check_supported(backend);
   Address next = memory_.address();
   scratch_ = take_spread(next, chunk, model.scratch_width());
-  lm_head_out_ = take_spread(next, kLmHeadRows, model.vocabulary());
+  lm_head_out_ = take_spread(next, kLmHeadRows, model.output_width());
   record_ = take_spread(next, draft_rows, model.state.record_width());
 }
 
@@ -208,6 +208,10 @@ template <class Take>
 void Runner::project(Tensor hidden, const Matrix* head, const Take& take) {
   for (std::size_t first = 0; first < hidden.rows; first += kLmHeadRows) {
     const std::size_t count = std::min(kLmHeadRows, hidden.rows - first);
+    if (head == nullptr) {
+      take(first, hidden.slice(first, count));
+      continue;
+    }
     backend_.matmul(std::array{MatmulArgs{hidden.slice(first, count), head, lm_head_out_.slice(0, count)}});
     if (model_.logit_cap != 0) backend_.soft_cap(model_.logit_cap, lm_head_out_.slice(0, count));
     take(first, lm_head_out_.slice(0, count));

@@ -12,7 +12,8 @@
 
 namespace sluice {
 
-// Receives one position's logits, all finite. They are valid until it returns.
+// Receives one position's logits, all finite. They are valid until it returns. Without an LM head, they
+// are the final hidden state.
 using LogitSink = std::function<void(std::span<const float>)>;
 
 // Receives only the largest of those logits, and returns whether they were enough.

@@ -56,7 +56,9 @@ Token argmax(const TopLogits& top) {
 Sampler::Sampler(const Sampling& settings, std::span<const Token> prompt)
     : settings_(settings), position_(prompt.size()) {
   settings_.check();
-  if (settings_.repetition_penalty != 1) prompt_.assign(prompt.begin(), prompt.end());
+  if (settings_.repetition_penalty == 1) return;
+  prompt = prompt.last(std::min(prompt.size(), settings_.penalty_window));
+  prompt_.assign(prompt.begin(), prompt.end());
 }
 
 Token Sampler::next(std::span<const float> logits, const LogitsProcessor& process_logits) {
@@ -94,17 +96,29 @@ void Sampler::adjust(const LogitsProcessor& process_logits) {
     seen_.reserve(scores_.size());
     candidates_.reserve(scores_.size());
     scratch_.reserve(scores_.size());
-    for (const Token token : std::exchange(prompt_, {})) remember(token, 0);
+    if (!has_window()) {
+      for (const Token token : std::exchange(prompt_, {})) remember(token, 0);
+    }
   }
+  if (has_window()) count_window();
   candidates_.clear();
   penalize();
   if (process_logits) process_logits(scores_);
 }
 
 Token Sampler::accept(Token token) {
-  remember(token, 1);
+  has_window() ? reply_.push_back(token) : remember(token, 1);
   ++position_;
   return token;
+}
+
+void Sampler::count_window() {
+  for (const Token token : seen_) counts_[token] = 0;
+  seen_.clear();
+  const std::size_t own = std::min(reply_.size(), settings_.penalty_window);
+  for (const Token token : std::span(prompt_).last(std::min(prompt_.size(), settings_.penalty_window - own)))
+    remember(token, 0);
+  for (const Token token : std::span(reply_).last(own)) remember(token, 1);
 }
 
 void Sampler::remember(Token token, std::uint32_t count) {

@@ -38,6 +38,9 @@ class Sampler {
   std::optional<Token> next(const TopLogits& top, const LogitsProcessor& process_logits = {});
 
  private:
+  bool has_window() const { return settings_.penalty_window != SIZE_MAX && settings_.has_penalties(); }
+  // Counts the tokens in the penalties' window afresh.
+  void count_window();
   void remember(Token token, std::uint32_t count);
   // Applies the penalties and the processor to the logits in `scores_`.
   void adjust(const LogitsProcessor& process_logits);
@@ -53,7 +56,8 @@ class Sampler {
 
   Sampling settings_;
   std::size_t position_;
-  std::vector<Token> prompt_;  // kept until the vocabulary's size is known
+  std::vector<Token> prompt_;  // without a window, kept only until the vocabulary's size is known
+  std::vector<Token> reply_;   // only with a window
   // The vectors below are sized at the first token, so that later tokens allocate nothing.
   std::vector<Token> seen_;
   std::vector<std::uint32_t> counts_;  // by token: 0 if not seen, else 1 + its count in the reply

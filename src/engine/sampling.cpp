@@ -53,11 +53,13 @@ SamplingOptions SamplingOptions::completed_by(const SamplingOptions& others) con
     if (!(all.*each.option)) all.*each.option = others.*each.option;
   }
   if (!all.top_k) all.top_k = others.top_k;
+  if (!all.penalty_window) all.penalty_window = others.penalty_window;
   if (!all.seed) all.seed = others.seed;
   return all;
 }
 
 Sampling SamplingOptions::applied_to(Sampling defaults) const {
+  defaults.penalty_window = penalty_window.value_or(defaults.penalty_window);
   // Setting top_k, top_p or min_p overrides a greedy default, unless the value keeps every token: many
   // clients always send one.
   const bool filters = top_k.value_or(0) != 0 || top_p.value_or(1) != 1 || min_p.value_or(0) != 0;

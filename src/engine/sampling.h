@@ -17,6 +17,8 @@ struct Sampling {
   float presence_penalty = 0;
   // Subtracted from a token's logit for each time that it occurs in the reply.
   float frequency_penalty = 0;
+  // The penalties see only this many of the latest tokens.
+  std::size_t penalty_window = SIZE_MAX;
   float temperature = 1;  // 0 is greedy decoding
   std::size_t top_k = 0;  // 0 keeps all
   float top_p = 1;
@@ -45,6 +47,7 @@ struct SamplingOptions {
   std::optional<float> presence_penalty;
   std::optional<float> frequency_penalty;
   std::optional<std::uint64_t> seed;
+  std::optional<std::size_t> penalty_window = {};
 
   // Returns these options, with the unset ones taken from `others`.
   SamplingOptions completed_by(const SamplingOptions& others) const;

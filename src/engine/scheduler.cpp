@@ -1,7 +1,5 @@
 #include "engine/scheduler.h"
 
-#include <bit>
-
 #include "base/system.h"
 
 namespace sluice {
@@ -29,14 +27,9 @@ EngineOptions completed(EngineOptions options) {
 }
 
 Job::Limit longest_sequence(const Runner& runner) {
-  const Sequence blank = runner.new_sequence();
   const std::size_t context = runner.model().context_length;
-  std::size_t tokens = 0;
-  for (std::size_t step = std::bit_floor(context); step > 0; step /= 2) {
-    if (tokens + step <= context &&
-        blank.cost_at(tokens + step, runner.chunk()) <= runner.budget().running_limit())
-      tokens += step;
-  }
+  const std::size_t tokens =
+      runner.new_sequence().longest_within(runner.budget().running_limit(), context, runner.chunk());
   if (tokens == 0) refuse(runner, kPageTokens, 0);
   return {tokens, tokens == context ? Reply::End::kContextFull : Reply::End::kMemoryFull};
 }
@@ -86,6 +79,9 @@ void Scheduler::check(const Request& request) const {
   if (size > runner_.model().context_length)
     fail("the prompt has {} tokens, but the model's context holds {}", size, runner_.model().context_length);
   if (size > limit_.tokens) refuse(runner_, size, limit_.tokens);
+  assert(request.outputs == 0 ||
+         (request.outputs <= size && request.max_tokens == 0 && request.state == nullptr));
+  if (request.outputs == 0) runner_.model().pooling.require_lm_head();
   runner_.check_tokens(request.prompt, 0);
   images_.check(request.images, size);
   request.sampling.check();

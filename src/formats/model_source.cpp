@@ -48,9 +48,10 @@ Config decoder_config(const Checkpoint& checkpoint, const FileLayout& layout, co
 }
 
 std::string decoder_prefix(const Checkpoint& checkpoint) {
-  // Some releases of transformers 5 repeat a part of the prefix when they save.
+  // Some releases of transformers 5 repeat a part of the prefix when they save. A bare decoder, as
+  // embedding models are saved, has no prefix.
   for (std::string prefix : {"language_model.model.", "model.language_model.",
-                             "model.language_model.language_model.language_model.", "model.llm."}) {
+                             "model.language_model.language_model.language_model.", "model.llm.", ""}) {
     const std::string first_layer = prefix + "layers.0.";
     if (std::ranges::any_of(checkpoint.tensors(),
                             [&](const auto& entry) { return entry.first.starts_with(first_layer); }))
@@ -110,7 +111,8 @@ ModelSource::ModelSource(Checkpoint& checkpoint, const FileLayout& layout, const
       config_(decoder_config(checkpoint, layout, options.mtp_file, keys_read_), checkpoint.is_gguf(), layout),
       context_{layout, config_, options.recipe, options.exported,
                layout.has_zero_centered_norms != nullptr && layout.has_zero_centered_norms(checkpoint)},
-      decoder_prefix_(decoder_prefix(checkpoint)) {
+      decoder_prefix_(decoder_prefix(checkpoint)),
+      pooling_(read_pooling(checkpoint, options.pooling)) {
   if (checkpoint.is_gguf()) {
     // In a GGUF only the tensors tell these.
     config_.derive("vocab_size", std::clamp<std::size_t>(checkpoint.shape_of("token_embd.weight").front(), 1,
@@ -139,6 +141,14 @@ ModelSource::Embeddings ModelSource::embeddings(std::size_t hidden_size) const {
   const Shape shape = {config_.size("vocab_size"), hidden_size};
   const TensorScope top(context_, checkpoint_,
                         checkpoint_.has_module("language_model.lm_head") ? "language_model." : "", "");
+  if (!pooling_.keeps_lm_head()) {
+    for (const char* head : {"lm_head", "score"})
+      checkpoint_.ignore_all(top.module_path(head) + ".", Checkpoint::Role::kUnneeded);
+    Embeddings embeddings{decoder().matrix({"embed_tokens", shape}), std::nullopt};
+    if (pooling_.ranks())
+      embeddings.classifier = top.matrix({"score", {pooling_.classifier_rows, hidden_size}});
+    return embeddings;
+  }
   const bool may_tie = config_.flag("tie_word_embeddings", false);
   // A folder's writer may keep either one of two tied matrices.
   if (may_tie && !checkpoint_.is_gguf() && top.has_module("lm_head") && !decoder().has_module("embed_tokens"))
@@ -151,7 +161,7 @@ ModelSource::Embeddings ModelSource::embeddings(std::size_t hidden_size) const {
 }
 
 std::optional<ModelSource::MtpScopes> ModelSource::mtp() const {
-  if (!options_.mtp_head) return std::nullopt;
+  if (!options_.mtp_head || pooling_.mode != Pooling::Mode::kNone) return std::nullopt;
   Checkpoint& files = options_.mtp_file != nullptr ? *options_.mtp_file : checkpoint_;
   const std::string block = fmt::format("blk.{}.", config_.count("num_hidden_layers"));
   for (const std::string prefix : kMtpPrefixes) {

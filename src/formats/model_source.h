@@ -3,16 +3,18 @@
 #include <set>
 
 #include "formats/model_config.h"
+#include "formats/pooling.h"
 #include "formats/tensor_scope.h"
 
 namespace sluice {
 
 // How a checkpoint is to be read.
 struct ReadOptions {
-  const Recipe* recipe = nullptr;    // quantizes the weights as they are loaded
-  GgufContents* exported = nullptr;  // receives the config and the tensors in GGUF's form
-  bool mtp_head = false;             // demands the MTP head, which is otherwise skipped
-  Checkpoint* mtp_file = nullptr;    // holds the MTP head, if the model's own files do not
+  const Recipe* recipe = nullptr;             // quantizes the weights as they are loaded
+  GgufContents* exported = nullptr;           // receives the config and the tensors in GGUF's form
+  bool mtp_head = false;                      // demands the MTP head, which is otherwise skipped
+  Checkpoint* mtp_file = nullptr;             // holds the MTP head, if the model's own files do not
+  std::optional<Pooling::Mode> pooling = {};  // in place of what the files declare
 };
 
 // Whether these files hold an MTP head, with or without a decoder.
@@ -27,7 +29,8 @@ class ModelSource {
  public:
   struct Embeddings {
     StoredMatrix embed_tokens;
-    std::optional<StoredMatrix> lm_head;  // empty if the embedding serves as the LM head
+    std::optional<StoredMatrix> lm_head;  // empty if the embedding serves as the LM head, or none is needed
+    std::optional<StoredMatrix> classifier = {};
   };
   struct MtpScopes {
     TensorScope head;   // the MTP head's own modules
@@ -40,6 +43,7 @@ class ModelSource {
   ModelSource& operator=(const ModelSource&) = delete;
 
   const ModelConfig& config() const { return config_; }
+  const Pooling& pooling() const { return pooling_; }
   // The scope of the decoder's tensors that lie outside its layers.
   TensorScope decoder() const { return {context_, checkpoint_, decoder_prefix_, ""}; }
   TensorScope layer(std::size_t index) const;
@@ -67,6 +71,7 @@ class ModelSource {
   ModelConfig config_;
   TensorContext context_;
   std::string decoder_prefix_;
+  Pooling pooling_;
 };
 
 }  // namespace sluice

@@ -65,7 +65,8 @@ std::uint32_t Recipe::file_type() const { return kMixes[index_].file_type; }
 
 const Encoding& Recipe::encoding_for(std::string_view tensor, const StoredMatrix& matrix) const {
   if (matrix.rows == 1 || matrix.cols == 1 ||
-      has_role(tensor, {"ffn_gate_inp", "conv1d", "_conv.", "_clip.", "_query.", "_rel_bias.", "_ape."}))
+      has_role(tensor,
+               {"ffn_gate_inp", "conv1d", "_conv.", "_clip.", "_query.", "_rel_bias.", "_ape.", "cls."}))
     return named("F32");
   const Mix& mix = kMixes[index_];
   std::string_view name = mix.usual;

@@ -55,6 +55,7 @@ std::vector<TensorRow> shared_tensors() {
   return {{"embed_tokens", {"token_embd"}},
           {"norm", {"output_norm"}},
           {"lm_head", {"output"}},
+          {"score", {"cls.output"}},
           {"input_layernorm", {"attn_norm"}},
           {"post_attention_layernorm", {"ffn_norm"}},
           // GQA.

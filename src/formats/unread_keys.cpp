@@ -32,7 +32,7 @@ constexpr std::string_view kHarmlessKeys[] = {
     // This stands for an image in an n-gram.
     "ple.image_token_id",
     // These say how the model was trained, or what to do with its output.
-    "rope.scaling.finetuned", "pooling_type", "decision.",
+    "rope.scaling.finetuned", "pooling_type", "classifier.output_labels", "decision.",
     // The converter copies this from any config that has it. The families that have a LayerNorm read it.
     "attention.layer_norm_epsilon"};
 

@@ -80,7 +80,9 @@ Selection select_files(const ModelName& name, Parts parts, const PathSet& paths,
     return selection;
   }
 
-  for (const char* file : {"preprocessor_config.json", "processor_config.json"}) {
+  for (const char* file :
+       {"preprocessor_config.json", "processor_config.json", "modules.json",
+        "config_sentence_transformers.json", "1_Pooling/config.json", "1_LogitScore/config.json"}) {
     if (paths.contains(file)) selection.optional.insert(selection.companions.emplace_back(file));
   }
   if (!has_safetensors(paths))

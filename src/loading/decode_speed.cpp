@@ -120,7 +120,7 @@ std::optional<double> DecodePredictor::gpu_prefill_limit(const OpenModel& open,
     return std::nullopt;
   const PeakRates& rates = gpu_rates(open.options);
   const double multiply_adds =
-      model.weights.weights_per_token() - static_cast<double>(model.lm_head->rows * model.lm_head->cols);
+      model.weights.weights_per_token() - static_cast<double>(model.lm_head_weights());
   const auto copied = static_cast<double>(allocation.weights.movable_bytes - allocation.expert_cache_bytes);
   return 1 / std::max(multiply_adds / rates.multiply_adds_per_s,
                       copied / static_cast<double>(allocation.chunk) / rates.bus_bytes_per_s);

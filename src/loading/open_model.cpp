@@ -86,6 +86,21 @@ TextModel read_text_model(const Checkpoint& checkpoint, const std::optional<std:
                               : TextModel::from_folder(checkpoint.location().path, chat_template);
 }
 
+Pooling with_labels(Pooling pooling, const Tokenizer& tokenizer, std::size_t vocabulary) {
+  if (!pooling.ranks()) return pooling;
+  const auto token_of = [&](std::string_view word) {
+    const std::vector<Token> ids = tokenizer.encode(word, SpecialStrings::kPlainText);
+    if (ids.size() != 1) fail("the reranker's vocabulary has no token '{}'", word);
+    return static_cast<std::size_t>(ids.front());
+  };
+  const Pooling::Labels labels =
+      pooling.labels ? *pooling.labels : Pooling::Labels{token_of("yes"), token_of("no")};
+  if (const std::size_t last = std::max(labels.relevant, labels.irrelevant.value_or(0)); last >= vocabulary)
+    fail("the reranker's token {} is outside its vocabulary of {}", last, vocabulary);
+  pooling.labels = labels;
+  return pooling;
+}
+
 OpenModel::OpenModel(const ModelOptions& chosen, bool mtp_head, std::shared_ptr<Backend> shared)
     : OpenModel(chosen, locate(chosen.model, chosen.display), mtp_head, std::move(shared)) {}
 
@@ -98,11 +113,14 @@ OpenModel::OpenModel(ModelOptions chosen, LocatedModel found, bool mtp_head, std
       recipe(options.quantize ? std::optional(Recipe(*options.quantize)) : std::nullopt),
       model(read_model(checkpoint, {.recipe = recipe ? &*recipe : nullptr,
                                     .mtp_head = mtp_head,
-                                    .mtp_file = mtp_file ? &*mtp_file : nullptr})) {
+                                    .mtp_file = mtp_file ? &*mtp_file : nullptr,
+                                    .pooling = options.pooling})) {
   model->check_supported(*backend);
   if (options.context > model->context_length)
     fail("--context is {}, but the model's context holds {}", options.context.value_or(0),
          model->context_length);
+  if (options.max_context && !options.context)
+    options.context = std::min(*options.max_context, model->context_length);
   model->context_length = options.context.value_or(model->context_length);
   choose_offloading(*this, {});
 }

@@ -14,6 +14,9 @@ class Ranks;
 
 TextModel read_text_model(const Checkpoint& checkpoint, const std::optional<std::string>& chat_template);
 
+// Returns the pooling with a reranker's labels, which may be tokens. Throws if the model lacks them.
+Pooling with_labels(Pooling pooling, const Tokenizer& tokenizer, std::size_t vocabulary);
+
 // Returns warnings about parts of the checkpoint that Sluice does not use.
 std::vector<std::string> warnings_for(const Checkpoint& checkpoint);
 

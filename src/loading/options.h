@@ -8,6 +8,7 @@
 #include "cluster/launch.h"
 #include "cluster/protocol.h"
 #include "engine/options.h"
+#include "formats/pooling.h"
 #include "image/image_processor.h"
 #include "ops/cpu/cpu_backend.h"
 
@@ -34,8 +35,10 @@ struct ModelOptions : DeviceOptions {
   std::optional<std::uint64_t> device_memory;
   std::optional<std::uint64_t> expert_cache;
   std::optional<std::size_t> chunk;
-  std::optional<std::size_t> context;   // in place of the model's own, which may not be shorter
-  std::optional<std::string> quantize;  // the name of a Recipe
+  std::optional<std::size_t> context;      // in place of the model's own, which may not be shorter
+  std::optional<std::size_t> max_context;  // the same, but leaves a shorter context as it is
+  std::optional<Pooling::Mode> pooling;    // in place of what the files declare
+  std::optional<std::string> quantize;     // the name of a Recipe
   std::optional<std::string> chat_template;
   std::optional<Path> mtp_file;  // holds the MTP head
   std::optional<std::uint64_t> memory;

@@ -1,5 +1,6 @@
 #include "loading/serving.h"
 
+#include <bit>
 #include <cstdlib>
 #include <utility>
 
@@ -43,7 +44,8 @@ std::unique_ptr<OpenModel> open_for(const ServingOptions& options) {
   auto open = std::make_unique<OpenModel>(options.model, std::move(located),
                                           source_of(options.speculate) == Source::kMtp);
   // Ranks must agree on the head, and none knows the others' memory yet.
-  if (options.speculate != "auto" || options.model.launch.ranks > 1 || !has_mtp_head(open->checkpoint))
+  if (options.speculate != "auto" || options.model.launch.ranks > 1 || !has_mtp_head(open->checkpoint) ||
+      open->model->pooling.mode != Pooling::Mode::kNone)
     return open;
   try {
     auto with_head = std::make_unique<OpenModel>(open->options, open->located, true, open->backend);
@@ -78,13 +80,18 @@ std::optional<DiskOptions> disk_options(const ServingOptions& options, const Ope
 
 }  // namespace
 
-std::optional<Path> cache_folder(const std::optional<std::string>& chosen) {
-  if (chosen) return *chosen;
-  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", "sluice"}, {"HOME", ".cache/sluice"}}) {
-    if (const char* value = std::getenv(variable); value != nullptr && *value == '/')
-      return Path(value) / below;
-  }
+bool names_draft_model(const std::string& speculate) { return source_of(speculate) == Source::kModel; }
+
+std::optional<Path> user_folder(const char* variable, const char* below_home) {
+  if (const char* value = std::getenv(variable); value != nullptr && *value == '/')
+    return Path(value) / "sluice";
+  if (const char* home = std::getenv("HOME"); home != nullptr && *home == '/')
+    return Path(home) / below_home / "sluice";
   return std::nullopt;
+}
+
+std::optional<Path> cache_folder(const std::optional<std::string>& chosen) {
+  return chosen ? Path(*chosen) : user_folder("XDG_CACHE_HOME", ".cache");
 }
 
 bool work_for_leader(const ServingOptions& options) {
@@ -94,12 +101,15 @@ bool work_for_leader(const ServingOptions& options) {
 
 Serving::Serving(const ServingOptions& options)
     : options_(with_mtp_file(options)), open_(open_for(options_)) {
-  if (source_of(options_.speculate) != Source::kModel) return;
+  if (!names_draft_model(options_.speculate)) return;
   ModelOptions draft = options.model;
   draft.model = options.speculate;
   draft.context.reset();
+  draft.max_context.reset();
+  draft.pooling.reset();
   try {
     draft_.emplace(draft, false, open_->backend);
+    draft_->model->pooling.require_lm_head();
   } catch (const Error& error) {
     fail("--speculate takes auto, off, ngram, mtp or a draft model: {}", error.what());
   }
@@ -124,13 +134,66 @@ ImageProcessor* Serving::open_vision(const Tokenizer& tokenizer) {
   return vision_ ? &vision_->processor() : nullptr;
 }
 
+Source Serving::draft_source() const {
+  if (!open_->model->pooling.keeps_lm_head()) return Source::kNone;
+  return open_->model->mtp_head ? Source::kMtp : source_of(options_.speculate);
+}
+
+LoadRequirements Serving::requirements(std::size_t sequences, std::uint64_t request_bytes) const {
+  const std::size_t draft_rows =
+      draft_source() == Source::kNone ? 0 : std::min(Scheduler::kDraftRows, sequences * kMaxDrafts);
+  return {draft_rows, sequences, draft_ ? &*draft_ : nullptr, request_bytes,
+          vision_ ? vision_->memory() : TowerPass::Memory()};
+}
+
+void Serving::download() const {
+  if (draft_) draft_->located.finish_download(options_.model.display);
+  open_->located.finish_download(options_.model.display);
+}
+
+MemoryShare Serving::plan_share(std::size_t context, std::size_t sequences,
+                                const std::function<std::uint64_t(std::uint64_t)>& request_bytes) {
+  constexpr std::uint64_t kSnapshots = 16;
+  // Another process, which loads the model, starts with a slightly different size.
+  constexpr std::uint64_t kMargin = std::uint64_t{8} << 20;
+  const std::uint64_t limit = open_->options.memory.value();
+  const auto plan_within = [&](std::uint64_t bytes) {
+    open_->options.memory = saturating_sub(bytes, kMargin);
+    const MemoryPlan plan = open_->plan(requirements(sequences, request_bytes(bytes)));
+    open_->options.memory = limit;
+    return plan;
+  };
+  const MemoryAllocation whole = plan_within(limit).allocate(options_.model.chunk);
+  const Sequence blank(*open_->backend, open_->model->state, MemoryBudget());
+  const std::uint64_t wanted =
+      blank.cost_at(context, whole.chunk) + kSnapshots * blank.cost_at(kPageTokens, whole.chunk);
+  const Gpu* gpu = open_->backend->gpu();
+  const auto suffices = [&](std::uint64_t bytes) {
+    const MemoryAllocation within = plan_within(bytes).estimate(whole.chunk);
+    const bool swaps = gpu != nullptr && !gpu->has_unified_memory();
+    return within.shortfall.empty() && within.weights.resident_bytes >= whole.weights.resident_bytes &&
+           (swaps ? within.swap_bytes : within.state_bytes) >= wanted;
+  };
+  MemoryShare share{limit, whole.chunk, 0};
+  for (std::uint64_t step = std::bit_floor(limit); step >= kMargin / 8; step /= 2) {
+    if (step < share.bytes && suffices(share.bytes - step)) share.bytes -= step;
+  }
+  share.context = blank.longest_within(whole.state_bytes, context, whole.chunk);
+  check_context(share.context);
+  return share;
+}
+
+void Serving::check_context(std::size_t longest) const {
+  if (const std::size_t wanted = options_.model.context.value_or(0); longest < wanted) {
+    fail("--context is {}, but memory holds only {} tokens; see --memory, --resident and --cache-type",
+         wanted, longest);
+  }
+}
+
 Engine& Serving::start(std::size_t sequences, std::uint64_t request_bytes) {
   mention_unused_gpu(options_.model);
-  const Source source = open_->model->mtp_head ? Source::kMtp : source_of(options_.speculate);
-  const std::size_t draft_rows =
-      source == Source::kNone ? 0 : std::min(Scheduler::kDraftRows, sequences * kMaxDrafts);
-  runner_.emplace(open_->load({draft_rows, sequences, draft_ ? &*draft_ : nullptr, request_bytes,
-                               vision_ ? vision_->memory() : TowerPass::Memory()}));
+  const Source source = draft_source();
+  runner_.emplace(open_->load(requirements(sequences, request_bytes)));
   EngineOptions options{.sequences = sequences, .disk = disk_options(options_, *open_, draft_)};
   // Every snapshot ends a forward pass, so a shorter interval would shrink the chunks.
   options.snapshot_interval = std::max(options.snapshot_interval, runner_->chunk());
@@ -141,10 +204,7 @@ Engine& Serving::start(std::size_t sequences, std::uint64_t request_bytes) {
                     options_.draft_tokens, options_.speculate == "auto"};
   if (vision_) options.vision = vision_->for_engine();
   Engine& engine = engine_.emplace(*runner_, options);
-  if (const std::size_t wanted = options_.model.context.value_or(0); engine.longest_prompt() < wanted) {
-    fail("--context is {}, but memory holds only {} tokens; see --memory, --resident and --cache-type",
-         wanted, engine.longest_prompt());
-  }
+  check_context(engine.longest_prompt());
   return engine;
 }
 

@@ -28,10 +28,15 @@ DecoderBuilder::DecoderBuilder(const ModelSource& source, Model& model, const De
   model.embedding = store.add_matrix(embeddings.embed_tokens.slice(0, vocabulary), /*reads_per_token=*/0);
   store.end_group(/*may_stream=*/false);
   model.output = output(scope(source.decoder()));
-  model.lm_head =
-      embeddings.lm_head ? store.add_matrix(embeddings.lm_head->slice(0, vocabulary)) : model.embedding;
+  model.pooling = source.pooling();
+  if (embeddings.classifier) {
+    model.lm_head = store.add_matrix(*embeddings.classifier);
+  } else if (model.pooling.keeps_lm_head()) {
+    model.lm_head =
+        embeddings.lm_head ? store.add_matrix(embeddings.lm_head->slice(0, vocabulary)) : model.embedding;
+  }
   store.end_group(/*may_stream=*/false);
-  if (!embeddings.lm_head) store.count_reads(*model.embedding);
+  if (model.lm_head == model.embedding) store.count_reads(*model.embedding);
 }
 
 Rope DecoderBuilder::rope(std::size_t head_dim, RopeUse use) const {

@@ -46,12 +46,13 @@ std::unique_ptr<Model> read_model(Checkpoint& checkpoint, const ReadOptions& opt
   return model;
 }
 
-ExportedModel export_model(Checkpoint& checkpoint, const Recipe& recipe) {
+ExportedModel export_model(Checkpoint& checkpoint, const Recipe& recipe, const Pooling& pooling) {
   // A file that is already in the export format is composed too, since one that cannot be run is not worth
   // converting.
   GgufContents composed;
   const std::size_t vocabulary =
       read_model(checkpoint, {.exported = checkpoint.is_gguf() ? nullptr : &composed})->vocabulary();
+  if (!checkpoint.is_gguf()) export_pooling(pooling, composed);
   return {quantized_contents(checkpoint, std::move(composed), recipe), vocabulary};
 }
 

@@ -38,7 +38,7 @@ struct ExportedModel {
 };
 
 // Returns the model as the contents of one exported file, quantized by `recipe`. If the checkpoint is a
-// folder, the caller adds the tokenizer.
-ExportedModel export_model(Checkpoint& checkpoint, const Recipe& recipe);
+// folder, the caller gives its pooling, and adds the tokenizer.
+ExportedModel export_model(Checkpoint& checkpoint, const Recipe& recipe, const Pooling& pooling = {});
 
 }  // namespace sluice

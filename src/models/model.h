@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/pooling.h"
 #include "layers/mtp_head.h"
 #include "layers/residual_stream.h"
 #include "state/state_layout.h"
@@ -52,7 +53,8 @@ struct Model {
   std::size_t indexer_group = 0;  // the tokens that share an entry of Batch::group_positions, or 0 for none
   std::vector<SublayerBlock> blocks;
   Connection output;
-  const Matrix* lm_head = nullptr;
+  Pooling pooling;
+  const Matrix* lm_head = nullptr;          // a reranker's may be a classifier, and an embedder has none
   float logit_cap = 0;                      // of the soft cap on the logits, or 0 for none
   std::unique_ptr<const MtpHead> mtp_head;  // only if it was asked for
 
@@ -68,6 +70,9 @@ struct Model {
 
   std::size_t vocabulary() const { return embedding->rows; }
   std::size_t hidden_size() const { return embedding->cols; }
+  // What a position gives: its logits, or without an LM head its final hidden state.
+  std::size_t output_width() const { return lm_head != nullptr ? lm_head->rows : hidden_size(); }
+  std::size_t lm_head_weights() const { return lm_head != nullptr ? lm_head->rows * lm_head->cols : 0; }
   // The most that residuals() returns for one token.
   std::size_t residual_width() const;
   // The columns of scratch that a forward pass needs.

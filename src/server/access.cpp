@@ -37,7 +37,7 @@ bool is_key(std::string_view given, std::string_view key) {
 
 }  // namespace
 
-void check_origin(Exchange& exchange, const Options& options) {
+void check_origin(HttpExchange& exchange, const Options& options) {
   const std::string host = ascii_lower(exchange.header("Host").value_or("localhost"));
   // With API keys the host need not be checked, since no web page knows a key.
   if (options.api_keys.empty() && !is_trusted_host(host, options))
@@ -59,7 +59,7 @@ void check_origin(Exchange& exchange, const Options& options) {
   exchange.add_header("Access-Control-Max-Age", "600");
 }
 
-std::string_view check_key(const Exchange& exchange, const Options& options) {
+std::string_view check_key(const HttpExchange& exchange, const Options& options) {
   if (options.api_keys.empty()) return "";
   constexpr std::string_view kScheme = "bearer ";
   const std::string_view credentials = exchange.header("Authorization").value_or("");

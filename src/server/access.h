@@ -7,9 +7,9 @@ namespace sluice::server {
 
 // Keeps web pages from using the server: cross-origin requests are refused by their Origin header, and DNS
 // rebinding by the Host header. Adds the CORS headers for an allowed origin.
-void check_origin(Exchange& exchange, const Options& options);
+void check_origin(HttpExchange& exchange, const Options& options);
 
 // Checks the API key and returns it. The result is empty if the server requires no key.
-std::string_view check_key(const Exchange& exchange, const Options& options);
+std::string_view check_key(const HttpExchange& exchange, const Options& options);
 
 }  // namespace sluice::server

@@ -118,7 +118,7 @@ RequestError refusal_for(const error_code& error, const Options& options) {
   return {400, "invalid_request", "malformed HTTP: " + error.message()};
 }
 
-class BeastExchange final : public Exchange {
+class BeastExchange final : public HttpExchange {
  public:
   BeastExchange(TimedSocket& socket, boost::beast::flat_buffer& buffer, Site& site, bool is_over_limit)
       : socket_(socket), buffer_(buffer), site_(site), is_surplus_(is_over_limit) {
@@ -180,12 +180,14 @@ class BeastExchange final : public Exchange {
     if (!is_head()) write(asio::buffer(body));
   }
 
+  void begin_events(std::string_view type) override {
+    is_streaming_ = true;
+    response_.chunked(parser_.get().version() >= 11);
+    response_.set("X-Accel-Buffering", "no");
+    write_header(200, type);
+  }
+
   void send_events(std::string_view events) override {
-    if (!std::exchange(is_streaming_, true)) {
-      response_.chunked(parser_.get().version() >= 11);
-      response_.set("X-Accel-Buffering", "no");
-      write_header(200, "text/event-stream; charset=utf-8");
-    }
     if (events.empty()) return;
     if (response_.chunked()) return write(http::make_chunk(asio::buffer(events)));
     write(asio::buffer(events));

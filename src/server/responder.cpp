@@ -92,7 +92,7 @@ class Responder::Admission {
   std::size_t count_;
 };
 
-Responder::Responder(const Options& options, const ServedModel& model, Metrics& metrics)
+Responder::Responder(const Options& options, const ServedModel& model, ModelMetrics& metrics)
     : options_(options), model_(model), metrics_(metrics) {}
 
 Report Responder::respond(ParsedRequest call, RequestMemory::Lease& lease, TokenSource& source,
@@ -105,6 +105,7 @@ Report Responder::respond(ParsedRequest call, RequestMemory::Lease& lease, Token
     maybe_prepared.emplace(prepare_within(source.longest_prompt(), std::move(call.params), model_, lease));
   } catch (const RequestError& error) {
     if (!streams || !writer.streams(error)) throw;
+    exchange.begin_events(writer.stream_type());
     exchange.send_events(writer.begin(0));
     return abort_stream(error, writer, exchange);
   }
@@ -116,7 +117,10 @@ Report Responder::respond(ParsedRequest call, RequestMemory::Lease& lease, Token
         is_first_token ? metrics_.observe_first_token(seconds) : metrics_.observe_next_token(seconds);
       });
   const Completion* completion = nullptr;
-  if (streams) exchange.send_events(writer.begin(prepared.prompt_tokens()));
+  if (streams) {
+    exchange.begin_events(writer.stream_type());
+    exchange.send_events(writer.begin(prepared.prompt_tokens()));
+  }
   try {
     if (!follow(request, prepared.params, options_.heartbeat, writer, exchange))
       return {Report::kClientLeft, fmt::format("prompt={}", prepared.prompt_tokens())};
@@ -135,6 +139,19 @@ Report Responder::respond(ParsedRequest call, RequestMemory::Lease& lease, Token
     exchange.respond(200, "application/json", writer.whole(*completion).str());
   }
   return {200, summary(*completion)};
+}
+
+Report Responder::respond(ParsedPooling call, TokenSource& source, Exchange& exchange) {
+  std::optional<Admission> admission(std::in_place, *this, 1);
+  PooledRequest request(std::move(call.params), model_, source);
+  while (!request.await(kPollInterval)) {
+    if (exchange.is_peer_gone()) return {Report::kClientLeft};
+    if (exchange.is_overdue()) request.cancel();
+  }
+  const Pooled pooled = request.finish();
+  admission.reset();
+  exchange.respond(200, "application/json", call.write(pooled).str());
+  return {200, fmt::format("inputs={} prompt={}", pooled.values.size(), pooled.tokens)};
 }
 
 }  // namespace sluice::server

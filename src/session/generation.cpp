@@ -23,6 +23,7 @@ Request Generation::request_for(std::size_t choice) {
   Request request{.prompt = prepared_.prompt_of(choice),
                   .cache_salt = params.cache_salt,
                   .uses_cache = params.uses_cache,
+                  .may_be_continued = !prepared_.is_infill,
                   .state = params.state,
                   .history_ends = boundaries.volatile_text,
                   .shared_prefixes = boundaries.cache_control_ends,

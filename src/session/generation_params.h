@@ -2,55 +2,20 @@
 // from.
 #pragma once
 
-#include <mutex>
-#include "chat/text_model.h"
+#include "chat/infill.h"
 #include "engine/request.h"
-#include "grammar/constraint.h"
 #include "output/answer_rule.h"
-#include "session/request_memory.h"
+#include "output/line_limits.h"
+#include "session/served_model.h"
 
 namespace sluice::session {
-
-// What is needed of a model to turn requests into prompts, and tokens into replies. This struct is
-// thread-safe.
-struct ServedModel {
-  std::string name;
-  TextModel text;
-  // Sampling parameters from the command line. They override `default_sampling`, and a request overrides
-  // them.
-  SamplingOptions sampling_flags;
-  Sampling default_sampling;
-  std::size_t vocabulary = 0;
-  bool hides_template_errors = false;  // template errors may name the server's files
-  ImageProcessor* images = nullptr;    // null without a vision tower
-
-  // The vocabulary as grammars need it. It is built on first use.
-  struct LazyTokenIndex {
-    std::once_flag built;
-    std::optional<grammar::TokenTrie> index;
-  };
-  std::shared_ptr<LazyTokenIndex> lazy_token_index = std::make_shared<LazyTokenIndex>();
-  const grammar::TokenTrie& token_index() const;
-
-  // Reads a chat-completions body, and the headers of its images.
-  Conversation read_chat(const jinja::Value& body, const std::string& cache_salt = {}) const;
-  // Renders and tokenizes a conversation, and charges the work to the lease. Throws if the model cannot chat.
-  Prompt chat_prompt(const Conversation& conversation, RequestMemory::Lease& lease,
-                     std::size_t max_tokens = SIZE_MAX) const;
-  // Returns a text model that charges its tokenizer's scratch to the lease, and rejects early a text that has
-  // far more than `max_tokens` tokens.
-  TextModel text_for(RequestMemory::Lease& lease, std::size_t max_tokens = SIZE_MAX) const;
-};
-
-// An upper bound on the memory for each byte of a prompt's text, while its chat template is rendered and it
-// is tokenized.
-inline constexpr std::size_t kMemoryPerTextByte = 20;
 
 struct GenerationParams {
   // A chat-completions body. Only the fields that concern the text are read from it.
   jinja::Value chat = {};
   // Without a chat, the prompts as texts or token ids. The list may be empty.
   std::vector<std::variant<jinja::Value, std::vector<Token>>> prompts = {};
+  std::optional<Infill> infill = {};      // in place of a chat or prompts
   std::optional<AnswerRule> answer = {};  // constrains the replies to `prompts`
   std::size_t choices = 1;                // the number of choices for each prompt
   std::size_t max_tokens = SIZE_MAX;
@@ -58,6 +23,7 @@ struct GenerationParams {
   std::vector<std::pair<Token, float>> logit_bias = {};
   std::vector<std::string> stop = {};
   std::vector<Token> stop_tokens = {};  // in addition to the model's own
+  LineLimits::Settings line_limits = {};
   bool ignore_eos = false;
   std::optional<std::size_t> reasoning_budget = {};  // in tokens
   std::optional<std::size_t> logprobs = {};          // the number of top logprobs to report

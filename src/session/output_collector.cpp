@@ -77,6 +77,8 @@ void OutputCollector::finish_choice(std::size_t index, const OutputProcessor& pr
   } else if (processor.stop_string()) {
     choice.finish = Finish::kStopString;
     choice.stop_string = *processor.stop_string();
+  } else if (processor.has_reached_line_limit()) {
+    choice.finish = Finish::kLength;
   }
 }
 

@@ -13,6 +13,7 @@ OutputProcessor::OutputProcessor(const PreparedRequest& prepared)
                   ? ReplyParser(prepared.model.text.tokenizer(), prepared.model.text.call_syntax(),
                                 prepared.start, prepared.rules)
                   : ReplyParser(prepared.model.text.tokenizer())),
+      lines_(prepared.params.line_limits),
       stops_(prepared.params.stop) {
   if (prepared.language) filter_.emplace(prepared.model.token_index(), prepared.language);
 }
@@ -67,7 +68,7 @@ OutputProcessor::Pieces OutputProcessor::screen(Pieces pieces) {
   for (ReplyPiece& piece : pieces) {
     if (has_ended()) break;
     const bool is_text = piece.kind == ReplyPiece::Kind::kText;
-    if (std::string text = is_text ? stops_.pass(piece.text) : stops_.release(); !text.empty())
+    if (std::string text = is_text ? stops_.pass(lines_.pass(piece.text)) : stops_.release(); !text.empty())
       passed.push_back({ReplyPiece::Kind::kText, std::move(text)});
     if (piece.kind == ReplyPiece::Kind::kReasoning) reasoning_tokens_ = tokens_;
     if (piece.kind == ReplyPiece::Kind::kCall) last_call_start_ = tokens_;

@@ -19,8 +19,10 @@ class OutputProcessor {
   Pieces take(Token token);
   Pieces finish(Reply::End end);
 
-  // Whether a stop string has ended the reply, or a tool call has and only one is allowed.
-  bool has_ended() const { return stops_.found() || has_enough_calls_; }
+  // Whether a stop string or a limit on lines has ended the reply, or a tool call has and only one is
+  // allowed.
+  bool has_ended() const { return stops_.found() || has_reached_line_limit() || has_enough_calls_; }
+  bool has_reached_line_limit() const { return lines_.is_reached(); }
   const std::optional<std::string>& stop_string() const { return stops_.found(); }
   // Whether the choice has failed because its schema could not be followed, which is the request's fault.
   bool has_schema_failure() const { return has_schema_failure_; }
@@ -37,6 +39,7 @@ class OutputProcessor {
   const PreparedRequest& prepared_;
   std::optional<grammar::GrammarConstraint> filter_;
   ReplyParser parser_;
+  LineLimits lines_;
   StopStrings stops_;
   bool has_enough_calls_ = false;
   bool has_schema_failure_ = false;

@@ -12,6 +12,15 @@ PreparedRequest::PreparedRequest(GenerationParams given, const ServedModel& serv
       lease(held),
       params(std::move(given)),
       sampling(params.sampling.completed_by(model.sampling_flags).applied_to(model.default_sampling)) {
+  model.pooling.require_lm_head();
+  if (const std::optional<Infill> infill = std::exchange(params.infill, std::nullopt)) {
+    lease.take(kMemoryPerTextByte * infill->text_bytes());
+    InfillPrompt prompt = infill_prompt(*infill, model.text_for(lease, max_tokens));
+    prompts = {std::move(prompt.ids)};
+    boundaries = std::move(prompt.boundaries);
+    std::ranges::copy(prompt.stop_tokens, std::back_inserter(params.stop_tokens));
+    is_infill = true;
+  }
   for (auto& prompt : std::exchange(params.prompts, {})) {
     if (const Value* text = std::get_if<Value>(&prompt)) {
       lease.take(kMemoryPerTextByte * text->as_string().size());

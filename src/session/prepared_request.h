@@ -37,6 +37,8 @@ struct PreparedRequest {
   std::vector<std::vector<Token>> prompts;
   Sampling sampling;
   std::shared_ptr<const grammar::Language> language;
+  Boundaries boundaries;
+  bool is_infill = false;
 
   // The members below are set only for a chat.
   std::optional<Conversation> conversation;
@@ -44,7 +46,6 @@ struct PreparedRequest {
   ReplyRules rules;
   ReplyStart start = ReplyStart::kAnswer;
   std::size_t opening = 0;
-  Boundaries boundaries;
   std::vector<Token> reasoning_end;  // the tokens that end the reasoning, if it has a budget
   std::set<std::string> call_ids;    // the ids of the tool calls in the chat's history
 };

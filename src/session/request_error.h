@@ -17,7 +17,7 @@ class RequestError : public Error {
  public:
   static constexpr std::string_view kTooLong = "context_length_exceeded";
 
-  // `code` must be a string literal: an error code as OpenAI's clients know them. Unlike the message, it may
+  // `code` is an error code as OpenAI's clients know them. Unlike the message, it may
   // be logged.
   RequestError(unsigned status, std::string_view code, const std::string& message)
       : Error(message), status_(status), code_(code) {}
@@ -51,7 +51,7 @@ class RequestError : public Error {
 
  private:
   unsigned status_;
-  std::string_view code_;
+  std::string code_;
 };
 
 }  // namespace sluice::session

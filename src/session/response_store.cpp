@@ -12,7 +12,7 @@ std::uint64_t bytes_of(const ResponseStore::Response& response) {
 
 }  // namespace
 
-bool ResponseStore::add(Response response) {
+bool MemoryResponseStore::add(Response response) {
   response.input.shrink_to_fit();
   response.output.shrink_to_fit();
   const std::uint64_t own_bytes = bytes_of(response);
@@ -34,12 +34,12 @@ bool ResponseStore::add(Response response) {
   return true;
 }
 
-ResponseStore::Conversation ResponseStore::find(std::string_view id) {
+ResponseStore::Conversation MemoryResponseStore::find(std::string_view id) {
   const std::lock_guard lock(mutex_);
   return touch(id);
 }
 
-ResponseStore::Conversation ResponseStore::touch(std::string_view id) {
+ResponseStore::Conversation MemoryResponseStore::touch(std::string_view id) {
   Conversation conversation;
   for (auto found = by_id_.find(id); found != by_id_.end();
        found = by_id_.find(conversation.back()->previous_id)) {

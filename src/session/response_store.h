@@ -10,7 +10,7 @@
 namespace sluice::session {
 
 // One API key's latest responses, which `previous_response_id` and `item_reference` refer to. A response
-// holds only what it added to its conversation. This class is thread-safe.
+// holds only what it added to its conversation.
 class ResponseStore {
  public:
   struct Response {
@@ -21,13 +21,22 @@ class ResponseStore {
   };
   using Conversation = std::vector<std::shared_ptr<const Response>>;
 
-  explicit ResponseStore(std::uint64_t max_bytes) : max_bytes_(max_bytes) {}
+  virtual ~ResponseStore() = default;
 
   // Makes room by dropping the conversations that have been idle longest. Returns false, and drops nothing,
   // if the response's own conversation has expired or is larger than the store.
-  bool add(Response response);
+  virtual bool add(Response response) = 0;
   // Returns the responses from the conversation's first up to `id`, or none if that is not stored.
-  Conversation find(std::string_view id);
+  virtual Conversation find(std::string_view id) = 0;
+};
+
+// The store in this process's memory. This class is thread-safe.
+class MemoryResponseStore final : public ResponseStore {
+ public:
+  explicit MemoryResponseStore(std::uint64_t max_bytes) : max_bytes_(max_bytes) {}
+
+  bool add(Response response) override;
+  Conversation find(std::string_view id) override;
 
  private:
   // Moves the conversation to the end of the order, with its first response last. So a response is never

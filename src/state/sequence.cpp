@@ -1,5 +1,7 @@
 #include "state/sequence.h"
 
+#include <bit>
+
 namespace sluice {
 
 Sequence::Sequence(StateMemory& memory, const StateLayout& layout, const MemoryBudget& budget)
@@ -69,6 +71,14 @@ std::size_t Sequence::cost_at(std::size_t position, std::size_t chunk) const {
   std::size_t cost = MemoryBudget::cost(recurrent_bytes_);
   for (const PageTable& group : groups_) cost += group.cost_at(position, chunk);
   return cost;
+}
+
+std::size_t Sequence::longest_within(std::uint64_t bytes, std::size_t most, std::size_t chunk) const {
+  std::size_t tokens = 0;
+  for (std::size_t step = std::bit_floor(most); step > 0; step /= 2) {
+    if (tokens + step <= most && cost_at(tokens + step, chunk) <= bytes) tokens += step;
+  }
+  return tokens;
 }
 
 std::size_t Sequence::own_cost() const {

@@ -40,6 +40,8 @@ class Sequence {
   // The peak memory that the sequence takes from the budget while it grows to `position` in chunks of `chunk`
   // tokens.
   std::size_t cost_at(std::size_t position, std::size_t chunk) const;
+  // The furthest position, up to `most`, at which that cost is within `bytes`.
+  std::size_t longest_within(std::uint64_t bytes, std::size_t most, std::size_t chunk) const;
   // What destroying the sequence would give back to the budget.
   std::size_t own_cost() const;
   // The cost of the pages that are shared with `other`, and that no sliding window will drop.

@@ -89,7 +89,7 @@ void add_tokens(const Vocabulary& vocabulary, std::size_t count, GgufKeys& keys)
 }
 
 void add_special_tokens(const TokenizerSpec& spec, const TextSettings& settings, std::size_t count,
-                        GgufKeys& keys) {
+                        bool embeds, GgufKeys& keys) {
   const auto add = [&](const char* name, std::int64_t id) {
     if (id >= 0 && static_cast<std::size_t>(id) < count)
       keys[fmt::format("tokenizer.ggml.{}_token_id", name)] = static_cast<std::uint32_t>(id);
@@ -111,7 +111,10 @@ void add_special_tokens(const TokenizerSpec& spec, const TextSettings& settings,
   // llama.cpp has room for three ids that end a reply, and Ollama's list holds all. Templates print the first
   // as eos_token.
   std::vector<std::int32_t> stops;
-  if (const Token eos = named("eos_token"); eos != kNoToken) stops.push_back(eos);
+  if (embeds && spec.trailing_token) keys["tokenizer.ggml.add_eos_token"] = true;
+  if (const Token eos = embeds && spec.trailing_token ? *spec.trailing_token : named("eos_token");
+      eos != kNoToken)
+    stops.push_back(eos);
   for (const std::int64_t id : settings.stop_ids) {
     if (id >= 0 && static_cast<std::size_t>(id) < count && std::ranges::count(stops, id) == 0)
       stops.push_back(static_cast<std::int32_t>(id));
@@ -123,7 +126,7 @@ void add_special_tokens(const TokenizerSpec& spec, const TextSettings& settings,
 
 }  // namespace
 
-GgufKeys export_tokenizer(const Path& folder, std::size_t vocabulary) {
+GgufKeys export_tokenizer(const Path& folder, std::size_t vocabulary, bool embeds) {
   const Config config = read_tokenizer_config(folder);
   const TokenizerSpec spec = load_folder_tokenizer(folder, config);
   const TextSettings settings = read_folder_settings(folder, config);
@@ -131,7 +134,7 @@ GgufKeys export_tokenizer(const Path& folder, std::size_t vocabulary) {
                    {"tokenizer.ggml.pre", pre_tokenizer_name(spec, folder)},
                    {"tokenizer.ggml.merges", spelled_merges(spec)}};
   add_tokens(spec.vocabulary, vocabulary, keys);
-  add_special_tokens(spec, settings, vocabulary, keys);
+  add_special_tokens(spec, settings, vocabulary, embeds, keys);
   if (const auto source = settings.find_template()) keys["tokenizer.chat_template"] = source->text;
   return keys;
 }

@@ -39,7 +39,7 @@ sluice_tests(cuda SOURCES emulated_offload_test.cpp emulated_test.cpp emulated_t
 set_source_files_properties(shim_test.cu PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(cuda_tests BEFORE PRIVATE shim)
 
-add_executable(sluice-emulated)
+add_executable(sluice-emulated ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)
 target_link_libraries(sluice-emulated PRIVATE sluice_commands emulated_cuda)
 set_target_properties(sluice-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

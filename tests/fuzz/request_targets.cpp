@@ -7,12 +7,13 @@
 #include "hub/gguf_choice.h"
 #include "server/access.h"
 #include "server/responder.h"
+#include "session/dialects/ollama.h"
 
 namespace sluice::test::fuzz {
 namespace {
 
 // Checks all that is sent.
-class CheckedExchange final : public server::Exchange {
+class CheckedExchange final : public server::HttpExchange {
  public:
   explicit CheckedExchange(jinja::Value headers) : headers_(std::move(headers)) {}
 
@@ -29,11 +30,13 @@ class CheckedExchange final : public server::Exchange {
   void respond(unsigned /*status*/, std::string_view /*type*/, std::string_view body) override {
     require(Json::accept(body), "a response is JSON");
   }
+  void begin_events(std::string_view type) override { sends_json_lines_ = type == "application/x-ndjson"; }
   void send_events(std::string_view events) override {
     while (!events.empty()) {
       const std::string_view line = events.substr(0, events.find('\n'));
-      require(line.empty() || line.starts_with("event: ") || line == "data: [DONE]" ||
-                  (line.starts_with("data: ") && Json::accept(line.substr(6))),
+      require(sends_json_lines_ ? Json::accept(line)
+                                : line.empty() || line.starts_with("event: ") || line == "data: [DONE]" ||
+                                      (line.starts_with("data: ") && Json::accept(line.substr(6))),
               "an event's data is JSON");
       events.remove_prefix(std::min(line.size() + 1, events.size()));
     }
@@ -44,6 +47,7 @@ class CheckedExchange final : public server::Exchange {
 
  private:
   jinja::Value headers_;
+  bool sends_json_lines_ = false;
 };
 
 // Samples a short reply from flat logits, within submit().
@@ -89,14 +93,16 @@ class Babbler final : public TokenSource {
 void run_request(std::string_view bytes) {
   static const server::Options options{
       .api_keys = {"key"}, .allowed_origins = {"http://a"}, .allowed_hosts = {}};
-  static server::Metrics metrics;
+  static server::ModelMetrics metrics;
   static std::array<std::optional<server::Responder>, kWireFormats> responders;
   constexpr auto kReadResponse = +[](const session::Body& body, const session::ServedModel& served) {
-    static session::ResponseStore store(std::uint64_t{1} << 16);
+    static session::MemoryResponseStore store(std::uint64_t{1} << 16);
     return session::read_response(body, served, store, [](std::uint64_t /*bytes*/) {});
   };
-  constexpr std::array kReaders = {session::read_chat_completion, session::read_completion, kReadResponse,
-                                   session::read_message};
+  constexpr std::array kReaders = {
+      session::read_chat_completion, session::read_completion, kReadResponse,
+      session::read_message,         session::read_infill,     session::read_ollama_chat,
+      session::read_ollama_generate};
   const Field input(parse_value(bytes, "input"), "");
   const auto format = static_cast<std::size_t>(input["format"].whole_number(0)) % kWireFormats;
   const session::ServedModel& model = wire_formats()[format];
@@ -113,7 +119,7 @@ void run_request(std::string_view bytes) {
     session::RequestMemory memory(UINT64_MAX);
     session::RequestMemory::Lease lease(memory);
     const session::Body body(input["body"], ignored);
-    session::ParsedRequest call = kReaders.at(input["route"].whole_number(0) % 4)(body, model);
+    session::ParsedRequest call = kReaders.at(input["route"].whole_number(0) % kReaders.size())(body, model);
     body.check_unread();
     require(responders.at(format)->respond(std::move(call), lease, source, exchange).status < 500,
             "no request makes a stream fail");

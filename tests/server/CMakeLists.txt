@@ -1,7 +1,7 @@
 sluice_unoptimised_if_sanitized()
 
 add_executable(scripted_server scripted_server.cpp)
-target_link_libraries(scripted_server PRIVATE sluice_serve sluice_cuda)
+target_link_libraries(scripted_server PRIVATE sluice_commands sluice_cuda)
 
 python_tests(Server api_test.py Completions Chat Responses StoredResponses Messages)
 python_tests(Server agents_test.py Replays Shapes)

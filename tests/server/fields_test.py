@@ -79,8 +79,15 @@ class Fields(ServerCase):
         self.assertEqual(
             (stopped["choices"][0]["finish_reason"], stopped["usage"]["completion_tokens"]), ("stop", 0)
         )
-        error = server.call(TEXT, {**body, "repeat_penalty": 2, "repeat_last_n": 64}, 400)["error"]
-        self.assertIn("repeat_last_n", error["message"])
+
+    def test_penalties_look_at_the_last_tokens_that_a_request_names(self):
+        server = self.serve()
+        # The biases outweigh the model, so each token is the first of these that is not in the window.
+        bias = {"65": 100, "66": 70, "67": 50}
+        body = {"prompt": "x", "temperature": 0, "max_tokens": 6, "logit_bias": bias, "repeat_penalty": 10}
+        for window, text in (0, "AAAAAA"), (1, "ABABAB"), (2, "ABCABC"):
+            reply = server.call(TEXT, {**body, "repeat_last_n": window})
+            self.assertEqual(reply["choices"][0]["text"], text, window)
 
     def test_a_final_message_is_continued_unless_the_request_says_not_to(self):
         server = self.scripted()

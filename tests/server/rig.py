@@ -17,6 +17,8 @@ from formats import HERMES
 SLUICE = Path(os.environ["SLUICE"])
 SANITIZED = "SLUICE_SANITIZED" in os.environ
 PATIENCE = 120
+SCRIPTED = SLUICE.parent / "tests/server/scripted_server"
+SMALL = ("--port", 0, "--threads", 1, "--cache-size", 0)
 
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -165,9 +167,8 @@ class ServerCase(unittest.TestCase):
 
     def scripted(self, wire_format=HERMES, *key, context=4096):
         folder = self.new_folder(wire_format, context)
-        return self.started(
-            [SLUICE.parent / "tests/server/scripted_server", folder / "tiny", folder, *key], folder
-        )
+        keys = [word for each in key for word in ("--api-key", each)]
+        return self.started([SCRIPTED, folder, "serve", folder / "tiny", *SMALL, *keys], folder)
 
 
 def gather_chat(chunks):

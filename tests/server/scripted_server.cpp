@@ -1,6 +1,6 @@
-// `sluice serve` with replies that a test dictates. The real engine runs, so reuse and speculation are real.
+// `sluice` with replies that a test dictates. The real engine runs, so reuse and speculation are real.
 //
-// Usage: scripted_server MODEL FOLDER [API_KEY]. Each request takes the first file of FOLDER/replies that
+// Usage: scripted_server FOLDER COMMAND... Each request takes the first file of FOLDER/replies that
 // suits it, and leaves its prompt in FOLDER/prompt. A file may start with a cue and a zero byte, and then
 // suits only a prompt that holds the cue. Its namesake in FOLDER/reuse gets the numbers of tokens that the
 // prompt had, had in common with an earlier one, and reused. While FOLDER/hold exists, a prefill that has
@@ -10,7 +10,9 @@
 #include <set>
 #include <thread>
 
-#include "cli/serve.h"
+#include "chat/text_model.h"
+#include "cli/command_line.h"
+#include "engine/engine.h"
 
 namespace sluice::test {
 namespace {
@@ -81,19 +83,14 @@ class ScriptedSource final : public TokenSource {
 int main(int argc, char** argv) {
   using namespace sluice;
   try {
-    if (argc < 3) fail("usage: scripted_server MODEL FOLDER [API_KEY]");
-    cli::ServeOptions options;
-    options.serving.model.model = argv[1];
-    options.serving.model.cpu.threads = 1;
-    options.serving.cache_size = 0;
-    options.server.port = 0;
-    options.server.heartbeat = 0.1;
-    if (argc > 3) options.server.api_keys = {argv[3]};
+    if (argc < 3) fail("usage: scripted_server FOLDER COMMAND...");
     std::optional<test::ScriptedSource> source;
-    const auto source_of = [&](Engine& engine, const TextModel& text) -> TokenSource& {
-      return source.emplace(engine, text, argv[2]);
+    cli::ServeOptions options;
+    options.server.heartbeat = 0.1;
+    options.source_of = [&](Engine& engine, const TextModel& text) -> TokenSource& {
+      return source.emplace(engine, text, argv[1]);
     };
-    cli::serve_with(options, {.source_of = source_of});
+    return cli::parse_and_run(argc - 1, argv + 1, options);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return 1;

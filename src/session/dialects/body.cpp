@@ -29,6 +29,7 @@ constexpr auto kWithoutEffect = std::to_array<std::string_view>({
     "guided_decoding_backend",
     "id_slot",
     "inference_geo",
+    "keep_alive",
     "max_tool_calls",
     "metadata",
     "mirostat_eta",
@@ -48,14 +49,15 @@ constexpr auto kWithoutEffect = std::to_array<std::string_view>({
     "speed",
     "store",
     "stream_options",
+    "t_max_prompt_ms",
     "timings_per_token",
     "truncation",
     "user",
     "xtc_threshold",
 });
 
-// Fields that change the output at OpenAI, Anthropic, llama.cpp or vLLM, grouped by their neutral values,
-// with which they do not. An empty string, list or object is always neutral.
+// Fields that change the output at OpenAI, Anthropic, llama.cpp, Ollama or vLLM, grouped by their neutral
+// values, with which they do not. An empty string, list or object is always neutral.
 struct Group {
   std::string_view neutral;  // as a JSON list
   std::vector<std::string_view> fields;
@@ -70,6 +72,7 @@ const std::array kChangingOutput = std::to_array<Group>({
       "chat_template_kwargs",
       "compaction",
       "container",
+      "context",
       "context_management",
       "documents",
       "function_call",
@@ -81,7 +84,10 @@ const std::array kChangingOutput = std::to_array<Group>({
       "guided_regex",
       "guided_whitespace_pattern",
       "image",
+      "images",
       "input",
+      "input_type",
+      "instruction",
       "instructions",
       "json_schema",
       "logit_bias",
@@ -89,6 +95,7 @@ const std::array kChangingOutput = std::to_array<Group>({
       "lora",
       "max_completion_tokens",
       "max_output_tokens",
+      "max_tokens_per_doc",
       "mcp_servers",
       "messages",
       "moderation",
@@ -97,6 +104,7 @@ const std::array kChangingOutput = std::to_array<Group>({
       "prompt",
       "prompt_embeds",
       "prompt_logprobs",
+      "prompt_name",
       "reasoning",
       "reasoning_budget_message",
       "reasoning_effort",
@@ -108,6 +116,7 @@ const std::array kChangingOutput = std::to_array<Group>({
       "structured_outputs",
       "suffix",
       "system",
+      "template",
       "text",
       "thinking",
       "thread",
@@ -145,6 +154,12 @@ bool is_neutral(const Value& value, const Group& group) {
 
 }  // namespace
 
+Field parse_body(std::string_view text, const MemoryCharge& charge) {
+  const Value body = parse_value(text, "the body", charge);
+  if (!body.is_mapping()) fail("the body must be a JSON object");
+  return {body, ""};
+}
+
 void IgnoredLog::note(std::string_view kind, std::string_view name) {
   constexpr std::size_t kMaxNames = 256;
   constexpr std::size_t kLongestName = 64;
@@ -174,7 +189,7 @@ void Body::check_unread() const {
     if (group == kChangingOutput.end()) {
       log_.note("unknown field", name);
     } else if (!is_neutral(value, *group)) {
-      fail("'{}' is not supported on this route", name);
+      fail("'{}{}{}' is not supported on this route", whole_.path(), whole_.path().empty() ? "" : ".", name);
     }
   }
 }

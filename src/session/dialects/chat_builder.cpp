@@ -10,8 +10,6 @@ namespace {
 using jinja::List;
 using jinja::Value;
 
-bool is_image_url(const Value& part) { return part.member("image_url").is_defined(); }
-
 // An image has markers of its own around it.
 Value separated(const List& parts) {
   List all;

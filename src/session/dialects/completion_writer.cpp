@@ -73,7 +73,8 @@ class ChoiceWriter : public Writer {
         unsent_(params.replies()) {}
 
   std::size_t choices() const { return unsent_.size(); }
-  std::string_view bytes(Token token) const { return model_.text.tokenizer().bytes(token); }
+  const Tokenizer& tokenizer() const { return model_.text.tokenizer(); }
+  std::string_view bytes(Token token) const { return tokenizer().bytes(token); }
   std::string chunk(std::size_t index, const JsonText& choice) {
     return data_event(envelope(chunk_type_, JsonText::array({framed(index, choice, nullptr)})));
   }
@@ -185,18 +186,8 @@ class ChatWriter final : public ChoiceWriter {
   }
 
   JsonText logprobs(std::size_t /*index*/, std::span<const TokenLogprobs> scores) override {
-    const auto entry = [&](const Logprob& logprob) {
-      std::vector<int> codes;
-      for (const unsigned char byte : bytes(logprob.token)) codes.push_back(byte);
-      return object(
-          {{"token", bytes(logprob.token)}, {"logprob", logprob.value}, {"bytes", JsonText::array(codes)}});
-    };
     std::vector<JsonText> entries;
-    for (const TokenLogprobs& score : scores) {
-      std::vector<JsonText> top_logprobs;
-      for (const Logprob& other : score.top_logprobs) top_logprobs.push_back(entry(other));
-      entries.push_back(entry(score.chosen).with({{"top_logprobs", JsonText::array(top_logprobs)}}));
-    }
+    for (const TokenLogprobs& score : scores) entries.push_back(logprob_entry(score, tokenizer()));
     return object({{"content", JsonText::array(entries)}});
   }
 

@@ -10,7 +10,6 @@ namespace sluice::session {
 namespace {
 
 constexpr std::size_t kMaxChoices = 128;
-constexpr std::size_t kMaxTopLogprobs = 20;
 
 GenerationParams read_options(const Body& body, const ServedModel& model) {
   GenerationParams params = read_settings(body, "max_completion_tokens", model);
@@ -71,9 +70,7 @@ ParsedRequest read_chat_completion(const Body& body, const ServedModel& model) {
   params.chat = read_chat(body);
   params.reasoning_budget = read_reasoning_budget(body);
   params.keeps_native_call_ids = true;
-  if (body["logprobs"].boolean_or(false))
-    params.logprobs =
-        body["top_logprobs"].is_absent() ? 0 : body["top_logprobs"].whole_number(0, kMaxTopLogprobs);
+  params.logprobs = read_logprobs(body);
   auto writer = make_completion_writer(body, params, model);
   return {std::move(params), std::move(writer)};
 }
@@ -88,10 +85,13 @@ ParsedRequest read_completion(const Body& body, const ServedModel& model) {
   if (!body["best_of"].is_absent() &&
       body["best_of"].whole_number(1) > static_cast<std::int64_t>(params.choices))
     body["best_of"].refuse("is not supported");
-  jinja::Mapping formats;
-  for (const char* key : kAnswerFields) formats.set(key, body[key].value());
-  params.answer = read_answer_rule({jinja::Value::mapping(std::move(formats)), ""});
-  read_prompts(body["prompt"], model, params);
+  params.answer = read_answer_fields(body);
+  if (const std::string_view suffix = body["suffix"].string_or_empty(); !suffix.empty()) {
+    if (params.echoes_prompt) body["echo"].refuse("cannot be combined with 'suffix'");
+    params.infill = {std::string(body["prompt"].string()), std::string(suffix)};
+  } else {
+    read_prompts(body["prompt"], model, params);
+  }
   auto writer = make_completion_writer(body, params, model);
   return {std::move(params), std::move(writer)};
 }

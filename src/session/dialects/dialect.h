@@ -5,12 +5,14 @@
 #include "session/dialects/body.h"
 #include "session/generation_params.h"
 #include "session/json_text.h"
+#include "session/model_card.h"
+#include "session/pooled_request.h"
 #include "session/request_error.h"
 #include "session/response_store.h"
 
 namespace sluice::session {
 
-// Writes the response to one request in its API dialect, as one body or as server-sent events.
+// Writes the response to one request in its API dialect, as one body or as a stream of events.
 class Writer {
  public:
   virtual ~Writer() = default;
@@ -22,6 +24,7 @@ class Writer {
 
   // The members below stream a response, and return the events to send. A choice's blocks come one after the
   // other, and a token's logprobs come before its text.
+  virtual std::string_view stream_type() const { return "text/event-stream; charset=utf-8"; }
   virtual std::string begin(std::size_t prompt_tokens) = 0;
   virtual std::string heartbeat(const Prefill& prefill) = 0;
   virtual void note_logprobs(std::size_t /*choice*/, const TokenLogprobs& /*score*/) {}
@@ -48,10 +51,27 @@ ParsedRequest read_message(const Body& body, const ServedModel& model);
 ParsedRequest read_response(const Body& body, const ServedModel& model, ResponseStore& store,
                             const MemoryCharge& charge);
 
-// Describes the model in a form that both OpenAI's and Anthropic's clients accept.
-JsonText model_entry(const ServedModel& model, std::size_t context, std::int64_t created);
+// llama.cpp's /infill.
+ParsedRequest read_infill(const Body& body, const ServedModel& model);
+
+// What bounds the tokenizing of a request for embeddings or scores.
+struct PoolingLimits {
+  RequestMemory::Lease& lease;
+  std::size_t longest_prompt;
+};
+
+struct ParsedPooling {
+  PoolingParams params;
+  std::function<JsonText(const Pooled&)> write;
+};
+
+ParsedPooling read_embeddings(const Body& body, const ServedModel& model, const PoolingLimits& limits);
+ParsedPooling read_rerank(const Body& body, const ServedModel& model, const PoolingLimits& limits);
+
+// Describes a model in a form that both OpenAI's and Anthropic's clients accept.
+JsonText model_entry(const ModelCard& model);
 // The list of models for OpenAI's and Anthropic's clients. It includes Codex's format too.
-JsonText model_list(const ServedModel& model, std::size_t context, std::int64_t created);
+JsonText model_list(std::span<const ModelCard> models);
 
 JsonText openai_error(const RequestError& error);
 JsonText anthropic_error(const RequestError& error);

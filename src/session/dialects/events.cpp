@@ -1,5 +1,7 @@
 #include "session/dialects/events.h"
 
+#include <fmt/chrono.h>
+
 #include <ctime>
 
 #include "engine/cache/state.h"
@@ -13,6 +15,20 @@ std::string typed_event(std::string_view type, JsonText::Members members, JsonTe
 }
 
 std::int64_t unix_time() { return std::time(nullptr); }
+
+std::string iso_time(std::int64_t seconds) { return fmt::format("{:%FT%TZ}", fmt::gmtime(seconds)); }
+
+JsonText logprob_entry(const TokenLogprobs& score, const Tokenizer& tokenizer) {
+  const auto entry = [&](const Logprob& logprob) {
+    const std::string_view bytes = tokenizer.bytes(logprob.token);
+    std::vector<int> codes;
+    for (const unsigned char byte : bytes) codes.push_back(byte);
+    return object({{"token", bytes}, {"logprob", logprob.value}, {"bytes", JsonText::array(codes)}});
+  };
+  std::vector<JsonText> top_logprobs(score.top_logprobs.size());
+  std::ranges::transform(score.top_logprobs, top_logprobs.begin(), entry);
+  return entry(score.chosen).with({{"top_logprobs", JsonText::array(top_logprobs)}});
+}
 
 JsonText timings(const Completion& completion) {
   const Reply& reply = completion.first;

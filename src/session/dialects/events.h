@@ -10,6 +10,9 @@ std::string data_event(const JsonText& data);
 std::string typed_event(std::string_view type, JsonText::Members members, JsonText::Members more = {});
 
 std::int64_t unix_time();
+std::string iso_time(std::int64_t seconds);
+// A token's log-probability and the likeliest others', as chat completions and Ollama have them.
+JsonText logprob_entry(const TokenLogprobs& score, const Tokenizer& tokenizer);
 // The timings that Sluice adds to a response, as an extension of the APIs.
 JsonText timings(const Completion& completion);
 JsonText progress(const Prefill& prefill);

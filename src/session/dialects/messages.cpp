@@ -42,9 +42,8 @@ class MessagesReader {
   Value read() && {
     read_tools();
     read_choice(body_["tool_choice"]);
-    if (const List system = read_blocks(body_["system"]); std::ranges::any_of(system, [](const Value& part) {
-          return part.member("text").is_truthy() || part.member("image_url").is_defined();
-        }))
+    if (const List system = read_blocks(body_["system"]); std::ranges::any_of(
+            system, [](const Value& part) { return part.member("text").is_truthy() || is_image_url(part); }))
       chat_.add_message("system", system);
     const Field messages = body_["messages"];
     messages.require(messages.value().is_list(), "a list");

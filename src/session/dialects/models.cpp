@@ -1,6 +1,4 @@
-#include <fmt/chrono.h>
-
-#include "session/dialects/dialect.h"
+#include "session/dialects/events.h"
 
 namespace sluice::session {
 namespace {
@@ -14,17 +12,17 @@ constexpr std::string_view kCodexInstructions =
     "not concern, and ask before anything that cannot be undone. End with a short, truthful account of what "
     "you did.";
 
-JsonText codex_entry(const ServedModel& model, std::size_t context) {
+JsonText codex_entry(const ModelCard& model) {
   std::vector<JsonText> efforts;
   for (const char* effort : {"low", "medium", "high", "xhigh"})
     efforts.push_back(
         object({{"effort", effort}, {"description", "The nearest level that the model knows"}}));
   return object({{"slug", model.name},
                  {"display_name", model.name},
-                 {"context_window", context},
+                 {"context_window", model.context},
                  {"base_instructions", kCodexInstructions},
                  {"input_modalities",
-                  model.images != nullptr ? JsonText::array({"text", "image"}) : JsonText::array({"text"})},
+                  model.can("vision") ? JsonText::array({"text", "image"}) : JsonText::array({"text"})},
                  {"supported_reasoning_levels", JsonText::array(efforts)},
                  {"supports_reasoning_summaries", true},  // without this, Codex sends no reasoning effort
                  {"supports_parallel_tool_calls", true},
@@ -41,24 +39,32 @@ JsonText codex_entry(const ServedModel& model, std::size_t context) {
 
 }  // namespace
 
-JsonText model_entry(const ServedModel& model, std::size_t context, std::int64_t created) {
+JsonText model_entry(const ModelCard& model) {
   return object({{"id", model.name},
                  {"object", "model"},
-                 {"created", created},
+                 {"created", model.created},
                  {"owned_by", "sluice"},
-                 {"max_model_len", context},
+                 {"aliases", JsonText::array(model.aliases)},
+                 {"default", model.is_default},
+                 {"max_model_len", model.context},
                  {"type", "model"},
                  {"lifecycle", "active"},
-                 {"max_input_tokens", context},
+                 {"max_input_tokens", model.context},
                  {"display_name", model.name},
-                 {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(created))}});
+                 {"created_at", iso_time(model.created)}});
 }
 
-JsonText model_list(const ServedModel& model, std::size_t context, std::int64_t created) {
+JsonText model_list(std::span<const ModelCard> models) {
+  std::vector<JsonText> entries;
+  std::vector<JsonText> for_codex;
+  for (const ModelCard& model : models) {
+    entries.push_back(model_entry(model));
+    if (model.can("completion")) for_codex.push_back(codex_entry(model));
+  }
   return object({{"object", "list"},
-                 {"data", JsonText::array({model_entry(model, context, created)})},
+                 {"data", JsonText::array(entries)},
                  {"has_more", false},
-                 {"models", JsonText::array({codex_entry(model, context)})}});
+                 {"models", JsonText::array(for_codex)}});
 }
 
 }  // namespace sluice::session

@@ -27,12 +27,9 @@ SamplingOptions read_sampling(const Body& body) {
   }
   sampling.seed = read_seed(body["seed"]);
   if (!body["top_k"].is_absent()) sampling.top_k = std::max<std::int64_t>(body["top_k"].whole_number(-1), 0);
-  const bool has_penalty = sampling.repetition_penalty.value_or(1) != 1 ||
-                           sampling.presence_penalty.value_or(0) != 0 ||
-                           sampling.frequency_penalty.value_or(0) != 0;
-  if (const Field window = body["repeat_last_n"];
-      has_penalty && !window.is_absent() && window.whole_number(-1) != -1)
-    window.refuse("must be -1, since penalties look at all tokens");
+  // -1 wraps around to no limit.
+  if (const Field window = body["repeat_last_n"]; !window.is_absent())
+    sampling.penalty_window = window.whole_number(-1);
   return sampling;
 }
 
@@ -41,12 +38,10 @@ SamplingOptions read_sampling(const Body& body) {
 GenerationParams read_settings(const Body& body, const char* max_tokens, const ServedModel& model) {
   GenerationParams params{.sampling = read_sampling(body),
                           .ignore_eos = body["ignore_eos"].boolean_or(false),
-                          .cache_salt = std::string(body["cache_salt"].string_or_empty()),
+                          .cache_salt = read_cache_salt(body),
                           .uses_cache = body["cache_prompt"].boolean_or(true),
                           .stream = body["stream"].boolean_or(false),
                           .reports_progress = body["return_progress"].boolean_or(false)};
-  if (params.cache_salt.size() > kLongestSalt)
-    body["cache_salt"].refuse(fmt::format("is longer than {} bytes", kLongestSalt));
   if (const Field limit = body.first_of({max_tokens, "max_tokens", "n_predict"}); !limit.is_absent())
     params.max_tokens = limit.whole_number(-1);  // -1 wraps around to no limit
   if (const Field ids = body["stop_token_ids"]; !ids.is_absent()) {
@@ -60,6 +55,24 @@ GenerationParams read_settings(const Body& body, const char* max_tokens, const S
     if (!each.string().empty()) params.stop.emplace_back(each.string());
   }
   return params;
+}
+
+std::string read_cache_salt(const Body& body) {
+  const std::string_view salt = body["cache_salt"].string_or_empty();
+  if (salt.size() > kLongestSalt)
+    body["cache_salt"].refuse(fmt::format("is longer than {} bytes", kLongestSalt));
+  return std::string(salt);
+}
+
+std::optional<AnswerRule> read_answer_fields(const Body& body) {
+  jinja::Mapping formats;
+  for (const char* key : kAnswerFields) formats.set(key, body[key].value());
+  return read_answer_rule({Value::mapping(std::move(formats)), ""});
+}
+
+std::optional<std::size_t> read_logprobs(const Body& body) {
+  if (!body["logprobs"].boolean_or(false)) return std::nullopt;
+  return body["top_logprobs"].is_absent() ? 0 : body["top_logprobs"].whole_number(0, kMaxTopLogprobs);
 }
 
 std::optional<std::size_t> read_reasoning_budget(const Body& body) {

@@ -37,7 +37,8 @@ struct TokenizerSpec {
   std::optional<MergeList> merges;
   std::vector<float> ranks;  // by id; if empty, the rank is the id
 
-  std::optional<Token> leading_token;  // the BOS that a raw prompt starts with
+  std::optional<Token> leading_token;   // the BOS that a raw prompt starts with
+  std::optional<Token> trailing_token;  // the EOS that a text to embed ends with
 };
 
 }  // namespace sluice

@@ -100,6 +100,9 @@ TokenizerSpec load_gguf_tokenizer(const Config& metadata) {
       keys.refuse("bos_token_id", "is not in the vocabulary");
     spec.leading_token = static_cast<Token>(id);
   }
+  if (const auto id = keys.get<std::int64_t>("eos_token_id", -1);
+      keys.get<bool>("add_eos_token", false) && spec.vocabulary.kind(id) != TokenKind::kUnused)
+    spec.trailing_token = static_cast<Token>(id);
   return spec;
 }
 

@@ -66,6 +66,7 @@ TextSettings read_gguf_settings(const Config& metadata, const Vocabulary& vocabu
   }
   for (const char* key : {"eos_token_id", "eot_token_id", "eom_token_id", "eos_token_ids"})
     add_stop_ids(keys, key, settings);
+  settings.rerank_template = metadata.get<std::string>("tokenizer.chat_template.rerank", "");
   settings.find_template = [=] { return template_at(metadata, "tokenizer.chat_template"); };
   return settings;
 }

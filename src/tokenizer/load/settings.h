@@ -21,6 +21,7 @@ struct TextSettings {
   // Reads the chat template, or returns nullopt if there is none. Reading is deferred so that an unreadable
   // template breaks only chat.
   std::function<std::optional<TemplateSource>()> find_template;
+  std::string rerank_template;  // a GGUF's, with {query} and {document}
 };
 
 // `config` is the folder's tokenizer_config.json.

@@ -120,22 +120,30 @@ void check_decoder(const Config& file, Alphabet alphabet) {
   }
 }
 
-// Reads the token that the post-processor puts before the text. Tokens after the text are ignored, since they
-// do not belong in a prompt.
+// Reads the tokens that the post-processor puts before and after the text. Of several after it, none is read:
+// prompts take none, and no supported embedding model has several.
 void read_post_processor(const Config& file, TokenizerSpec& spec) {
   for (const Config& step : steps(file, "post_processor", "processors")) {
     if (type_of(step) == "ByteLevel") continue;  // affects only offsets
     if (type_of(step) != "TemplateProcessing") refuse_value(step, "type");
+    bool is_after_text = false;
+    std::vector<Token> trailing;
     for (const Config& item : step.sections("single")) {
-      if (!item.has("SpecialToken")) break;
+      is_after_text = is_after_text || !item.has("SpecialToken");
+      if (!item.has("SpecialToken")) continue;
       const Config token =
           step.section("special_tokens").section(item.section("SpecialToken").get<std::string>("id"));
       for (const std::int64_t id : token.get<std::vector<std::int64_t>>("ids")) {
-        if (spec.leading_token) step.refuse("single", "starts with several tokens, which is not supported");
         if (spec.vocabulary.kind(id) == TokenKind::kUnused) token.refuse("ids", "is not in the vocabulary");
+        if (is_after_text) {
+          trailing.push_back(static_cast<Token>(id));
+          continue;
+        }
+        if (spec.leading_token) step.refuse("single", "starts with several tokens, which is not supported");
         spec.leading_token = static_cast<Token>(id);
       }
     }
+    if (trailing.size() == 1) spec.trailing_token = trailing.front();
   }
 }
 

@@ -1,0 +1,156 @@
+// Embeddings in OpenAI's and Ollama's APIs, and reranking in the API that Jina, Cohere and vLLM share.
+#include <numeric>
+
+#include "base/base64.h"
+#include "session/dialects/ollama.h"
+#include "session/dialects/settings.h"
+
+namespace sluice::session {
+namespace {
+
+constexpr std::size_t kMaxInputs = 2048;
+
+std::vector<Field> inputs_of(const Field& list) {
+  list.require(list.value().is_string() || list.value().is_list(), "a string or a list of strings");
+  if (list.value().is_string()) return {list};
+  if (list.value().as_list().size() > kMaxInputs)
+    list.refuse(fmt::format("has more than {} items", kMaxInputs));
+  return list.items();
+}
+
+// Returns what `tokenize` gives for the input, unless that is too long.
+template <class Tokenize>
+std::vector<Token> tokens_within(const PoolingLimits& limits, const Field& input, const Tokenize& tokenize) {
+  const auto too_long = [&](const std::string& tokens) {
+    return RequestError(
+        400, RequestError::kTooLong,
+        fmt::format("'{}' is too long: {} tokens > {} maximum", input.path(), tokens, limits.longest_prompt));
+  };
+  try {
+    std::vector<Token> ids = tokenize();
+    if (ids.empty()) input.refuse("is empty");
+    if (ids.size() > limits.longest_prompt) throw too_long(std::to_string(ids.size()));
+    limits.lease.take(sizeof(Token) * ids.capacity());
+    return ids;
+  } catch (const TooManyTokens& excess) {
+    throw too_long(fmt::format("at least {}", excess.at_least()));
+  }
+}
+
+PoolingParams read_texts(const Body& body, const char* key, bool truncates, const ServedModel& model,
+                         const PoolingLimits& limits) {
+  constexpr std::size_t kMemoryPerValue = 64;  // as a float, and in the nested parts of the response
+  if (!model.pooling.embeds()) fail("'{}' is not an embedding model", model.name);
+  const Field dimensions = body["dimensions"];
+  PoolingParams params{{}, model.hidden_size, read_cache_salt(body)};
+  if (!dimensions.is_absent())
+    params.dimensions = dimensions.whole_number(1, static_cast<double>(model.hidden_size));
+  const TextModel text = model.text_for(limits.lease, truncates ? SIZE_MAX : limits.longest_prompt);
+  const MemoryCharge charge_scratch = limits.lease.scratch_charge();
+  for (const Field& input : inputs_of(body[key])) {
+    // By default LangChain sends the ids of OpenAI's tokenizer, which mean something else to this model.
+    if (input.value().is_number() || input.value().is_list())
+      input.refuse("must be text, and not token ids; in LangChain, set check_embedding_ctx_length=False");
+    limits.lease.take(kMemoryPerValue * params.dimensions);
+    charge_scratch(kMemoryPerTextByte * input.string().size());
+    params.prompts.push_back(tokens_within(limits, input, [&] {
+      return text.embedding_prompt(model.pooling.prompt + std::string(input.string()),
+                                   truncates ? limits.longest_prompt : SIZE_MAX);
+    }));
+  }
+  return params;
+}
+
+JsonText pooled_usage(const Pooled& pooled) {
+  return object({{"prompt_tokens", pooled.tokens}, {"total_tokens", pooled.tokens}});
+}
+
+JsonText as_base64(std::span<const float> values) {
+  return to_base64({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+}
+
+}  // namespace
+
+ParsedPooling read_embeddings(const Body& body, const ServedModel& model, const PoolingLimits& limits) {
+  const std::string_view format = body["encoding_format"].string_or_empty();
+  if (!format.empty() && format != "float" && format != "base64")
+    body["encoding_format"].refuse("must be float or base64");
+  PoolingParams params = read_texts(body, "input", false, model, limits);
+  if (params.prompts.empty()) body["input"].refuse("is empty");
+  return {std::move(params), [&model, is_base64 = format == "base64"](const Pooled& pooled) {
+            std::vector<JsonText> data(pooled.values.size());
+            for (std::size_t index = 0; index < data.size(); ++index) {
+              const std::vector<float>& values = pooled.values[index];
+              data[index] = object({{"object", "embedding"},
+                                    {"index", index},
+                                    {"embedding", is_base64 ? as_base64(values) : JsonText::array(values)}});
+            }
+            return object({{"object", "list"},
+                           {"data", JsonText::array(data)},
+                           {"model", model.name},
+                           {"usage", pooled_usage(pooled)}});
+          }};
+}
+
+ParsedPooling read_ollama_embed(const Body& body, const ServedModel& model, const PoolingLimits& limits) {
+  read_ollama_options(body, model);  // none of which changes an embedding
+  const bool truncates = body["truncate"].boolean_or(true);
+  // A request without input only loads the model.
+  PoolingParams params = body["input"].value().is_truthy()
+                             ? read_texts(body, "input", truncates, model, limits)
+                             : PoolingParams();
+  return {std::move(params), [&model](const Pooled& pooled) {
+            std::vector<JsonText> embeddings(pooled.values.size());
+            std::ranges::transform(pooled.values, embeddings.begin(), JsonText::array<std::vector<float>>);
+            return object({{"model", model.name},
+                           {"embeddings", JsonText::array(embeddings)},
+                           {"total_duration", nanoseconds(pooled.seconds)},
+                           {"prompt_eval_count", pooled.tokens}});
+          }};
+}
+
+ParsedPooling read_ollama_embedding(const Body& body, const ServedModel& model, const PoolingLimits& limits) {
+  read_ollama_options(body, model);
+  body["prompt"].string();
+  return {read_texts(body, "prompt", false, model, limits), [](const Pooled& pooled) {
+            return object({{"embedding", JsonText::array(pooled.values.front())}});
+          }};
+}
+
+ParsedPooling read_rerank(const Body& body, const ServedModel& model, const PoolingLimits& limits) {
+  if (!model.pooling.ranks()) fail("'{}' is not a reranker", model.name);
+  RankedPair pair{body["query"].string(), {}, body["instruction"].string_or_empty()};
+  if (pair.instruction.empty()) pair.instruction = model.pooling.prompt;
+  const TextModel text = model.text_for(limits.lease, limits.longest_prompt);
+  const MemoryCharge charge_scratch = limits.lease.scratch_charge();
+  const bool returns_documents = body["return_documents"].boolean_or(false);
+  PoolingParams params{{}, 1, read_cache_salt(body)};
+  std::vector<JsonText> documents;
+  for (const Field& given : inputs_of(body["documents"])) {
+    const Field document = given.value().is_mapping() ? given["text"] : given;
+    pair.document = document.string();
+    charge_scratch(kMemoryPerTextByte * (pair.query.size() + pair.document.size() + pair.instruction.size()));
+    params.prompts.push_back(
+        tokens_within(limits, document, [&] { return text.tokenizer().encode(text.rank_text(pair)); }));
+    documents.push_back(only_if(returns_documents, object({{"text", pair.document}})));
+  }
+  const std::size_t most = body["top_n"].is_absent() ? kMaxInputs : body["top_n"].whole_number(1);
+  return {std::move(params), [&model, most, documents = std::move(documents)](const Pooled& pooled) {
+            std::vector<std::size_t> order(documents.size());
+            std::iota(order.begin(), order.end(), 0);
+            const auto score_of = [&](std::size_t index) { return pooled.values[index].front(); };
+            std::ranges::stable_sort(order, std::greater(), score_of);
+            std::vector<JsonText> results(std::min(most, order.size()));
+            for (std::size_t i = 0; i < results.size(); ++i) {
+              results[i] = object({{"index", order[i]},
+                                   {"relevance_score", score_of(order[i])},
+                                   {"document", documents[order[i]]}});
+            }
+            return object({{"id", new_id("rerank-")},
+                           {"model", model.name},
+                           {"results", JsonText::array(results)},
+                           {"usage", pooled_usage(pooled)}});
+          }};
+}
+
+}  // namespace sluice::session
