@@ -3,6 +3,7 @@
 They must run in a network namespace that has only loopback. Their home is empty, and their key a dummy.
 """
 
+import fcntl
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from rig import PATIENCE, SLUICE, ServerCase
+from rig import PATIENCE, SCRIPTED, SLUICE, Scripts, ServerCase
 
 from formats import FUNCTION_TAGS, MODELS, WITH_VISION
 
@@ -35,12 +36,15 @@ class AgentCase(ServerCase):
         self.assertEqual(
             [name for _, name in socket.if_nameindex()], ["lo"], "run it with `make test-clients`"
         )
-        self.server = self.scripted(self.FORMAT, KEY, context=200_000)
+        self.server = self.make_server()
         self.home, self.work = self.server.folder / "home", self.server.folder / "work"
         for folder in (self.home, self.work):
             folder.mkdir()
         (self.work / "note.txt").write_text("a crane\n")
         self.phases = []
+
+    def make_server(self):
+        return self.scripted(self.FORMAT, KEY, context=200_000)
 
     def reply(self, phase, text="", *calls, cue=TASK):
         """The sub-agent's cue is in its parent's prompts too, so its replies must be given last."""
@@ -177,24 +181,6 @@ required = true
         command = program("codex_cli_bin", "bin/codex"), "exec", "--skip-git-repo-check", *words
         return self.run_agent(*command, CODEX_HOME=self.home, SLUICE_API_KEY=KEY)
 
-    def test_a_task_with_no_settings(self):
-        self.reply("first request", "Looking.", ("exec_command", {"cmd": "cat note.txt"}))
-        self.reply("edits", "", ("apply_patch", {"input": self.PATCH}), cue="a crane")
-        self.reply("edits", "All done.")
-        words = (
-            "exec",
-            "--skip-git-repo-check",
-            "--sandbox",
-            "danger-full-access",
-            "-c",
-            "analytics.enabled=false",
-        )
-        self.assertEqual(
-            self.launch(program("codex_cli_bin", "bin/codex"), *words, TASK).strip(), "All done."
-        )
-        self.assertEqual((self.work / "note.txt").read_text(), "a heron\n")
-        self.assert_prefixes_kept("edits")
-
     def test_a_task(self):
         self.work_through({}, "v2")
         self.assert_prefixes_kept("edits", "deferred tool", "sub-agent", "after the sub-agent", "compaction")
@@ -230,3 +216,48 @@ required = true
         self.reply("after compaction", "A heron.", cue=SUMMARY)
         limit = "model_auto_compact_token_limit=1000"
         self.assertEqual(self.codex("--config", limit, "resume", "--last", "Which bird?").strip(), "A heron.")
+
+
+class LaunchedServer(Scripts):
+    """The server that `launch` starts, whose files are in the agent's home."""
+
+    def files(self, pattern):
+        return list(self.folder.glob(f"home/.cache/sluice/launch/{pattern}"))
+
+    def log(self):
+        return "".join(path.read_text() for path in self.files("*.log"))
+
+    def await_end(self):
+        for path in self.files("*.url"):
+            with path.open() as held_by_server:
+                fcntl.flock(held_by_server, fcntl.LOCK_SH)
+
+
+class WithNoSetUp(AgentCase):
+    def make_server(self):
+        server = LaunchedServer(self.new_folder(self.FORMAT, context=200_000))
+        self.addCleanup(server.await_end)
+        return server
+
+    def launch(self, path, *words):
+        command = SCRIPTED, self.server.folder, "launch", path.name, self.server.folder / "tiny", "--", *words
+        return self.run_agent(*command, PATH=f"{path.parent}:{os.environ['PATH']}")
+
+    def assert_task_done(self, output):
+        self.assertEqual((output.strip(), (self.work / "note.txt").read_text()), ("All done.", "a heron\n"))
+        self.server.await_end()
+        self.assert_prefixes_kept("edits")
+
+    def test_claude_code(self):
+        note = str(self.work / "note.txt")
+        self.reply("first request", "Looking.", ("Read", {"file_path": note}))
+        self.reply("edits", "", ("Edit", {"file_path": note, "old_string": "crane", "new_string": "heron"}))
+        self.reply("edits", "All done.")
+        self.assert_task_done(self.claude(TASK))
+
+    def test_codex(self):
+        self.reply("first request", "Looking.", ("exec_command", {"cmd": "cat note.txt"}))
+        self.reply("edits", "", ("apply_patch", {"input": Codex.PATCH}), cue="a crane")
+        self.reply("edits", "All done.")
+        flags = "--skip-git-repo-check", "--sandbox", "danger-full-access", "-c", "analytics.enabled=false"
+        self.assert_task_done(self.launch(program("codex_cli_bin", "bin/codex"), "exec", *flags, TASK))

@@ -5,6 +5,7 @@ Every command names a server or has a flag for loading, so that none asks at the
 
 import fcntl
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -114,6 +115,33 @@ class Launch(Case):
         self.assertEqual(provider["models"]["kimi"]["limit"], {"context": 200, "output": 50})
         self.assert_fails(self.call("launch", "codex", "owner/other", "--server", url), "serves kimi")
         self.assert_fails(self.call("launch", "codex", "--server", url, "-t", 1), "--threads")
+
+    def test_one_of_a_servers_models_is_chosen_by_its_name_or_alias(self):
+        models = {
+            "big": {"model": str(KIMI), "context": 200},
+            "small": {"model": str(KIMI), "context": 100, "aliases": ["quick"]},
+            "embedder": {"model": str(KIMI), "pooling": "mean"},
+        }
+        config = self.folder / "models.json"
+        config.write_text(json.dumps({"version": 1, "models": models}))
+
+        def serve(*flags):
+            command = [SLUICE, "serve", *models, "--config", config, "--port", "0", "-t", "1", *flags]
+            server = self.enterContext(
+                subprocess.Popen(command, stderr=PIPE, text=True, env=self.environment)
+            )
+            self.addCleanup(server.terminate)
+            return next(filter(None, (re.search(r"http://[^,]+", line) for line in server.stderr)))[0]
+
+        def chosen(*words):
+            variables = json.loads(self.output("launch", "claude", *words))["variables"]
+            return variables["ANTHROPIC_MODEL"], variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"]
+
+        url = serve()
+        self.assertEqual(chosen("quick", "--server", url), ("small", "100"))
+        self.assert_fails(self.call("launch", "claude", "--server", url), "serves big, small; name one")
+        self.assertEqual(chosen("--server", serve("--default", "big")), ("big", "200"))
+        self.assertEqual(chosen("quick", "--config", config, "-t", 1), ("small", "100"))
 
     def test_print_starts_nothing(self):
         done = self.call("launch", "claude", *MODEL, "--print")

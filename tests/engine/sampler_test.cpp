@@ -84,6 +84,17 @@ TEST(Sampler, PresenceAndFrequencyPenaltiesCoverTheReplyOnly) {
             (std::vector<Token>{0, 0, 1, 0, 1}));
 }
 
+TEST(Sampler, PenaltiesForgetTokensThatLeaveTheWindow) {
+  const auto with_window = [](std::size_t window) {
+    Sampling settings{.repetition_penalty = 10, .temperature = 0};
+    settings.penalty_window = window;
+    return draw(settings, {1, 0}, {4, 3, 2, 1}, 5);
+  };
+  EXPECT_EQ(with_window(0), (std::vector<Token>{0, 0, 0, 0, 0}));
+  EXPECT_EQ(with_window(1), (std::vector<Token>{1, 0, 1, 0, 1}));
+  EXPECT_EQ(with_window(2), (std::vector<Token>{2, 1, 0, 2, 1}));
+}
+
 TEST(Sampler, DrawsDependOnTheSeedAndThePositionAlone) {
   const std::vector<float> flat(1000);
   const std::vector<Token> tokens = draw({.seed = 5}, {}, flat, 10);

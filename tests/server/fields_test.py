@@ -82,12 +82,14 @@ class Fields(ServerCase):
 
     def test_penalties_look_at_the_last_tokens_that_a_request_names(self):
         server = self.serve()
-        # The biases outweigh the model, so each token is the first of these that is not in the window.
-        bias = {"65": 100, "66": 70, "67": 50}
-        body = {"prompt": "x", "temperature": 0, "max_tokens": 6, "logit_bias": bias, "repeat_penalty": 10}
-        for window, text in (0, "AAAAAA"), (1, "ABABAB"), (2, "ABCABC"):
-            reply = server.call(TEXT, {**body, "repeat_last_n": window})
-            self.assertEqual(reply["choices"][0]["text"], text, window)
+        body = {"prompt": "abc" * 9, "temperature": 0, "max_tokens": 60, "ignore_eos": True}
+
+        def reply(**fields):
+            return server.call(TEXT, {**body, **fields})["choices"][0]["text"]
+
+        none, few, many, every = (reply(repeat_penalty=5, repeat_last_n=n) for n in (0, 2, 999, -1))
+        self.assertEqual((none, many, every), (reply(), reply(repeat_penalty=5), many))
+        self.assertNotIn(few, (none, many))
 
     def test_a_final_message_is_continued_unless_the_request_says_not_to(self):
         server = self.scripted()

@@ -189,6 +189,11 @@ class WithVision(FunctionTags):
     base = "vision/qwen3.5"
 
 
+class FillsIn(Hermes):
+    markers = ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|repo_name|>", "<|file_sep|>")
+
+
+FILLS_IN = FillsIn()
 WITH_VISION = WithVision()
 FORMATS = (Hermes(), FunctionTags(), KimiSections(), KimiElements(), KeyValueTags(), Channels())
 HERMES, FUNCTION_TAGS, KIMI_SECTIONS, KIMI_ELEMENTS, KEY_VALUE_TAGS, CHANNELS = FORMATS

@@ -70,19 +70,12 @@ def events_of(lines):
             yield data
 
 
-class Server:
-    def __init__(self, command, folder):
+class Scripts:
+    """The folder through which a test directs a scripted server."""
+
+    def __init__(self, folder):
         self.folder = folder
         self.scripted = 0
-        with (folder / "log").open("wb") as log:
-            self.process = subprocess.Popen([*map(str, command)], stderr=log)
-        wait_for(lambda: "Serving at" in self.log() or self.process.poll() is not None)
-        assert self.process.poll() is None, self.log()
-        self.port = int(re.search(r"Serving at http://\S+:(\d+)", self.log())[1])
-        self.url = f"http://127.0.0.1:{self.port}"
-
-    def log(self):
-        return (self.folder / "log").read_text()
 
     def prompt(self):
         return (self.folder / "prompt").read_text()
@@ -99,6 +92,20 @@ class Server:
 
     def release(self):
         (self.folder / "hold").unlink(missing_ok=True)
+
+
+class Server(Scripts):
+    def __init__(self, command, folder):
+        super().__init__(folder)
+        with (folder / "log").open("wb") as log:
+            self.process = subprocess.Popen([*map(str, command)], stderr=log)
+        wait_for(lambda: "Serving at" in self.log() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log()
+        self.port = int(re.search(r"Serving at http://\S+:(\d+)", self.log())[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def log(self):
+        return (self.folder / "log").read_text()
 
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
