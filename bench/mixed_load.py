@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Serve two chat models and an embedder from one port under mixed load, and time their swaps. Linux only.
 
-Give a --memory that holds two of them. The clients repeat their requests, so every answer is compared with the
-first one to the same request. Any further flags go to the server.
+Give a --memory that holds two of them. The clients repeat their requests, so every answer is compared with
+the first one to the same request. Any further flags go to the server.
 """
 
 import argparse
@@ -154,9 +154,8 @@ def main() -> None:
             finally:
                 server.terminate()
         text = log.read_text()
-        print(
-            f"{text.count(' loaded in ')} loads; reused state: {dict(Counter(re.findall(r'tier=([a-z]+)', text)))}"
-        )
+        tiers = Counter(re.findall(r"tier=([a-z]+)", text))
+        print(f"{text.count(' loaded in ')} loads; reused state: {dict(tiers)}")
 
 
 if __name__ == "__main__":

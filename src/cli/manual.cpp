@@ -41,7 +41,14 @@ In place of
 .B XDG_CACHE_HOME
 In place of
 .IR \(ti/.cache .
+.TP
+.B XDG_CONFIG_HOME
+In place of
+.IR \(ti/.config .
 .SH FILES
+.TP
+.I \(ti/.config/sluice/models.json
+The names and settings of models, for serve and launch.
 .TP
 .I \(ti/.cache/huggingface/hub
 Downloaded models.
