@@ -61,6 +61,8 @@ if(SLUICE_WERROR)
   list(APPEND cxx_flags -Werror)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>")
+# pip builds in a temporary folder, whose name would get into the wheel and into ccache's keys.
+add_compile_options("$<$<AND:$<BOOL:${SKBUILD}>,$<COMPILE_LANGUAGE:CXX>>:-ffile-prefix-map=${PROJECT_SOURCE_DIR}=.>")
 if(SLUICE_SANITIZE)
   add_compile_options(-fsanitize=${SLUICE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)

@@ -3,13 +3,14 @@
 PRESET ?= release
 ARGS ?= HuggingFaceTB/SmolLM2-135M-Instruct -p "Hello! What is the capital of France?"
 FUZZ_SECONDS ?= 300
+PYTHON ?= python3
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 # Ninja's default is two more than the cores, which a small machine lacks the memory for.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 BUILD := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 
-.PHONY: all run install package test fuzz test-clients gpu-check check-newest check-macos lint lint-arm64 format clean configure
+.PHONY: all run install package wheel test fuzz test-clients gpu-check check-newest check-macos lint lint-arm64 format clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -28,6 +29,11 @@ package:
 	@$(MAKE) --no-print-directory all CMAKE_FLAGS="-DSLUICE_ALL_CARDS=ON $(CMAKE_FLAGS)"
 	cpack --config $(BUILD)/CPackConfig.cmake
 	cmake --build --preset $(PRESET) --parallel $(JOBS) --target standalone
+
+wheel:
+	@scripts/install-packages.sh build
+	CMAKE_ARGS="$(CMAKE_FLAGS)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	  $(PYTHON) -m pip wheel --verbose --no-deps --wheel-dir build/packages .
 
 test: configure
 	cmake --build --preset $(PRESET) --parallel $(JOBS)
@@ -76,7 +82,7 @@ format:
 	@scripts/lint.sh format
 
 clean:
-	rm -rf build build-lint build-sanitize build-threads build-arm64 build-fuzz build-newest
+	rm -rf build build-lint build-sanitize build-threads build-arm64 build-fuzz build-newest build-wheel
 
 configure:
 	@scripts/install-packages.sh build $(PRESET)

@@ -26,6 +26,15 @@ install(FILES ../README.md ../LICENSE ../NOTICE TYPE DOC)
 install(DIRECTORY ../docs ../examples TYPE DOC)
 install(FILES ../NOTICE TYPE DOC RENAME copyright)  # where Debian's users look
 
+# The Python wheel takes only this component, and no other install takes it. See pyproject.toml.
+set(for_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
+if(NOT SKBUILD)
+  set(SKBUILD_SCRIPTS_DIR bin)  # so that the tests can try these rules without building a wheel
+endif()
+install(TARGETS sluice DESTINATION ${SKBUILD_SCRIPTS_DIR} ${for_wheel})
+# A wheel cannot hold symbolic links, so the library goes in once, under the name that the package opens.
+install(PROGRAMS $<TARGET_FILE:libsluice> DESTINATION sluice RENAME libsluice.so ${for_wheel})
+
 # Installs the licence text of something that is compiled in, if one of those files exists.
 function(install_licence name)
   file(GLOB found ${ARGN})
@@ -33,6 +42,7 @@ function(install_licence name)
     list(GET found 0 text)
     file(REAL_PATH ${text} text)
     install(FILES ${text} DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses RENAME ${name}.txt)
+    install(FILES ${text} DESTINATION sluice/licenses RENAME ${name}.txt ${for_wheel})
   else()
     message(WARNING "No licence text was found for ${name}. Add it before handing this build on.")
   endif()

@@ -35,6 +35,7 @@ typedef struct sluice_load_options {
   const char* chat_template;
   sluice_on_progress on_progress;
   void* user;
+  const char* pooling;
 } sluice_load_options;
 
 typedef struct sluice_message {

@@ -46,6 +46,8 @@ struct LoadOptions {
   std::string chat_template = {};  // a Jinja file that replaces the model's
   // Reports progress in bytes, first of any download and then of the load. Stopping it throws an Error.
   Progress on_progress = {};
+  // "mean", "last", "rank" or "none" overrides whether the files say that the model embeds or reranks.
+  std::string pooling = {};
 };
 
 struct Message {

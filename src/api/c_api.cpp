@@ -120,8 +120,9 @@ sluice_model* sluice_load(const char* name, const sluice_load_options* options) 
     const sluice_load_options own = options != nullptr ? *options : sluice_load_options{};
     const auto or_empty = [](const char* text) { return text != nullptr ? text : ""; };
     return new sluice_model{api::Model(
-        given(name, "name"), {own.threads, own.memory, own.exact, own.cuda, or_empty(own.quantize),
-                              or_empty(own.chat_template), progress_to(own.on_progress, own.user)})};
+        given(name, "name"),
+        {own.threads, own.memory, own.exact, own.cuda, or_empty(own.quantize), or_empty(own.chat_template),
+         progress_to(own.on_progress, own.user), or_empty(own.pooling)})};
   });
 }
 

@@ -10,6 +10,14 @@ namespace {
 // load.
 constexpr std::size_t kBatchedSequences = 8;
 
+Pooling::Mode pooling_named(const std::string& name) {
+  if (name == "mean") return Pooling::Mode::kMean;
+  if (name == "last") return Pooling::Mode::kLastToken;
+  if (name == "rank") return Pooling::Mode::kRank;
+  if (name != "none") fail("pooling must be mean, last, rank or none, but is '{}'", name);
+  return Pooling::Mode::kNone;
+}
+
 ModelOptions model_options(const std::string& name, const LoadOptions& given) {
   ModelOptions options;
   options.model = name;
@@ -20,6 +28,7 @@ ModelOptions model_options(const std::string& name, const LoadOptions& given) {
   if (given.memory != 0) options.memory = given.memory;
   if (!given.quantize.empty()) options.quantize = given.quantize;
   if (!given.chat_template.empty()) options.chat_template = given.chat_template;
+  if (!given.pooling.empty()) options.pooling = pooling_named(given.pooling);
   if (given.on_progress) {
     options.display = [name, proceed = given.on_progress](const std::string& /*label*/) {
       return [name, proceed](std::uint64_t done, std::uint64_t total) {

@@ -226,7 +226,7 @@ TEST(ApiFiles, VersionOneOpensWithAnyArithmetic) {
 }
 
 TEST(CApi, DoesAsTheCppOneDoes) {
-  const sluice_load_options exact{2, 0, true, false, nullptr, nullptr, nullptr, nullptr};
+  const sluice_load_options exact{2, 0, true, false, nullptr, nullptr, nullptr, nullptr, nullptr};
   sluice_model* model = sluice_load(data_path("models/kimi").c_str(), &exact);
   ASSERT_NE(model, nullptr) << sluice_last_error();
   const sluice_message message = {"user", "a"};
@@ -321,6 +321,29 @@ TEST(ApiRequests, BadOnesAreRefusedAndAnotherThreadCanCancel) {
   const std::jthread canceller([&] { endless.cancel(); });
   EXPECT_EQ(endless.next(), std::nullopt);
   EXPECT_EQ(endless.next(), std::nullopt);
+}
+
+// The expected values are those of sentence-transformers.
+TEST(ApiRequests, EmbeddingsAndScoresMatchTheReference) {
+  const nlohmann::json expected = nlohmann::json::parse(bytes_of(data_path("models/pooled/expected.json")));
+  const std::string input = nlohmann::json{{"input", expected["texts"][0]}}.dump();
+  const std::vector<nlohmann::json> embedded = events_of(load("pooled/last", true).embed(input));
+  ASSERT_EQ(embedded.size(), 1U);
+  const nlohmann::json& vector = expected["models"]["last"]["embeddings"][0];
+  for (std::size_t i = 0; i < vector.size(); ++i)
+    EXPECT_NEAR(embedded[0]["data"][0]["embedding"][i].get<double>(), vector[i].get<double>(), 1e-4);
+
+  const nlohmann::json pairs = {{"query", expected["query"]}, {"documents", expected["documents"]}};
+  const nlohmann::json ranked = events_of(load("pooled/causal", true).rerank(pairs.dump())).at(0)["results"];
+  const nlohmann::json& scores = expected["models"]["causal"]["scores"];
+  ASSERT_EQ(ranked.size(), scores.size());
+  for (const nlohmann::json& each : ranked) {
+    const nlohmann::json& score = scores[each["index"].get<std::size_t>()];
+    EXPECT_NEAR(each["relevance_score"].get<double>(), score.get<double>(), 1e-4);
+  }
+
+  EXPECT_ERROR(Model(data_path("models/pooled/last"), {.pooling = "none"}).embed(input), "not an embedding");
+  EXPECT_ERROR(Model(data_path("models/pooled/last"), {.pooling = "first"}), "pooling must be");
 }
 
 TEST(CApi, ARequestGivesItsEventsAndThenNull) {
