@@ -1,5 +1,8 @@
-// The Markdown that models write, as elements. Nothing here parses HTML, so whatever a model writes stays text.
-// Images stay links, since loading one would tell its host about the conversation.
+// The Markdown that models write, as elements. Nothing here parses HTML, so whatever a model writes stays
+// text. Images stay links, since loading one would tell its host about the conversation.
+
+import { element } from "./dom.js";
+import { highlight } from "./highlight.js";
 
 const DEEPEST = 12;
 const FENCE = /^\s*(`{3,}|~{3,})[^`]*$/;
@@ -20,16 +23,10 @@ const INLINE = new RegExp(
   "g",
 );
 
-function element(tag, children = [], properties = {}) {
-  const made = Object.assign(document.createElement(tag), properties);
-  for (const child of children) made.append(child);
-  return made;
-}
-
 function span({ escaped, code, label, url, ...styles }) {
   if (escaped) return escaped;
   if (code) return element("code", [code]);
-  if (url) return element("a", [label], { href: url, title: url, target: "_blank", rel: "noopener noreferrer" });
+  if (url) return element("a", [label], { href: url, title: url, target: "_blank", rel: "noreferrer" });
   const tag = ["strong", "del", "em"].find((name) => styles[name]);
   return element(tag, inline(styles[tag]));
 }
@@ -57,7 +54,11 @@ function codeBlock(lines) {
   const body = takeWhile(lines, (line) => !(line.trim().startsWith(fence) && /^\s*[`~]+\s*$/.test(line)));
   lines.shift();
   const text = body.map((line) => line.slice(Math.min(indentOf(opening), indentOf(line)))).join("\n");
-  return element("pre", [element("code", [text])]);
+  const [language] = opening.trim().slice(fence.length).trim().split(/\s/);
+  const button = element("button", ["Copy"], { ariaLabel: "Copy the code" });
+  const bar = element("div", [element("span", [language]), button], { className: "actions" });
+  const code = element("pre", [element("code", highlight(text, language))]);
+  return element("div", [bar, code], { className: "code" });
 }
 
 function list(lines, depth) {
@@ -80,7 +81,8 @@ function table(lines) {
 }
 
 const startsTable = (lines) => lines[0].includes("|") && TABLE_RULE.test(lines[1] ?? "");
-const startsBlock = (lines) => startsTable(lines) || [FENCE, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(lines[0]));
+const startsBlock = (lines) =>
+  startsTable(lines) || [FENCE, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(lines[0]));
 
 // Consumes at least one line.
 function block(lines, depth) {
@@ -113,4 +115,4 @@ function blocks(lines, depth) {
   return nodes;
 }
 
-export const markdown = (text) => element("div", blocks(text.split(/\r?\n/), 0));
+export const markdown = (text) => blocks(text.split(/\r?\n/), 0);
