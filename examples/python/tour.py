@@ -47,9 +47,8 @@ def main(name: str) -> None:
         for delta in model.stream("What is rain?", max_tokens=32, reasoning_effort="none"):
             print(delta.text, end="", flush=True)
         print()
-        print(
-            "JSON:", model.chat("What is the capital of France?", schema=CITY, reasoning_effort="none").json()
-        )
+        reply = model.chat("What is the capital of France?", schema=CITY, reasoning_effort="none")
+        print("JSON:", reply.json())
         ask_with_a_tool(model)
         asyncio.run(ask_at_once(model, ["What is snow?", "What is fog?"]))
 

@@ -3,6 +3,7 @@
 
 import asyncio
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self, Unpack, overload
@@ -55,6 +56,7 @@ class Model:
     def _loading(self, name: PathName, options: LoadOptions) -> Iterator[Callable[[int, int], object]]:
         """Starts the load and yields its progress callback. An exception in the block stops the load."""
         self._engine = Engine()
+        weakref.finalize(self, self._engine.stop).atexit = False
         try:
             self._engine.start(c_string("name", name), load_struct(options))
             yield options.get("on_progress") or (lambda done, total: None)
@@ -69,10 +71,6 @@ class Model:
     async def aclose(self) -> None:
         self._engine.stop()
         await asyncio.to_thread(self._engine.close)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_engine"):  # It is missing if __init__ was called with the wrong arguments.
-            self._engine.stop()
 
     def __reduce__(self) -> str:
         raise TypeError("a Model cannot be copied or pickled")

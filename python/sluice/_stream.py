@@ -1,3 +1,4 @@
+import weakref
 from collections.abc import AsyncIterator, Iterator
 from typing import Self
 
@@ -14,10 +15,13 @@ class _BaseStream:
         self._reply: Reply | None = None
         self._is_claimed = False
         self._is_closed = False
-        request.start()
-
-    def __del__(self) -> None:
-        self.close()
+        weakref.finalize(self, request.cancel).atexit = False
+        try:
+            request.start()
+        except BaseException:
+            # A traceback that is kept, as in an interactive shell, would keep the stream from being dropped.
+            request.cancel()
+            raise
 
     def close(self) -> None:
         """Cancels the request, unless it has ended. This does not wait, and any thread may call it."""
