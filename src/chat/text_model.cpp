@@ -68,7 +68,8 @@ TextModel::TextModel(TokenizerSpec spec, const TextSettings& settings,
       trailing_token_(spec.trailing_token),
       rerank_template_(chat_template ? "" : settings.rerank_template),
       tokenizer_(std::move(spec)),
-      stop_tokens_(gather_stop_tokens(tokenizer_, settings)) {
+      stop_tokens_(gather_stop_tokens(tokenizer_, settings)),
+      is_template_chosen_(chat_template.has_value()) {
   if (!leading_token_ && settings.add_bos_token)
     leading_token_ = find_named(tokenizer_, settings, "bos_token");
 
@@ -125,17 +126,26 @@ std::vector<Token> TextModel::raw_prompt(std::string_view text) const {
 }
 
 std::vector<Token> TextModel::embedding_prompt(std::string_view text, std::size_t most) const {
-  std::vector<Token> ids = tokenizer_.encode(text, SpecialStrings::kPlainText);
+  std::vector<Token> ids = tokenizer_.encode(text, SpecialStrings::kRecognized);
   if (leading_token_) ids.insert(ids.begin(), *leading_token_);
   ids.resize(std::min(ids.size(), most - (trailing_token_ ? 1 : 0)));
   if (trailing_token_) ids.push_back(*trailing_token_);
   return ids;
 }
 
+std::vector<Token> TextModel::embedding_message(std::string_view system, std::string_view text) const {
+  Conversation conversation;
+  conversation.add_generation_prompt = false;
+  if (!system.empty()) append_message(conversation, "system", system);
+  append_message(conversation, "user", text);
+  return tokenizer_.encode(chat_prompt(std::move(conversation)).text, SpecialStrings::kRecognized);
+}
+
 TracedText TextModel::rank_text(const RankedPair& pair) const {
   if (!rerank_template_.empty()) return fill_rank_template(rerank_template_, pair);
   if (chat_format_ && chat_format_->ranks()) return chat_format_->render_pair(pair);
-  if (!tokenizer_.find_special("<|im_start|>"))
+  if (has_chat_template_ && !chat_error_.empty()) fail("the model's chat template is faulty");
+  if (is_template_chosen_ || !tokenizer_.find_special("<|im_start|>"))
     fail("the model has no template with the roles 'query' and 'document'; see --chat-template");
   return fill_rank_template(qwen3_rank_template(), pair);
 }

@@ -56,9 +56,11 @@ class TextModel {
   // Tokenizes a prompt, recognizing special tokens, and starts it with one BOS if the model expects it.
   std::vector<Token> raw_prompt(std::string_view text) const;
 
-  // Tokenizes plain text between the tokens that the tokenizer puts around it. Only its first tokens are
-  // kept, if there would be more than `most` in all.
+  // Tokenizes a text, recognizing special tokens, between the tokens that the tokenizer puts around it. Only
+  // its first tokens are kept, if there would be more than `most` in all.
   std::vector<Token> embedding_prompt(std::string_view text, std::size_t most = SIZE_MAX) const;
+  // Tokenizes a text as a user's message that awaits no reply, recognizing special tokens in it.
+  std::vector<Token> embedding_message(std::string_view system, std::string_view text) const;
   // Renders a reranker's prompt with the model's template for that, or else with Qwen3-Reranker's.
   TracedText rank_text(const RankedPair& pair) const;
 
@@ -76,7 +78,8 @@ class TextModel {
   Tokenizer tokenizer_;
   std::vector<Token> stop_tokens_;
   bool has_chat_template_ = false;
-  bool writes_xtml_ = false;  // whether Kimi K3's format is used instead of a template
+  bool is_template_chosen_ = false;  // whether the user gave it
+  bool writes_xtml_ = false;         // whether Kimi K3's format is used instead of a template
   std::shared_ptr<const ChatFormat> chat_format_;
   std::string chat_error_;  // why `chat_format_` is null
 };

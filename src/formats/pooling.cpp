@@ -43,36 +43,60 @@ PoolingMode mode_of_module(const Config& module) {
   module.refuse("pooling_mode", "must be either lasttoken or mean");
 }
 
-std::string default_prompt(const Path& folder) {
-  const Config settings = Config::read_if_present(folder / "config_sentence_transformers.json");
-  const std::optional<std::string> name = settings.find<std::string>("default_prompt_name");
-  return name ? settings.section("prompts").get<std::string>(*name, "") : "";
-}
+struct Module {
+  bool pools = false;  // or else it scores
+  Path settings;
+};
 
-// A conversion may keep the list of modules, and drop the folders with their settings.
-void read_modules(const Path& folder, Pooling& pooling) {
+// Returns the module of sentence-transformers that pools or scores, if the folder lists one.
+std::optional<Module> find_module(const Path& folder) {
   const Path list = folder / "modules.json";
-  if (!exists(list)) return;
-  pooling.prompt = default_prompt(folder);
   const Config file(Json{{"modules", parse_json(read_text_file(list), list.string())}}, list);
+  std::optional<Module> found;
   for (const Config& module : file.sections("modules")) {
     const auto type = module.get<std::string>("type");
     if (type.ends_with(".Transformer") || type.ends_with(".Normalize")) continue;
-    const bool pools = type.ends_with(".Pooling");
-    if (!pools && !type.ends_with(".LogitScore"))
+    if (found || (!type.ends_with(".Pooling") && !type.ends_with(".LogitScore")))
       module.refuse("type", fmt::format("is '{}', which is not supported", type));
-    const Path path = folder / module.get<std::string>("path") / "config.json";
-    if (!exists(path) && pooling.mode != PoolingMode::kNone) continue;
-    if (!exists(path)) fail("{}: is missing; name the model's pooling with --pooling", path.string());
-    const Config settings = Config::read(path);
-    pooling.mode = pools ? mode_of_module(settings) : PoolingMode::kRank;
-    if (pooling.mode == PoolingMode::kMean && !pooling.prompt.empty() &&
-        !settings.get("include_prompt", true))
-      settings.refuse("include_prompt", "is false, which is not supported with a default prompt");
-    if (pools) continue;
+    found = {type.ends_with(".Pooling"), folder / module.get<std::string>("path") / "config.json"};
+  }
+  return found;
+}
+
+// Reads how sentence-transformers prepares the texts of a model whose mode is known.
+void read_text_settings(const Path& folder, Pooling& pooling) {
+  const Config model = Config::read_if_present(folder / "config_sentence_transformers.json");
+  if (const std::optional<std::string> name = model.find<std::string>("default_prompt_name"))
+    pooling.prompt = model.section("prompts").get<std::string>(*name, "");
+  const Config decoder = Config::read_if_present(folder / "sentence_bert_config.json");
+  if (decoder.get("do_lower_case", false)) decoder.refuse("do_lower_case", "is true, which is not supported");
+  if (!pooling.embeds()) return;
+  if (decoder.has("processing_kwargs") && !decoder.section("processing_kwargs").keys().empty())
+    decoder.refuse("processing_kwargs", "is not supported");
+  pooling.embeds_messages =
+      decoder.has("modality_config") && decoder.section("modality_config").has("message");
+  pooling.dimensions = model.size("truncate_dim", 0);
+}
+
+void read_modules(const Path& folder, bool is_chosen, Pooling& pooling) {
+  if (!exists(folder / "modules.json")) return;
+  const std::optional<Module> module = find_module(folder);
+  const bool pools = module && module->pools;
+  // An embedder's settings do not apply if it is made to rank, nor a reranker's if it is made to embed.
+  if (is_chosen && pools != pooling.embeds()) return;
+  // A conversion may keep the list of modules, and drop the folders with their settings.
+  const bool has_settings = module && exists(module->settings);
+  if (module && !has_settings && pooling.mode == PoolingMode::kNone)
+    fail("{}: is missing; name the model's pooling with --pooling", module->settings.string());
+  const Config settings = has_settings ? Config::read(module->settings) : Config();
+  if (has_settings && !is_chosen) pooling.mode = pools ? mode_of_module(settings) : PoolingMode::kRank;
+  if (has_settings && !pools) {
     pooling.labels = {settings.size("true_token_id", 0), {}};
     if (settings.has("false_token_id")) pooling.labels->irrelevant = settings.size("false_token_id", 0);
   }
+  read_text_settings(folder, pooling);
+  if (pooling.mode == PoolingMode::kMean && !pooling.prompt.empty() && !settings.get("include_prompt", true))
+    settings.refuse("include_prompt", "is false, which is not supported with a default prompt");
 }
 
 std::optional<PoolingMode> mode_of_gguf(const Config& keys) {
@@ -102,7 +126,7 @@ void read_classifier(const Checkpoint& checkpoint, Pooling& pooling) {
 }  // namespace
 
 void Pooling::require_lm_head() const {
-  if (!keeps_lm_head())
+  if (mode != Mode::kNone)
     fail("the model is {}, and cannot generate text", embeds() ? "an embedding model" : "a reranker");
 }
 
@@ -111,13 +135,12 @@ Pooling read_pooling(const Checkpoint& checkpoint, std::optional<PoolingMode> ch
   const bool has_classifier = checkpoint.has(checkpoint.is_gguf() ? kGgufClassifier : "score.weight");
   Pooling pooling{chosen.value_or(has_classifier ? PoolingMode::kRank : mode_by_name(checkpoint.location()))};
   if (!checkpoint.is_gguf()) {
-    read_modules(checkpoint.location().path, pooling);
+    read_modules(checkpoint.location().path, chosen.has_value(), pooling);
   } else if (!chosen) {
     const Config& metadata = checkpoint.config();
     const Config keys = metadata.prefixed(metadata.get<std::string>("general.architecture") + ".");
     pooling.mode = mode_of_gguf(keys).value_or(pooling.mode);
   }
-  pooling.mode = chosen.value_or(pooling.mode);
   if (pooling.ranks() && has_classifier) read_classifier(checkpoint, pooling);
   return pooling;
 }
@@ -126,6 +149,8 @@ void export_pooling(const Pooling& pooling, GgufContents& contents) {
   if (pooling.mode == PoolingMode::kNone) return;
   if (pooling.embeds() && !pooling.prompt.empty())
     fail("a GGUF file cannot express the model's 'default_prompt_name'");
+  if (pooling.dimensions != 0) fail("a GGUF file cannot express the model's 'truncate_dim'");
+  if (pooling.embeds_messages) fail("a GGUF file cannot express 'message' in the model's 'modality_config'");
   const std::string prefix = std::get<std::string>(contents.keys.at("general.architecture")) + ".";
   contents.keys[prefix + "pooling_type"] = static_cast<std::uint32_t>(pooling.mode);
   if (!pooling.ranks()) return;

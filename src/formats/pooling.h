@@ -20,11 +20,13 @@ struct Pooling {
   std::optional<Labels> labels = {};  // absent if they are the tokens "yes" and "no"
   // The default prompt of sentence-transformers: it starts an embedder's texts, and instructs a reranker.
   std::string prompt = {};
+  bool embeds_messages = false;  // whether an embedder's texts go through its chat template
+  std::size_t dimensions = 0;    // the default of an embedding, or 0 for all
 
   bool embeds() const { return mode == Mode::kMean || mode == Mode::kLastToken; }
   bool ranks() const { return mode == Mode::kRank; }
   bool keeps_lm_head() const { return !embeds() && classifier_rows == 0; }
-  // Throws unless the model predicts tokens.
+  // Throws unless the model is one that generates text. A reranker is not, even if it has an LM head.
   void require_lm_head() const;
 };
 

@@ -80,10 +80,13 @@ Selection select_files(const ModelName& name, Parts parts, const PathSet& paths,
     return selection;
   }
 
-  for (const char* file :
-       {"preprocessor_config.json", "processor_config.json", "modules.json",
-        "config_sentence_transformers.json", "1_Pooling/config.json", "1_LogitScore/config.json"}) {
+  for (const char* file : {"preprocessor_config.json", "processor_config.json"}) {
     if (paths.contains(file)) selection.optional.insert(selection.companions.emplace_back(file));
+  }
+  // These declare an embedder or a reranker, so without one of them the model would give other results.
+  for (const char* file : {"modules.json", "config_sentence_transformers.json", "sentence_bert_config.json",
+                           "1_Pooling/config.json", "1_LogitScore/config.json"}) {
+    if (paths.contains(file)) selection.companions.emplace_back(file);
   }
   if (!has_safetensors(paths))
     fail("{}: the repository has no {}, {} or GGUF model", name.repo, kSingleFile, kIndex);

@@ -35,10 +35,11 @@ class HubCase(Case):
 
     def offer(self, folder, keep_data=True):
         self.hub.files = {
-            path.name: Weights.of_safetensors(path, keep_data)
+            str(path.relative_to(folder)): Weights.of_safetensors(path, keep_data)
             if path.suffix == ".safetensors"
             else path.read_bytes()
-            for path in folder.iterdir()
+            for path in folder.rglob("*")
+            if path.is_file()
         }
 
     def edit(self, name, **changes):
@@ -159,6 +160,24 @@ class Downloading(HubCase):
         self.environment["HF_HUB_OFFLINE"] = "1"
         self.assertEqual((self.output(*RUN), self.output("pull", NAME)), (expected, folder))
         self.assertEqual(len(self.hub.requests), 2)
+
+    def test_the_files_that_declare_a_pooling_come_with_the_model(self):
+        for model in "mean", "messages", "causal":
+            with self.subTest(model):
+                shutil.rmtree(self.folder / "hub", ignore_errors=True)
+                self.offer(MODELS / "pooled" / model)
+                snapshot = Path(self.output("pull", NAME).strip())
+                unneeded = [name for name in self.hub.files if not (snapshot / name).exists()]
+                self.assertEqual(unneeded, [] if model == "causal" else ["2_Normalize/config.json"])
+                self.assert_fails(self.call(*RUN), "cannot generate text")
+                # A cache that lacks one of them would give another kind of model, so it is repaired.
+                (snapshot / "modules.json").unlink()
+                self.assertIn("cannot generate text", self.call(*RUN).stderr.decode())
+
+    def test_an_unsupported_pooling_is_refused_before_the_weights_come(self):
+        self.offer(MODELS / "pooled/mean")
+        self.edit("1_Pooling/config.json", pooling_mode="cls")
+        self.assert_refused(["pull", NAME], "must be either lasttoken or mean")
 
     def test_the_mmproj_file_comes_with_a_gguf_when_images_may(self):
         pair = MODELS / "vision/qwen3.5-gguf"

@@ -1,7 +1,7 @@
 """Write the tiny random embedders and rerankers in pooled/, and what sentence-transformers makes of them.
 
 Needs torch, transformers 5.27, sentence-transformers 6.3, mlx-lm 0.32, and the sources of llama.cpp that
-llama-cpp-python 0.3.38 contains. expected.json holds the inputs and, for each model, the results in float32.
+llama-cpp-python 0.3.38 contains. expected.json holds the inputs and, for each model, its results.
 A GGUF file has the weights of the folder with its name. mlx-lm drops the files that declare the pooling, so
 only its folders are named after Qwen's models.
 """
@@ -25,6 +25,7 @@ from gguf_files import run_converter
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Normalize, Pooling, Transformer
 from tokenizers import pre_tokenizers, processors
+from transformers.models.qwen3 import modeling_qwen3
 
 POOLED = HERE / "pooled"
 CONTEXT = 512
@@ -142,8 +143,26 @@ def write_mlx(name, source):
     return {key: torch.tensor(np.array(value)) for key, value in weights}
 
 
+def widen_transformers():
+    """In float32 the reference would have as much rounding error as the results that it judges.
+
+    transformers keeps the norms and RoPE in float32 even in a float64 model.
+    """
+
+    def norm(self, x):
+        return self.weight * x * torch.rsqrt(x.square().mean(-1, keepdim=True) + self.variance_epsilon)
+
+    def rope(self, _, position_ids):
+        exponents = torch.arange(0, self.config.head_dim, 2).double() / self.config.head_dim
+        angles = (position_ids[..., None] / self.config.rope_parameters["rope_theta"] ** exponents).tile(2)
+        return angles.cos(), angles.sin()
+
+    modeling_qwen3.Qwen3RMSNorm.forward = norm
+    modeling_qwen3.Qwen3RotaryEmbedding.forward = rope
+
+
 def load(kind, name, weights):
-    model = kind(str(POOLED / name), model_kwargs={"dtype": torch.float32})
+    model = kind(str(POOLED / name), model_kwargs={"dtype": torch.float64})
     if weights:
         model.transformers_model.base_model.load_state_dict(
             {key.removeprefix("model."): value for key, value in weights.items()}
@@ -199,6 +218,7 @@ def main():
     for name in "causal", "untied":
         write_gguf(name, "Qwen3-Reranker")
 
+    widen_transformers()
     models = {name: embeddings_of(name) for name in ("last", "mean", "messages")}
     models |= {name: scores_of(name) for name in ("causal", "untied", "one-label", "two-labels")}
     models["qwen3-embedding-mlx"] = embeddings_of("last", write_mlx("qwen3-embedding-mlx", "last"))
