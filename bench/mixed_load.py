@@ -120,7 +120,7 @@ def watch_memory(load: Load, pid: int) -> None:
 
 def measure(url: str, pid: int, minutes: float) -> None:
     load = Load(url)
-    models = [model["name"] for model in load.call("/api/tags")["models"]]
+    models = [model["id"] for model in load.call("/v1/models")["data"]]
     time_swaps(load, models)
     load.deadline = time.monotonic() + 60 * minutes
     clients = [*models, *models[:2]]

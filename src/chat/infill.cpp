@@ -67,7 +67,7 @@ bool can_infill(const Tokenizer& tokenizer) { return find_infill_tokens(tokenize
 InfillPrompt infill_prompt(const Infill& infill, const TextModel& text) {
   const Tokenizer& tokenizer = text.tokenizer();
   const std::optional<std::array<Token, 3>> markers = find_infill_tokens(tokenizer);
-  if (!markers) fail("the model has no fill-in-the-middle tokens, which 'suffix' needs");
+  if (!markers) fail("the model has no fill-in-the-middle tokens, which /infill and 'suffix' need");
   InfillPrompt prompt{text.raw_prompt(""), {}, {markers->begin(), markers->end()}};
   for (const char* name : {"fim_pad", "repo_name", "file_sep"}) {
     if (const std::optional<Token> token = find_by_name(tokenizer, name))

@@ -11,6 +11,7 @@
 #include "cli/standard_streams.h"
 #include "cli/usage.h"
 #include "formats/recipe.h"
+#include "session/dialects/ollama.h"
 
 namespace sluice::cli {
 namespace {
@@ -259,11 +260,19 @@ void add_api_keys(CLI::App& app, std::vector<std::string>& keys, const char* hel
 void add_model_settings(CLI::App& app, ModelSettings& settings) {
   add_serving(app, settings.serving);
   add_count(app, "--parallel", settings.parallel, "The most replies that a model computes at once", 1, 1024);
-  app.add_option("--keep-alive", settings.keep_alive,
-                 "How long an idle model stays loaded; -1 is for ever. By default 1800, or for ever if one "
-                 "MODEL is named")
-      ->check(CLI::Range(0.0, 1e9) | CLI::Range(-1.0, -1.0))
-      ->type_name("SECONDS");
+  const auto check_duration = [](const std::string& text) -> std::string {
+    return session::parse_keep_alive(text)
+               ? ""
+               : "expected seconds, or a duration such as 5m, found '" + text + "'";
+  };
+  const auto set_duration = [&settings](const std::string& text) {
+    settings.keep_alive = session::parse_keep_alive(text);
+  };
+  app.add_option_function<std::string>("--keep-alive", set_duration,
+                                       "How long an idle model stays loaded; -1 is for ever. By default 30m, "
+                                       "or for ever if one MODEL is named")
+      ->check(check_duration)
+      ->type_name("DURATION");
   add_sampling(app, settings.sampling);
 }
 

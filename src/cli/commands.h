@@ -36,7 +36,7 @@ struct ModelSettings {
   ServingOptions serving;
   SamplingOptions sampling;  // the defaults for requests that set none
   std::size_t parallel = EngineOptions().sequences;
-  std::optional<double> keep_alive;  // in seconds; -1 is for ever
+  std::optional<double> keep_alive;  // in seconds, and perhaps infinite
 };
 
 // Flags by their long names, without dashes, and their values.

@@ -1,5 +1,6 @@
 #include "cli/hosted_model.h"
 
+#include "base/unicode.h"
 #include "chat/infill.h"
 #include "session/dialects/events.h"
 
@@ -36,12 +37,13 @@ session::ModelCard card_of(const ChosenModel& chosen, const OpenModel& open,
   session::ModelCard card{.name = chosen.name,
                           .aliases = chosen.aliases,
                           .capabilities = capabilities_of(model),
-                          .architecture = open.model->family,
+                          .architecture = ascii_lower(open.model->family),
                           .format = open.checkpoint.is_gguf() ? "gguf" : "safetensors",
                           .hidden_size = model.hidden_size,
                           .context = open.model->context_length,
                           .is_default = chosen.is_default,
                           .created = session::unix_time()};
+  std::erase(card.architecture, ' ');  // clients use it in keys
   for (const auto& tensor : open.checkpoint.tensors()) card.file_bytes += tensor.second.bytes.size;
   std::uint64_t most = 0;
   for (const auto& [encoding, use] : open.model->weights.encodings()) {

@@ -68,10 +68,13 @@ AgentServer with_model(AgentServer server, const std::vector<std::string>& named
   const std::optional<std::vector<session::ModelCard>> models = chat_models_in(server.catalog);
   if (!models) fail("{}: is not a Sluice server", server.url);
   if (models->empty()) fail("{}: serves no model that can chat", server.url);
+  // The server may or may not have read the same config file.
+  const auto is_named = [&](const session::ModelCard& model) {
+    return model.is_called(served_name(named.front())) || model.is_called(configured_name(named.front()));
+  };
   std::vector<std::string> names;
   for (const session::ModelCard& model : *models) {
-    if (named.empty() ? model.is_default || models->size() == 1
-                      : model.is_called(served_name(named.front()))) {
+    if (named.empty() ? model.is_default || models->size() == 1 : is_named(model)) {
       server.model = model.name;
       return server;
     }

@@ -5,6 +5,7 @@
 #include "cli/command_line.h"
 #include "cli/model_config.h"
 #include "hub/inventory.h"
+#include "session/model_card.h"
 
 namespace sluice::cli {
 namespace {
@@ -13,7 +14,7 @@ using Entry = ModelConfig::Entry;
 
 template <class Model>
 bool has_name(const Model& model, const std::string& name) {
-  return model.name == name || std::ranges::count(model.aliases, name) != 0;
+  return session::ModelCard{model.name, model.aliases}.is_called(name);
 }
 
 // Finds the config file's entry for a MODEL by its name, or else by its files.
@@ -34,7 +35,14 @@ ChosenModel with_flags(const Entry& entry, const ServeOptions& options) {
   flags.insert(entry.flags.begin(), entry.flags.end());  // which replaces none
   ChosenModel model{parse_model_flags(flags), options.name.value_or(entry.name), entry.aliases, flags};
   model.serving.model.model = entry.model;
-  model.own_memory = parse_model_flags(entry.flags).serving.model.memory;
+  const ModelOptions own = parse_model_flags(entry.flags).serving.model;
+  model.own_memory = own.memory;
+  // For several models, --context is a ceiling, since their own contexts differ.
+  if (ModelOptions& both = model.serving.model;
+      options.models.size() != 1 && options.flags.contains("context")) {
+    both.max_context = both.context;
+    both.context = std::min(own.context, both.max_context);  // which is absent if the model's own is
+  }
   model.has_own_device_memory =
       entry.flags.contains("device-memory") && !options.flags.contains("device-memory");
   return model;
@@ -50,7 +58,7 @@ std::vector<ChosenModel> all_models(const ModelConfig& config, const ServeOption
         return entry.model == pulled.name || has_name(entry, pulled.name);
       };
       if (pulled.is_complete && std::ranges::none_of(config.entries, covers))
-        models.emplace_back(with_flags({pulled.name, pulled.name}, options)).is_only_pulled = true;
+        models.emplace_back(with_flags({pulled.name, pulled.name}, options)).is_optional = true;
     }
   }
   if (models.empty()) fail("there is no model to serve; name one, or see `sluice pull`");
@@ -58,11 +66,11 @@ std::vector<ChosenModel> all_models(const ModelConfig& config, const ServeOption
 }
 
 void require_distinct_names(const std::vector<ChosenModel>& models) {
-  std::set<std::string> taken;
+  std::set<std::string_view> taken;
   for (const ChosenModel& model : models) {
-    std::set<std::string> names(model.aliases.begin(), model.aliases.end());
-    names.insert(model.name);
-    for (const std::string& name : names) {
+    std::set<std::string_view> names = {session::ModelCard::without_latest(model.name)};
+    for (const std::string& alias : model.aliases) names.insert(session::ModelCard::without_latest(alias));
+    for (const std::string_view name : names) {
       if (!taken.insert(name).second)
         fail("two models are called '{}'; name them in a file for --config", name);
     }
@@ -93,6 +101,8 @@ std::vector<ChosenModel> choose_models(const ServeOptions& options) {
     fail("the default model '{}' is not one of those to serve", *fallback);
   return models;
 }
+
+std::string configured_name(const std::string& model) { return entry_for(model, ModelConfig::read({})).name; }
 
 std::string served_name(const std::string& model) {
   std::error_code ignored;

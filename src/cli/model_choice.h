@@ -10,7 +10,7 @@ struct ChosenModel : ModelSettings {
   std::vector<std::string> aliases = {};
   Flags flags = {};  // the command line's and the config file's
   bool is_default = false;
-  bool is_only_pulled = false;  // nobody has named it, so it may be left out if Sluice cannot run it
+  bool is_optional = false;  // it has been pulled but not named, and is left out if Sluice cannot run it
   // Limits from the config file. Those on the command line are for all models together.
   std::optional<std::uint64_t> own_memory = {};
   bool has_own_device_memory = false;
@@ -21,5 +21,7 @@ std::vector<ChosenModel> choose_models(const ServeOptions& options);
 
 // Returns the model name that clients see by default. A full path would reveal details of this machine.
 std::string served_name(const std::string& model);
+// Returns the name that the usual config file gives the model, or else served_name().
+std::string configured_name(const std::string& model);
 
 }  // namespace sluice::cli

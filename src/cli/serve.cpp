@@ -1,5 +1,7 @@
 #include "cli/serve.h"
 
+#include <sys/resource.h>
+
 #include <atomic>
 #include <csignal>
 #include <sstream>
@@ -57,10 +59,21 @@ void run_server(server::Server& server, server::Models& models, std::string_view
   server.open(models);
   fmt::print(stderr, "Serving at {}, with {}.\n", server.http().url(), summary);
   if (hooks.on_ready) hooks.on_ready(server.http().url());
-  while (stop_signals == 0 && !(hooks.is_done && hooks.is_done()))
+  while (stop_signals == 0 && !(hooks.is_done && hooks.is_done())) {
+    if (hooks.on_tick) hooks.on_tick();
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
   std::fputs("Stopping once the replies have ended. Another signal cuts them off.\n", stderr);
   server.drain([] { return stop_signals > 1; });
+}
+
+// A request to a worker takes a second descriptor.
+void raise_descriptor_limit(const server::Options& http) {
+  constexpr rlim_t kOthers = 1024;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::clamp<rlim_t>(2 * http.max_connections + kOthers, limit.rlim_cur, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 void serve_pool(std::vector<ChosenModel> chosen, const ServeOptions& options) {
@@ -70,6 +83,7 @@ void serve_pool(std::vector<ChosenModel> chosen, const ServeOptions& options) {
   const std::uint64_t limit =
       std::min(usable_memory_bytes(), common.memory.value_or(available_memory_bytes() / 10 * 9));
   const server::Options http = server_options(options, limit);
+  raise_descriptor_limit(http);
   Workers workers(options, http, std::move(chosen), limit);
   std::optional<server::ModelPool> pool;
   std::optional<server::Router> router;
@@ -83,12 +97,9 @@ void serve_pool(std::vector<ChosenModel> chosen, const ServeOptions& options) {
   }
   const std::string summary = fmt::format("{} for {}, loaded on use", format_bytes(workers.room()),
                                           models.size() == 1 ? "that model" : "those models");
-  pool.emplace(std::move(models), workers.room());
-  const auto tick = [&] {
-    pool->tick();
-    return false;
-  };
-  run_server(server, router.emplace(http, *pool, workers.spawner()), summary, {.is_done = tick});
+  pool.emplace(std::move(models), workers.room(), http.max_queue);
+  run_server(server, router.emplace(http, *pool, workers.spawner()), summary,
+             {.on_tick = [&] { pool->tick(); }});
 }
 
 }  // namespace

@@ -8,6 +8,8 @@ namespace sluice::cli {
 struct ServeHooks {
   // The server calls this once it answers requests.
   std::function<void(const std::string& url)> on_ready = {};
+  // The server calls this several times a second.
+  std::function<void()> on_tick = {};
   // The server polls this, and stops as after SIGTERM once it returns true.
   std::function<bool()> is_done = {};
 };

@@ -33,15 +33,6 @@ std::uint64_t room_for_models(std::uint64_t limit, const server::Options& http) 
   return limit - own;
 }
 
-// In a pool, --context on the command line is a ceiling, since the models' own contexts differ.
-std::vector<ChosenModel> with_context_as_ceiling(std::vector<ChosenModel> models,
-                                                 const ServeOptions& options) {
-  if (!options.flags.contains("context")) return models;
-  for (ChosenModel& model : models)
-    model.serving.model.max_context = std::exchange(model.serving.model.context, {});
-  return models;
-}
-
 void forbid_downloads() { setenv("HF_HUB_OFFLINE", "1", 1); }
 
 }  // namespace
@@ -50,7 +41,7 @@ Workers::Workers(const ServeOptions& options, server::Options http, std::vector<
                  std::uint64_t limit)
     : options_(options),
       http_(std::move(http)),
-      models_(with_context_as_ceiling(std::move(models), options)),
+      models_(std::move(models)),
       room_(room_for_models(limit, http_)),
       spawner_([this](Channel& server) { work(server); }) {}
 
@@ -59,7 +50,13 @@ std::uint64_t Workers::request_memory(const server::ModelCard& card, std::uint64
   return card.can("completion") ? request_memory_within(share) : http_.request_memory;
 }
 
-server::PoolModel Workers::plan_model(std::size_t index, std::size_t& chunk) {
+struct Workers::Planned {
+  std::size_t index;
+  std::size_t chunk;
+  server::PoolModel model;
+};
+
+Workers::Planned Workers::plan_model(std::size_t index) {
   const ChosenModel& model = models_[index];
   const std::unique_ptr<Channel> worker = spawner_.spawn();
   worker->send({"plan", std::to_string(index)});
@@ -68,29 +65,21 @@ server::PoolModel Workers::plan_model(std::size_t index, std::size_t& chunk) {
   if (answer.empty()) fail("its process has ended");
   if (answer.front() == "error") throw Error(answer.at(1));
   const Json plan = Json::from_cbor(answer.at(1));
-  chunk = plan.at("chunk");
-  const double keep_alive = model.keep_alive.value_or(kUsualKeepAlive);
-  return {plan.at("card"), plan.at("bytes"), plan.at("uses_gpu"), model.has_own_device_memory,
-          keep_alive < 0 ? HUGE_VAL : keep_alive};
+  return {index,
+          plan.at("chunk"),
+          {plan.at("card"), plan.at("bytes"), plan.at("uses_gpu"), model.has_own_device_memory,
+           model.keep_alive.value_or(kUsualKeepAlive)}};
 }
 
 std::vector<server::PoolModel> Workers::plan() {
-  struct Planned {
-    std::size_t index;
-    std::size_t chunk;
-    server::PoolModel model;
-  };
   std::vector<Planned> planned;
   std::uint64_t spare = room_;
   for (std::size_t index = 0; index < models_.size(); ++index) {
     const ChosenModel& chosen = models_[index];
     try {
-      std::size_t chunk = 0;
-      server::PoolModel model = plan_model(index, chunk);
-      spare = saturating_sub(spare, model.bytes);
-      planned.push_back({index, chunk, std::move(model)});
+      spare = saturating_sub(spare, planned.emplace_back(plan_model(index)).model.bytes);
     } catch (const Error& error) {
-      if (!chosen.is_only_pulled || chosen.is_default) fail("{}: {}", chosen.name, error.what());
+      if (!chosen.is_optional || chosen.is_default) fail("{}: {}", chosen.name, error.what());
       warn(fmt::format("{} is left out: {}", chosen.name, error.what()));
     }
   }
@@ -119,7 +108,7 @@ void Workers::work(Channel& server) const {
     std::fputs(fmt::format("sluice: warning: {}: {}\n", name, printable(message)).c_str(), stderr);
   });
   const bool plans = job.front() == "plan";
-  if (!plans || model.is_only_pulled) forbid_downloads();
+  if (!plans || model.is_optional) forbid_downloads();
   // Until a model is ready it has no state to save, so its worker ends as soon as the server does.
   static std::atomic<bool> is_ready = false;
   std::thread([&server] {
@@ -172,7 +161,8 @@ void Workers::serve_model(const ChosenModel& model, Channel& server, std::atomic
                  .c_str(),
              stderr);
   is_ready = true;
-  server.send({"ready", std::to_string(hosted.card().context), std::to_string(hosted.card().gpu_bytes)});
+  server.send({"ready", std::to_string(getpid()), std::to_string(hosted.card().context),
+               std::to_string(hosted.card().gpu_bytes)});
   server::answer_calls(server, endpoint);
 }
 

@@ -21,7 +21,8 @@ class Workers {
   std::vector<server::PoolModel> plan();
 
  private:
-  server::PoolModel plan_model(std::size_t index, std::size_t& chunk);
+  struct Planned;
+  Planned plan_model(std::size_t index);
   std::uint64_t request_memory(const server::ModelCard& card, std::uint64_t share) const;
 
   // These run in a worker.

@@ -175,6 +175,7 @@ class BeastExchange final : public HttpExchange {
 
   void respond(unsigned status, std::string_view type, std::string_view body) override {
     is_broken_ = is_broken_ || is_streaming_;  // a stream has begun, so the connection can only be closed
+    if (status == 503) add_header("Retry-After", "1");
     if (!type.empty() && !is_broken_) response_.content_length(body.size());
     write_header(status, type);
     if (!is_head()) write(asio::buffer(body));

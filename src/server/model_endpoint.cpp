@@ -35,7 +35,6 @@ struct ModelEndpoint::Route {
 template <class Reader, class... More>
 auto ModelEndpoint::parse(const Reader& read, const Incoming& call, More&&... more) {
   const Body body(call.body, ignored_);
-  if (call.is_ollama()) read_keep_alive(body["keep_alive"]);  // which only a ModelPool acts on
   auto parsed = read(body, model_, std::forward<More>(more)...);
   body.check_unread();
   // Each API key has its own prefix cache. The length prefix keeps one key's salt from colliding with
@@ -51,7 +50,7 @@ Report ModelEndpoint::generate(const Incoming& call) {
 }
 
 template <auto read>
-Report ModelEndpoint::pool(const Incoming& call) {
+Report ModelEndpoint::embed_or_rank(const Incoming& call) {
   const PoolingLimits limits{call.lease, source_.longest_prompt()};
   return responder_.respond(parse(read, call, limits), source_, call.exchange);
 }
@@ -63,16 +62,16 @@ const ModelEndpoint::Route* ModelEndpoint::find_route(std::string_view path) {
       {"/v1/responses", &ModelEndpoint::create_response},
       {"/v1/messages", &ModelEndpoint::generate<read_message>},
       {"/v1/messages/count_tokens", &ModelEndpoint::count_tokens},
-      {"/v1/embeddings", &ModelEndpoint::pool<read_embeddings>},
-      {"/v1/rerank", &ModelEndpoint::pool<read_rerank>},
-      {"/rerank", &ModelEndpoint::pool<read_rerank>},
+      {"/v1/embeddings", &ModelEndpoint::embed_or_rank<read_embeddings>},
+      {"/v1/rerank", &ModelEndpoint::embed_or_rank<read_rerank>},
+      {"/rerank", &ModelEndpoint::embed_or_rank<read_rerank>},
       {"/infill", &ModelEndpoint::generate<read_infill>},
       {"/tokenize", &ModelEndpoint::tokenize},
       {"/detokenize", &ModelEndpoint::detokenize},
       {"/api/chat", &ModelEndpoint::generate<read_ollama_chat>},
       {"/api/generate", &ModelEndpoint::generate<read_ollama_generate>},
-      {"/api/embed", &ModelEndpoint::pool<read_ollama_embed>},
-      {"/api/embeddings", &ModelEndpoint::pool<read_ollama_embedding>},
+      {"/api/embed", &ModelEndpoint::embed_or_rank<read_ollama_embed>},
+      {"/api/embeddings", &ModelEndpoint::embed_or_rank<read_ollama_embedding>},
   }};
   const auto found = std::ranges::find(kRoutes, path, &Route::path);
   return found == kRoutes.end() ? nullptr : &*found;
@@ -100,6 +99,7 @@ std::vector<ModelCard> ModelEndpoint::cards() {
 Report ModelEndpoint::answer(const ModelCall& call) {
   RequestMemory::Lease lease(memory_);
   const Incoming incoming{call, read_json(call.exchange, lease), lease};
+  if (call.is_ollama()) read_keep_alive(incoming.body["keep_alive"]);  // which only a ModelPool acts on
   if (call.only_loads(incoming.body)) return call.confirm_loading(model_.name, "load");
   return (this->*find_route(call.path)->answer)(incoming);
 }

@@ -34,7 +34,7 @@ class ModelEndpoint final : public Models {
   template <auto read>
   Report generate(const Incoming& call);
   template <auto read>
-  Report pool(const Incoming& call);
+  Report embed_or_rank(const Incoming& call);
   Report create_response(const Incoming& call);
   Report count_tokens(const Incoming& call);
   Report tokenize(const Incoming& call);

@@ -1,5 +1,8 @@
 #include "server/model_pool.h"
 
+#include <csignal>
+#include <thread>
+
 #include "session/dialects/events.h"
 
 namespace sluice::server {
@@ -7,6 +10,10 @@ namespace sluice::server {
 ModelPool::Claim::Claim(ModelPool& pool, std::size_t model, std::optional<double> keep_alive)
     : pool_(pool), slot_(pool.slots_.at(model)) {
   const std::lock_guard lock(pool_.mutex_);
+  if (pool_.waiting_for(slot_).size() >= pool_.max_waiting_) {
+    throw session::RequestError::overloaded(
+        fmt::format("{} requests wait for the model already; see --max-queue", pool_.max_waiting_));
+  }
   slot_.keep_alive = keep_alive.value_or(slot_.model.keep_alive);
   pool_.claims_.push_back(this);
 }
@@ -30,9 +37,20 @@ Channel* ModelPool::Claim::poll() {
   return worker_.get();
 }
 
-ModelPool::ModelPool(std::vector<PoolModel> models, std::uint64_t room) : room_(room) {
+ModelPool::ModelPool(std::vector<PoolModel> models, std::uint64_t room, std::size_t max_waiting)
+    : room_(room), max_waiting_(max_waiting) {
   slots_.reserve(models.size());
   for (PoolModel& model : models) slots_.push_back({std::move(model)});
+}
+
+ModelPool::~ModelPool() {
+  for (Slot& slot : slots_) {
+    slot.keep_alive = 0;
+    if (slot.state == State::kLoading) slot.worker.reset();
+  }
+  const auto has_worker = [](const Slot& slot) { return slot.worker != nullptr; };
+  for (; std::ranges::any_of(slots_, has_worker); std::this_thread::sleep_for(std::chrono::milliseconds(5)))
+    advance();
 }
 
 std::vector<ModelCard> ModelPool::cards() {
@@ -71,24 +89,26 @@ std::vector<ModelPool::Status> ModelPool::statuses() {
   return statuses;
 }
 
-// A victim takes no new requests, so that it becomes idle.
 void ModelPool::advance() {
+  // A worker has only the last of its snapshots to save, so one that takes longer than this is stuck.
+  constexpr double kLongestUnload = 120;
   for (Slot& slot : slots_) hear_from(slot);
   std::vector<Slot*> victims;
   bool lacks_room = false;
   for (Claim* claim : claims_) {
     Slot& slot = claim->slot_;
-    if (claim->worker_ || claim->has_failed_ || slot.state == State::kLoading) continue;
-    if (slot.state == State::kReady) {
-      if (std::ranges::count(victims, &slot) == 0) grant(*claim);
-    } else if (!lacks_room && !try_load(slot)) {
+    if (claim->worker_ || claim->has_failed_) continue;
+    if (slot.state == State::kReady && std::ranges::count(victims, &slot) == 0) grant(*claim);
+    if (slot.state == State::kUnloaded && !lacks_room && !try_load(slot)) {
       lacks_room = true;
       victims = victims_for(slot);
     }
   }
-  for (Slot* victim : victims) unload_if_idle(*victim);
   for (Slot& slot : slots_) {
-    if (slot.since_use.seconds() >= slot.keep_alive) unload_if_idle(slot);
+    slot.is_victim = std::ranges::count(victims, &slot) != 0;
+    if (slot.is_victim || slot.since_use.seconds() >= slot.keep_alive) unload_if_idle(slot);
+    if (slot.state == State::kUnloading && slot.since_use.seconds() > kLongestUnload && slot.process != 0)
+      kill(std::exchange(slot.process, 0), SIGKILL);
   }
 }
 
@@ -104,18 +124,26 @@ void ModelPool::hear_from(Slot& slot) {
     slot.state = State::kUnloaded;
     slot.worker.reset();
   } else {
-    card.context = std::stoull(message.at(1));
-    card.gpu_bytes = std::stoull(message.at(2));
+    slot.process = std::stoi(message.at(1));
+    card.context = std::stoull(message.at(2));
+    card.gpu_bytes = std::stoull(message.at(3));
     slot.state = State::kReady;
     slot.since_use = {};
     ++slot.loads;
   }
   if (before != State::kLoading) return;
-  for (Claim* claim : claims_) {
-    if (&claim->slot_ != &slot || claim->worker_ || claim->has_failed_) continue;
+  for (Claim* claim : waiting_for(slot)) {
     claim->has_failed_ = slot.state != State::kReady;
     if (!claim->has_failed_) grant(*claim);
   }
+}
+
+std::vector<ModelPool::Claim*> ModelPool::waiting_for(const Slot& slot) const {
+  std::vector<Claim*> waiting;
+  std::ranges::copy_if(claims_, std::back_inserter(waiting), [&](const Claim* claim) {
+    return &claim->slot_ == &slot && !claim->worker_ && !claim->has_failed_;
+  });
+  return waiting;
 }
 
 void ModelPool::grant(Claim& claim) {
@@ -137,15 +165,18 @@ bool ModelPool::fit(std::span<Slot* const> slots) const {
 }
 
 std::vector<ModelPool::Slot*> ModelPool::victims_for(Slot& wanted) {
-  std::vector<std::tuple<bool, double, Slot*>> by_worth;
+  // The first in this order is the first to be kept. A busy victim stays one, or else busy models would take
+  // turns and none would become idle.
+  std::vector<std::tuple<bool, bool, double, Slot*>> order;
   for (Slot& slot : slots_) {
     if (slot.state == State::kLoading || slot.state == State::kReady)
-      by_worth.emplace_back(slot.state == State::kReady && slot.users == 0, slot.since_use.seconds(), &slot);
+      order.emplace_back(slot.state == State::kReady && slot.users == 0, slot.is_victim,
+                         slot.since_use.seconds(), &slot);
   }
-  std::ranges::sort(by_worth);
+  std::ranges::sort(order);
   std::vector<Slot*> kept = {&wanted};
   std::vector<Slot*> victims;
-  for (const auto& [is_idle, age, slot] : by_worth) {
+  for (const auto& [is_idle, is_victim, age, slot] : order) {
     kept.push_back(slot);
     if (fit(kept)) continue;
     kept.pop_back();
@@ -159,9 +190,14 @@ bool ModelPool::try_load(Slot& wanted) {
   for (Slot& slot : slots_) {
     if (slot.state != State::kUnloaded) present.push_back(&slot);
   }
-  if (wanted.state != State::kUnloaded || !fit(present)) return false;
-  wanted.worker = wanted.model.start();
-  wanted.state = State::kLoading;
+  if (!fit(present)) return false;
+  try {
+    wanted.worker = wanted.model.start();
+    wanted.state = State::kLoading;
+  } catch (const Error& error) {
+    warn(fmt::format("{}: {}", wanted.model.card.name, error.what()));
+    for (Claim* claim : waiting_for(wanted)) claim->has_failed_ = true;
+  }
   return true;
 }
 
@@ -169,6 +205,7 @@ void ModelPool::unload_if_idle(Slot& slot) {
   if (slot.state != State::kReady || slot.users != 0) return;
   slot.worker->finish();
   slot.state = State::kUnloading;
+  slot.since_use = {};
 }
 
 }  // namespace sluice::server

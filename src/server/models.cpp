@@ -41,4 +41,12 @@ Report send_json(Exchange& exchange, const JsonText& body) {
   return {};
 }
 
+Report send_error(Exchange& exchange, std::string_view path, const RequestError& error) {
+  const auto describe = path.starts_with("/api/")          ? ollama_error
+                        : path.starts_with("/v1/messages") ? anthropic_error
+                                                           : openai_error;
+  exchange.respond(error.status(), "application/json", describe(error).str());
+  return {error.status(), std::string(error.code())};
+}
+
 }  // namespace sluice::server

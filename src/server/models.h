@@ -42,5 +42,7 @@ std::size_t choose_model(std::span<const ModelCard> models, std::string_view nam
 
 Field read_json(Exchange& exchange, session::RequestMemory::Lease& lease);
 Report send_json(Exchange& exchange, const session::JsonText& body);
+// Responds with an error in the form of the API that has this path.
+Report send_error(Exchange& exchange, std::string_view path, const session::RequestError& error);
 
 }  // namespace sluice::server

@@ -47,8 +47,9 @@ class RemoteClient final : public Exchange, public ResponseStore {
   void end_events() override { channel_.send({"end"}); }
   bool is_peer_gone() override {
     if (!channel_.await({})) return false;
+    if (channel_.receive().empty()) return true;
     is_overdue_ = true;  // the only message that the server sends unasked
-    return channel_.receive().empty();
+    return false;
   }
   bool is_overdue() const override { return is_overdue_; }
 

@@ -32,24 +32,34 @@ Router::Destination Router::destination_of(const ModelCall& call, std::string_vi
   lease.take((kMemoryPerBodyByte - kMemoryPerHeldByte) * text.size());
   const Field body = parse_body(text, lease.charge());
   const std::vector<ModelCard> models = pool_.cards();
-  const std::size_t model = choose_model(models, body["model"].string_or_empty());
-  return {model, models[model].name, call.is_ollama() ? read_keep_alive(body["keep_alive"]) : std::nullopt,
-          call.only_loads(body)};
+  const std::optional<double> keep_alive =
+      call.is_ollama() ? read_keep_alive(body["keep_alive"]) : std::nullopt;
+  const bool unloads = call.only_loads(body) && keep_alive == 0.0;
+  // A mistyped name must not unload the default model.
+  const auto choose = unloads && models.size() > 1 ? find_model : choose_model;
+  const std::size_t model = choose(models, body["model"].string_or_empty());
+  return {model, models[model].name, keep_alive, unloads};
 }
 
 Report Router::answer(const ModelCall& call) {
   RequestMemory::Lease lease(memory_);
   const std::string body = call.exchange.read_body(lease.charge(kMemoryPerHeldByte));
   const Destination destination = destination_of(call, body);
-  if (destination.only_loads && destination.keep_alive == 0.0) {
+  if (destination.only_unloads) {
     pool_.expire(destination.model);
     return call.confirm_loading(destination.name, "unload");
   }
-  const Stopwatch stopwatch;
-  ModelPool::Claim claim(pool_, destination.model, destination.keep_alive);
-  Channel* worker = await_worker(claim, call.exchange);
-  const double waited = stopwatch.seconds();
-  const Report report = worker != nullptr ? forward_call(*worker, call, body) : Report{Report::kClientLeft};
+  Report report{Report::kClientLeft};
+  double waited = 0;
+  try {
+    const Stopwatch stopwatch;
+    ModelPool::Claim claim(pool_, destination.model, destination.keep_alive);
+    Channel* worker = await_worker(claim, call.exchange);
+    waited = stopwatch.seconds();
+    if (worker != nullptr) report = forward_call(*worker, call, body);
+  } catch (const std::exception&) {
+    report = send_error(call.exchange, call.path, RequestError::current());
+  }
   return {report.status, fmt::format("model={} load={:.2f}s{}{}", printable(destination.name), waited,
                                      report.details.empty() ? "" : " ", report.details)};
 }

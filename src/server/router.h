@@ -23,7 +23,7 @@ class Router final : public Models {
     std::size_t model;
     std::string name;
     std::optional<double> keep_alive;
-    bool only_loads;
+    bool only_unloads;
   };
   Destination destination_of(const ModelCall& call, std::string_view text);
 

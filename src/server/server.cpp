@@ -18,17 +18,6 @@ using namespace session;
 
 namespace {
 
-JsonText error_body(std::string_view path, const RequestError& error) {
-  if (path.starts_with("/api/")) return ollama_error(error);
-  return path.starts_with("/v1/messages") ? anthropic_error(error) : openai_error(error);
-}
-
-Report refuse(HttpExchange& exchange, const RequestError& error) {
-  if (error.status() == 503) exchange.add_header("Retry-After", "1");
-  exchange.respond(error.status(), "application/json", error_body(exchange.path(), error).str());
-  return {error.status(), std::string(error.code())};
-}
-
 std::string percent_decoded(std::string_view text) {
   int length = 0;
   const std::unique_ptr<char, void (*)(void*)> decoded(
@@ -62,7 +51,7 @@ struct Server::Route {
   std::string_view method;
   Report (Server::*answer)(HttpExchange&);
   bool needs_key = true;
-  bool is_polled = false;  // a polled route is logged only if it fails
+  bool is_quiet = false;  // a quiet route is logged only if it fails
 };
 
 template <auto describe>
@@ -79,7 +68,7 @@ std::optional<Server::Route> Server::find_route(std::string_view path) {
       {"/api/version", "GET", &Server::version, true, true},
       {"/metrics", "GET", &Server::metrics, true, true},
       {"/health", "GET", &Server::health, false, true},
-      {"/", "GET", &Server::page, false},
+      {"/", "GET", &Server::page, false, true},
   }};
   if (const std::string_view known = ModelEndpoint::known_path(path); !known.empty())
     return Route{known, "POST", &Server::call_model};
@@ -109,10 +98,10 @@ void Server::handle(HttpExchange& exchange) {
   try {
     report = dispatch(route, exchange);
   } catch (const std::exception&) {
-    report = refuse(exchange, RequestError::current());
+    report = send_error(exchange, exchange.path(), RequestError::current());
   }
   requests_.count(route ? route->path : "other", report.status);
-  if (route && route->is_polled && report.status == 200) return;
+  if (route && route->is_quiet && report.status == 200) return;
   const std::string name = route ? std::string(route->path) : path_for_log(exchange.path());
   const std::string line =
       fmt::format("{:%FT%TZ} {} {} {:.2f}s{}{}\n", fmt::gmtime(unix_time()), name, report.status,

@@ -51,6 +51,14 @@ class Ollama(ServerCase):
         self.assertEqual((reply.response, reply.thinking), ("Hi.", None))
         self.assertRegex(server.prompt(), r"(?s)Be brief\..*Hello.*</think>\n\n$")
 
+    def test_what_open_webui_adds_to_a_chat(self):
+        server = self.scripted(FUNCTION_TAGS)
+        server.script("Hi.")
+        options = {"num_predict": 0, "reasoning_effort": "none"}
+        body = {"messages": HELLO, "system": "Be brief.", "options": options, "stream": False}
+        self.assertEqual(server.call("/api/chat", body)["message"]["content"], "Hi.")
+        self.assertRegex(server.prompt(), r"(?s)Be brief\..*Hello.*</think>\n\n$")
+
     def test_options_sample_as_the_same_fields_of_chat_completions_do(self):
         server = self.serve()
         client = self.client(server)
@@ -88,7 +96,7 @@ class Ollama(ServerCase):
     def test_several_models_are_listed_loaded_and_embed(self):
         server = self.serve(POOLED / "last.gguf", "--precision", "exact")
         client = self.client(server)
-        self.assertEqual({model.model for model in client.list().models}, {"tiny", "last"})
+        self.assertEqual({model.model for model in client.list().models}, {"tiny:latest", "last:latest"})
         shown = client.show("last:latest")
         self.assertEqual((shown.capabilities, shown.details.format), (["embedding"], "gguf"))
         self.assertEqual(client.ps().models, [])
@@ -97,7 +105,7 @@ class Ollama(ServerCase):
         embeddings = client.embed("last", reference["texts"]).embeddings
         self.assertEqual(embeddings, [item["embedding"] for item in expected])
         self.assertEqual(client.embeddings("last", reference["texts"][0]).embedding, embeddings[0])
-        self.assertEqual([model.model for model in client.ps().models], ["last"])
+        self.assertEqual([model.model for model in client.ps().models], ["last:latest"])
         self.assertRegex(server.call("/api/version")["version"], r"^\d+\.\d+\.\d+$")
 
     def test_errors(self):

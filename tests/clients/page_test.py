@@ -225,9 +225,9 @@ class Chatting(PageCase):
             )
 
         self.open()
-        self.assertEqual([height(layer) for layer in ("writing", "reading", "reused")], [0, 0, 0])
+        self.assertEqual([height(layer) for layer in ("decode", "prefill", "reused")], [0, 0, 0])
         self.exchange("A question that fills more than a page of the cache. " * 4, "One.")
-        wait_for(lambda: height("writing") == height("reading") == 100)
+        wait_for(lambda: height("decode") == height("prefill") == 100)
         self.assertEqual(height("reused"), 0)
         self.exchange("Another.", "Two.")
         wait_for(lambda: height("reused") > 0)
@@ -238,7 +238,7 @@ class Chatting(PageCase):
             return self.texts("#reused b") == [f"{int(100 * share + 0.5)}% of prompts"]
 
         wait_for(shows_the_share)
-        self.await_texts("#writing b", ["0 tokens/s"])
+        self.await_texts("#decode b", ["0 tokens/s"])
 
     def test_code_is_highlighted_and_keeps_its_text(self):
         blocks = [

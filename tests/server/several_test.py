@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import threading
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -62,7 +63,7 @@ class SeveralCase(ServerCase):
 
     @staticmethod
     def loaded(server):
-        return {model["name"] for model in server.call("/api/ps")["models"]}
+        return {model["name"].removesuffix(":latest") for model in server.call("/api/ps")["models"]}
 
     @staticmethod
     def pid_of(server, name):
@@ -102,6 +103,7 @@ class Routing(SeveralCase):
         for asked, answered in ("gpt", "b"), (None, "b"), ("a", "a"), ("a:latest", "a"):
             self.assertEqual(server.call(CHAT, {**GREEDY, "model": asked})["model"], answered)
         server.call("/v1/models/gpt", status=404)
+        server.call("/api/chat", {"model": "gpt", "keep_alive": 0}, 404)
 
     def test_streams_and_errors_pass_through(self):
         server = self.several("ab")
@@ -194,6 +196,45 @@ class Swapping(SeveralCase):
         self.assertEqual(list(events_of(running))[-1], "[DONE]")
         self.assertEqual(waiting.getresponse().status, 200)
 
+    def test_two_busy_models_cannot_starve_a_third(self):
+        server = self.several("abc", *self.memory_for(2))
+        body = {**GREEDY, "max_tokens": 40, "ignore_eos": True}
+        answered, is_done = [], threading.Event()
+
+        def keep_busy(name):
+            while not is_done.is_set():
+                answered.append(server.call(CHAT, {**body, "model": name})["model"])
+
+        with ThreadPoolExecutor(8) as pool:
+            clients = [pool.submit(keep_busy, name) for name in "ab" * 4]
+            try:
+                wait_for(lambda: len(answered) > 16 and len(set(answered)) == 2)
+                before = len(answered)
+                server.call(CHAT, {**GREEDY, "model": "c"})
+                meanwhile = answered[before:]
+            finally:
+                is_done.set()
+            for client in clients:
+                client.result()
+        self.assertLess(min(map(meanwhile.count, "ab")), 30)
+
+    def test_a_model_that_is_slow_to_unload_holds_up_only_its_own_queue(self):
+        server = self.several("ab", "--max-queue", 1)
+        server.call(CHAT, {**GREEDY, "model": "a"})
+        worker = self.pid_of(server, "a")
+        os.kill(worker, signal.SIGSTOP)
+        try:
+            server.call("/api/chat", {"model": "a", "keep_alive": 0})
+            wait_for(lambda: not self.loaded(server))
+            waiting = [server.send(CHAT, {**GREEDY, "model": "a"}) for _ in range(2)]
+            wait_for(lambda: re.search(r" 503 \S+ model=a ", server.log()))
+            server.call(CHAT, {**GREEDY, "model": "b"})
+        finally:
+            os.kill(worker, signal.SIGCONT)
+        self.assertEqual(sorted(each.getresponse().status for each in waiting), [200, 503])
+        for each in waiting:
+            each.close()
+
     def test_concurrent_requests_for_three_models_in_room_for_two(self):
         server = self.several("abc", *self.memory_for(2))
 
@@ -208,7 +249,7 @@ class Swapping(SeveralCase):
             self.assertEqual(list(pool.map(ask, names)), [expected[name] for name in names])
 
     def test_an_idle_model_is_unloaded(self):
-        server = self.several("a", "--keep-alive", 0.2)
+        server = self.several("a", "--keep-alive", "200ms")
         server.call(CHAT, GREEDY)
         wait_for(lambda: "Unloaded a." in server.log())
         self.assertEqual(self.loaded(server), set())
@@ -302,9 +343,7 @@ class Config(SeveralCase):
         self.configure({"coder": coder, "chat": {"model": str(self.folder / "b")}}, default="chat")
         server = self.several("")
         contexts = {model["id"]: model["max_model_len"] for model in server.call("/v1/models")["data"]}
-        self.assertEqual(
-            {name: round(size, -1) for name, size in contexts.items()}, {"coder": 1000, "chat": 4100}
-        )
+        self.assertEqual(contexts, {"coder": 1000, "chat": 4096})
         self.assertEqual(server.call(CHAT, {**GREEDY, "model": "gpt"})["model"], "coder")
         self.assertEqual(server.prompt(), "[Hello]")
         self.assertEqual(server.call(CHAT, {**GREEDY, "model": "other"})["model"], "chat")
@@ -320,9 +359,14 @@ class Config(SeveralCase):
 
     def test_context_on_the_command_line_is_a_ceiling(self):
         HERMES.write_model(self.folder / "short", 500)
-        server = self.several(["a", "short"], "--context", 2000)
-        self.assertEqual(
-            [round(m["max_model_len"], -1) for m in server.call("/v1/models")["data"]], [2000, 500]
+        self.configure(
+            {"b": {"model": "../../b", "context": 1000}, "c": {"model": "../../c", "context": 3000}}
+        )
+        server = self.several(["a", "b", "c", "short"], "--context", 2000)
+        contexts = [model["max_model_len"] for model in server.call("/v1/models")["data"]]
+        self.assertEqual(contexts, [2000, 1000, 2000, 500])
+        self.assertIn(
+            "--context is 2000", self.refusal(self.folder / "short", "--context", 2000, "--keep-alive", 5)
         )
 
     def test_a_file_from_a_windows_editor_is_read(self):

@@ -46,8 +46,14 @@ async function call(path, options = {}) {
   return response;
 }
 
-export const allModels = async () => (await (await call("api/tags")).json()).models;
-export const loadedModels = async () => (await (await call("api/ps")).json()).models;
+// Ollama's API adds a tag to a name that has none.
+async function listed(path) {
+  const { models } = await (await call(path)).json();
+  return models.map((model) => ({ ...model, name: model.name.replace(/:latest$/, "") }));
+}
+
+export const allModels = () => listed("api/tags");
+export const loadedModels = () => listed("api/ps");
 
 // A metric with labels is summed over them.
 export async function metrics() {

@@ -22,8 +22,8 @@ function addReading(now) {
   points.push({
     start: last.time,
     end: now.time,
-    writing: rate("generated_tokens_total"),
-    reading: rate("prefilled_tokens_total"),
+    decode: rate("generated_tokens_total"),
+    prefill: rate("prefilled_tokens_total"),
     reused,
     prompts: reused + growth("prefilled_tokens_total", last),
   });
@@ -34,16 +34,16 @@ function addReading(now) {
 function show(now) {
   const prompts = now.reused_tokens_total + now.prefilled_tokens_total;
   const shown = {
-    "#writing b": speed(points.at(-1).writing),
-    "#reading b": speed(points.at(-1).reading),
+    "#decode b": speed(points.at(-1).decode),
+    "#prefill b": speed(points.at(-1).prefill),
     "#reused b": prompts ? `${count((100 * now.reused_tokens_total) / prompts)}% of prompts` : "–",
     "#requests": `${now.requests_running ?? 0} run, ${now.requests_waiting ?? 0} wait`,
     "#state": now.state_limit_bytes ? `${size(now.state_bytes)} / ${size(now.state_limit_bytes)}` : "–",
     "#memory": size(now.resident_bytes),
   };
   for (const [selector, text] of Object.entries(shown)) document.querySelector(selector).textContent = text;
-  plot(byId("writing"), points, ["writing"], "tokens a second");
-  plot(byId("reading"), points, ["reading"], "tokens a second");
+  plot(byId("decode"), points, ["decode"], "tokens a second");
+  plot(byId("prefill"), points, ["prefill"], "tokens a second");
   plot(byId("reused"), points, ["prompts", "reused"], "prompt tokens");
 }
 

@@ -44,8 +44,14 @@ GenerationParams read_common(const Body& body, const ServedModel& model) {
   return params;
 }
 
+void add_system(const Body& body, ChatBuilder& chat) {
+  if (const std::string_view system = body["system"].string_or_empty(); !system.empty())
+    chat.add_message("system", {text_part(system)});
+}
+
 Value finish_chat(const Body& body, ChatBuilder& chat) {
-  const Field think = body["think"];
+  // Open WebUI sends its level among the options.
+  const Field think = body["think"].is_absent() ? body["options"].find("reasoning_effort") : body["think"];
   if (think.value().is_string()) chat.set("reasoning_effort", think.value());
   if (!think.is_absent()) {
     const bool thinks = think.value().is_string() || think.boolean();
@@ -108,14 +114,15 @@ void read_assistant(const Field& message, OpenCalls& calls, ChatBuilder& chat) {
 GenerationParams read_ollama_options(const Body& body, const ServedModel& model) {
   const Field given = body["options"];
   jinja::Mapping settings = given.is_absent() ? jinja::Mapping() : given.object();
-  // -2 fills the context, as no limit does here.
-  if (const Field limit = given.find("num_predict"); !limit.is_absent() && limit.whole_number(-2) == -2)
+  // -2 fills the context, as no limit does here, and 0 is no limit in Ollama.
+  if (const Field limit = given.find("num_predict"); !limit.is_absent() && limit.whole_number(-2) <= 0)
     settings.set("num_predict", Value::none());
   const Body options = body.nested({Value::mapping(std::move(settings)), "options"});
   GenerationParams params = read_settings(options, "num_predict", model);
   // These say how to load a model, which only the server's own settings do here.
   options.first_of({"num_ctx", "num_keep", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap",
                     "use_mlock", "low_vram", "numa", "f16_kv", "draft_num_predict"});
+  options["reasoning_effort"];  // which a chat reads
   options.check_unread();
   return params;
 }
@@ -129,6 +136,7 @@ ParsedRequest read_ollama_chat(const Body& body, const ServedModel& model) {
         ChatBuilder::function_tool(function["name"].string(), function, function["parameters"].value()),
         false);
   }
+  add_system(body, chat);
   OpenCalls calls;
   for (const Field& message : body["messages"].items()) {
     const std::string role = ascii_lower(message["role"].string());
@@ -157,8 +165,7 @@ ParsedRequest read_ollama_generate(const Body& body, const ServedModel& model) {
     body["template"].refuse("is not supported; set 'raw', or see --chat-template");
   if (!body["raw"].boolean_or(false) && !is_bare && suffix.empty() && model.text.has_chat_template()) {
     ChatBuilder chat(body);
-    if (const std::string_view system = body["system"].string_or_empty(); !system.empty())
-      chat.add_message("system", {text_part(system)});
+    add_system(body, chat);
     chat.add_message("user", parts_of(prompt, body["images"]));
     params.chat = finish_chat(body, chat);
     return {std::move(params), make_ollama_writer(model, false)};
@@ -178,28 +185,32 @@ bool only_loads(const Field& body) {
                               [&](const char* key) { return body[key].value().is_truthy(); });
 }
 
-std::optional<double> read_keep_alive(const Field& duration) {
+std::optional<double> parse_keep_alive(const std::string& text) {
   constexpr std::array<std::pair<std::string_view, double>, 6> kUnits = {
       {{"ns", 1e-9}, {"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}}};
-  if (duration.is_absent()) return std::nullopt;
-  if (!duration.value().is_string())
-    return duration.number(-HUGE_VAL, HUGE_VAL) < 0 ? HUGE_VAL : duration.value().as_number();
-  const std::string text(duration.string());
   double seconds = 0;
   for (const char* rest = text.c_str(); *rest != '\0';) {
     char* end = nullptr;
     const double count = std::strtod(rest, &end);
-    const auto* unit = std::ranges::find_if(
+    const auto unit = std::ranges::find_if(
         kUnits, [&](const auto& each) { return std::string_view(end).starts_with(each.first); });
     const bool is_bare_number = rest == text.c_str() && *end == '\0';
-    if (end == rest || std::isnan(count) || (unit == kUnits.end() && !is_bare_number))
-      duration.refuse("must be seconds, or a duration such as \"5m\"");
+    if (end == rest || std::isnan(count) || (unit == kUnits.end() && !is_bare_number)) return std::nullopt;
     if (count < 0) return HUGE_VAL;
     if (is_bare_number) return count;
     seconds += count * unit->second;
     rest = end + unit->first.size();
   }
   return text.empty() ? std::nullopt : std::optional(seconds);
+}
+
+std::optional<double> read_keep_alive(const Field& duration) {
+  if (duration.is_absent()) return std::nullopt;
+  const std::string text =
+      duration.value().is_string() ? std::string(duration.string()) : compact_json(duration.value());
+  const std::optional<double> seconds = parse_keep_alive(text);
+  if (!seconds && !text.empty()) duration.refuse("must be seconds, or a duration such as \"5m\"");
+  return seconds;
 }
 
 }  // namespace sluice::session

@@ -20,7 +20,10 @@ GenerationParams read_ollama_options(const Body& body, const ServedModel& model)
 bool only_loads(const Field& body);
 // The response to such a request. `reason` is "load" or "unload".
 JsonText ollama_loaded(std::string_view model, bool is_chat, std::string_view reason);
-// Returns the seconds of a number or a duration such as "1h30m", if there is one. A negative one is infinite.
+// Returns the seconds of a number or a duration such as "1h30m", unless the text is neither. A negative one
+// is infinite.
+std::optional<double> parse_keep_alive(const std::string& text);
+// The same for a request's field, which may be absent. Throws if it is malformed.
 std::optional<double> read_keep_alive(const Field& duration);
 
 std::unique_ptr<Writer> make_ollama_writer(const ServedModel& model, bool is_chat);

@@ -109,8 +109,10 @@ JsonText details_of(const ModelCard& model) {
 // Clients use the digest to tell models apart. One of the weights would take minutes.
 JsonText listed(const ModelCard& model, std::uint64_t bytes) {
   const std::string half = short_digest(fmt::format("{} {}", model.name, model.file_bytes));
-  return object({{"name", model.name},
-                 {"model", model.name},
+  // Some clients add this tag themselves, and then look the name up in this list.
+  const std::string name = model.name.find(':') == std::string::npos ? model.name + ":latest" : model.name;
+  return object({{"name", name},
+                 {"model", name},
                  {"size", bytes},
                  {"digest", half + short_digest(half)},
                  {"details", details_of(model)}});
@@ -155,6 +157,8 @@ JsonText ollama_model(const ModelCard& model) {
   return object({{"details", details_of(model)},
                  {"capabilities", JsonText::array(model.capabilities)},
                  {"modified_at", iso_time(model.created)},
+                 // Continue sends a suffix only if the template mentions one.
+                 {"template", only_if(model.can("insert"), "{{ .Prompt }}{{ .Suffix }}")},
                  {"model_info", object({{"general.architecture", model.architecture},
                                         {"general.basename", model.name},
                                         {"general.parameter_count", model.parameters},
