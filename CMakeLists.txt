@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(sluice VERSION 0.1.0 LANGUAGES CXX
+project(sluice VERSION 0.2.0 LANGUAGES CXX
   DESCRIPTION "Inference engine and server for hybrid-attention language models")
 include(GNUInstallDirs)
 

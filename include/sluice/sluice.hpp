@@ -27,7 +27,7 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Returns the library's version, such as "0.1.0".
+// Returns the library's version, such as "0.2.0".
 const char* version();
 
 // Sends the whole process's warnings to `handler`, or to standard error if `handler` is empty. The handler

@@ -99,6 +99,12 @@ TextModel TextModel::with_limits(EncodeLimits limits) const {
   return limited;
 }
 
+TextModel TextModel::with_trailing_token(std::string_view spelling) const {
+  TextModel ended = *this;
+  if (!trailing_token_) ended.trailing_token_ = tokenizer_.find_special(spelling);
+  return ended;
+}
+
 markers::Reasoning TextModel::reasoning_tags() const {
   return chat_format_ ? chat_format_->reasoning_tags() : markers::kReasoningTags[0];
 }

@@ -31,6 +31,8 @@ class TextModel {
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
   TextModel with_limits(EncodeLimits limits) const;
+  // Returns a copy whose embedding_prompt() ends with this special token, unless it ends with one already.
+  TextModel with_trailing_token(std::string_view spelling) const;
 
   // Whether there is a chat template. A broken one counts, so that chat_prompt() can report what is wrong.
   bool has_chat_template() const { return has_chat_template_; }

@@ -141,6 +141,9 @@ Pooling read_pooling(const Checkpoint& checkpoint, std::optional<PoolingMode> ch
     const Config keys = metadata.prefixed(metadata.get<std::string>("general.architecture") + ".");
     pooling.mode = mode_of_gguf(keys).value_or(pooling.mode);
   }
+  // The first uploads of Qwen3-Embedding left this token to the caller.
+  if (pooling.mode == PoolingMode::kLastToken && mode_by_name(checkpoint.location()) == pooling.mode)
+    pooling.last_token = "<|endoftext|>";
   if (pooling.ranks() && has_classifier) read_classifier(checkpoint, pooling);
   return pooling;
 }

@@ -22,6 +22,8 @@ struct Pooling {
   std::string prompt = {};
   bool embeds_messages = false;  // whether an embedder's texts go through its chat template
   std::size_t dimensions = 0;    // the default of an embedding, or 0 for all
+  // The token that must end an embedder's texts, even if its tokenizer adds none.
+  std::string last_token = {};
 
   bool embeds() const { return mode == Mode::kMean || mode == Mode::kLastToken; }
   bool ranks() const { return mode == Mode::kRank; }

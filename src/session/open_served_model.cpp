@@ -8,7 +8,7 @@ ServedModel open_served_model(Serving& serving, std::string name, const Sampling
   const TextModel text = read_text_model(open.checkpoint, open.options.chat_template);
   serving.check_draft_model(text.tokenizer());
   return {.name = std::move(name),
-          .text = text,
+          .text = text.with_trailing_token(open.model->pooling.last_token),
           .sampling_flags = sampling_flags,
           .default_sampling = Sampling::defaults_of(open.checkpoint),
           .vocabulary = open.model->vocabulary(),

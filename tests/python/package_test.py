@@ -247,10 +247,8 @@ class Pooling(Case):
         model = self.load(POOLED / "last", exact=True)
         texts, expected = EXPECTED["texts"], EXPECTED["models"]["last"]
         for vectors in (model.embed(texts), asyncio.run(model.aembed(tuple(texts)))):
-            for text, found, wanted in zip(texts, vectors, expected["embeddings"], strict=True):
-                # Unlike sentence-transformers, Sluice does not let a text spell a special token.
-                if "<|" not in text:
-                    self.assert_close(found, wanted)
+            for found, wanted in zip(vectors, expected["embeddings"], strict=True):
+                self.assert_close(found, wanted)
         self.assert_close(model.embed(texts[0]), expected["embeddings"][0])
         self.assert_close(model.embed(texts[0], dimensions=12), expected["shortened"])
         self.assert_close(asyncio.run(model.aembed(texts[0], dimensions=12)), expected["shortened"])

@@ -13,7 +13,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rig import CHAT, HELLO, PATIENCE, SANITIZED, SLUICE, ServerCase
+from rig import CHAT, HELLO, PATIENCE, SANITIZED, SLUICE, SMALL, ServerCase
 
 from formats import MODELS
 
@@ -69,7 +69,9 @@ class PooledCase(ServerCase):
         return Path(copy(POOLED / model, self.scratch() / name))
 
     def serve_model(self, model, *flags, precision="exact"):
-        flags = ["--port", 0, "--threads", 1, "--cache-size", 0, "--precision", precision, *flags]
+        """Exact results are compared closely, so they take the kernels that every machine has."""
+        isa = "portable" if precision == "exact" else "auto"
+        flags = [*SMALL, "--precision", precision, "--isa", isa, *flags]
         return self.started([SLUICE, "serve", POOLED / model, *flags], self.scratch())
 
     def quantized(self, model, kind="F32"):
@@ -140,6 +142,13 @@ class PooledLayouts(PooledCase):
         (folder / "modules.json").unlink()
         shutil.copy(POOLED / "messages/chat_template.jinja", folder)
         self.assert_ranks_like(self.serve_model(folder), "causal")
+
+    def test_qwen3_embedding_gets_its_last_token_even_if_its_tokenizer_adds_none(self):
+        folder = self.copy("last", "Qwen3-Embedding-0.6B")
+        edit(folder / "tokenizer.json", post_processor=None)
+        self.assert_embeds_like(self.serve_model(folder), "last")
+        other = self.serve_model(shutil.move(folder, folder.with_name("other")))
+        self.assertEqual(other.call(EMBED, {"input": "a"})["usage"]["total_tokens"], 1)
 
     def test_declared_labels_take_the_place_of_yes_and_no(self):
         folder = self.copy("causal")
@@ -355,6 +364,9 @@ class Reranking(PooledCase):
         server = self.serve_model("causal.gguf", "--chat-template", template)
         reply = server.call(RERANK, {"query": "yes", "documents": ["no"]})
         self.assertEqual(reply["usage"]["total_tokens"], 2)
+        self.assertIn(
+            "'instruction' has no place", refusal(server, RERANK, PAIRS | {"instruction": "Judge."})
+        )
         for source in "{{ messages[0].content }}", "{% if 'document' %}":
             template.write_text(source)
             server = self.serve_model("causal", "--chat-template", template)

@@ -92,6 +92,10 @@ PoolingParams read_texts(const Body& body, const TextOptions& options, const Ser
   return params;
 }
 
+bool takes_instruction(const TextModel& text) {
+  return text.rank_text({"", "", "a"}).str() != text.rank_text({"", "", "b"}).str();
+}
+
 JsonText pooled_usage(const Pooled& pooled) {
   return object({{"prompt_tokens", pooled.tokens}, {"total_tokens", pooled.tokens}});
 }
@@ -151,6 +155,8 @@ ParsedPooling read_ollama_embedding(const Body& body, const ServedModel& model, 
 ParsedPooling read_rerank(const Body& body, const ServedModel& model, const PoolingLimits& limits) {
   if (!model.pooling.ranks()) fail("'{}' is not a reranker", model.name);
   RankedPair pair{body["query"].string(), {}, body["instruction"].string_or_empty()};
+  if (!pair.instruction.empty() && !takes_instruction(model.text))
+    body["instruction"].refuse("has no place in the model's template");
   if (pair.instruction.empty()) pair.instruction = model.pooling.prompt;
   const TextModel text = model.text_for(limits.lease, limits.longest_prompt);
   InputReader reader(limits);
