@@ -12,7 +12,7 @@ name=$(basename "$archive" .tar.gz)
 root=$work/$name
 lib=$root/lib
 
-# The library for embedding is left out, since it must share the C library of the program that loads it.
+# The library is left out, since it must share the C library of the program that loads it.
 cmake --install "$build" --component main --strip --prefix "$work/installed" >/dev/null
 mkdir -p "$root/bin" "$lib/locale/C.utf8"
 mv "$work/installed/share" "$root"

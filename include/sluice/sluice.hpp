@@ -1,4 +1,4 @@
-// Sluice's C++ API. The manual's page on embedding has an example.
+// Sluice's C++ API. The manual's page on the library has an example.
 #pragma once
 
 #include <cstddef>
