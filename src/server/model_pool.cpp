@@ -120,7 +120,8 @@ void ModelPool::hear_from(Slot& slot) {
   ModelCard& card = slot.model.card;
   if (message.empty()) {
     if (before == State::kReady) warn(fmt::format("{}: its process has ended", card.name));
-    if (before == State::kUnloading) fmt::print(stderr, "Unloaded {}.\n", printable(card.name));
+    if (before == State::kUnloading)
+      std::fputs(fmt::format("Unloaded {}.\n", printable(card.name)).c_str(), stderr);
     slot.state = State::kUnloaded;
     slot.worker.reset();
   } else {

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import threading
 import unittest
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -312,6 +313,20 @@ class Failures(SeveralCase):
         self.assertEqual(list(events_of(running))[-1], "[DONE]")
         self.assertEqual(server.process.wait(PATIENCE), 0)
         self.assertFalse(is_running(worker))
+
+    def test_the_reader_of_the_log_may_go_away(self):
+        command = [*map(str, (SLUICE, "serve", self.folder / "a", *SMALL, "--keep-alive", 0))]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            ready = next(filter(None, (re.search(r"Serving at (\S+),", line) for line in process.stderr)))
+            process.stderr.close()
+            try:
+                for _ in range(2):
+                    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+                    with opener.open(ready[1] + CHAT, json.dumps(GREEDY).encode(), PATIENCE) as response:
+                        self.assertEqual(json.load(response)["model"], "a")
+            finally:
+                process.terminate()
+        self.assertEqual(process.returncode, 0)
 
     def test_no_worker_outlives_a_killed_server(self):
         server = Server([SLUICE, "serve", self.folder / "a", self.folder / "b", *SMALL], self.folder)
