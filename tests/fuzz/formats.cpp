@@ -20,6 +20,8 @@ session::ServedModel format_of(std::initializer_list<const char*> markers, const
   Json tokenizer = json_file(data_path("models/kimi/tokenizer.json"));
   Json& added = tokenizer["added_tokens"];
   for (const char* marker : markers) added.push_back({{"id", 256 + added.size()}, {"content", marker}});
+  for (const char* marker : {"<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"})
+    added.push_back({{"id", 256 + added.size()}, {"content", marker}});
   Json config = {{"eos_token", "<|im_end|>"}};
   if (!source.empty()) config["chat_template"] = source;
   const TempDir folder;

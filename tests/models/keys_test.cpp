@@ -69,7 +69,7 @@ TEST(Keys, HarmlessKeysOfOtherWritersChangeNothing) {
                           {"llama.rope.scaling.finetuned", true},
                           {"llama.attention.causal", true},
                           {"llama.attention.sliding_window", 0U},
-                          {"llama.pooling_type", 3U},
+                          {"llama.pooling_type", 0U},
                           {"another.tool.key", 1U}};
   EXPECT_TRUE(gives_logits(EditedGguf("llama.gguf", older).path(), "llama"));
   const std::vector<std::int32_t> sections = {2, 1, 1};
