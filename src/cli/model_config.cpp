@@ -74,7 +74,7 @@ ModelConfig ModelConfig::read(const std::optional<std::string>& chosen) {
   std::error_code ignored;
   if (!chosen && !(usual && exists(*usual / "models.json", ignored))) return {};
   const Path file = chosen ? Path(*chosen) : usual.value() / "models.json";
-  const Field whole(parse_value(read_text_file(file), file.string()), "");
+  const Field whole(parse_value(read_text_file(file), file.string(), {}, RepeatedKeys::kRefused), "");
   try {
     return read_config(whole, absolute(file).parent_path());
   } catch (const Error& error) {

@@ -14,7 +14,8 @@ using jinja::Value;
 
 class ValueBuilder final : public nlohmann::json_sax<Json> {
  public:
-  ValueBuilder(std::string_view source, const MemoryCharge& charge) : source_(source), charge_(charge) {}
+  ValueBuilder(std::string_view source, const MemoryCharge& charge, RepeatedKeys repeated_keys)
+      : source_(source), charge_(charge), repeated_keys_(repeated_keys) {}
 
   const Value& result() const { return open_.front().items.front(); }
 
@@ -33,7 +34,11 @@ class ValueBuilder final : public nlohmann::json_sax<Json> {
   bool end_object() override {
     List items = finish();
     Mapping entries;
-    for (std::size_t i = 0; i < items.size(); i += 2) entries.set(items[i], std::move(items[i + 1]));
+    for (std::size_t i = 0; i < items.size(); i += 2) {
+      if (repeated_keys_ == RepeatedKeys::kRefused && entries.find(items[i]) != nullptr)
+        fail("{}: the key '{}' appears twice", source_, items[i].as_string());
+      entries.set(items[i], std::move(items[i + 1]));
+    }
     return add(Value::mapping(std::move(entries)));
   }
 
@@ -71,6 +76,7 @@ class ValueBuilder final : public nlohmann::json_sax<Json> {
 
   std::string_view source_;
   const MemoryCharge& charge_;
+  RepeatedKeys repeated_keys_;
   std::vector<Container> open_ = std::vector<Container>(1);
   std::size_t count_ = 0;
 };
@@ -82,8 +88,9 @@ std::string styled_json(const Value& value, const jinja::JsonStyle& style) {
 
 }  // namespace
 
-Value parse_value(std::string_view text, std::string_view source, const MemoryCharge& charge) {
-  ValueBuilder builder(source, charge);
+Value parse_value(std::string_view text, std::string_view source, const MemoryCharge& charge,
+                  RepeatedKeys repeated_keys) {
+  ValueBuilder builder(source, charge, repeated_keys);
   parse_json(text, source, builder);
   return builder.result();
 }

@@ -14,9 +14,12 @@ namespace sluice {
 // a prompt of a million token ids needs.
 inline constexpr std::size_t kMaxJsonValues = std::size_t{1} << 21;
 
+enum class RepeatedKeys { kLastWins, kRefused };
+
 // Parses JSON. An Error starts with `source`. `charge` is called with each value's own memory, excluding the
 // text of a string.
-jinja::Value parse_value(std::string_view text, std::string_view source, const MemoryCharge& charge = {});
+jinja::Value parse_value(std::string_view text, std::string_view source, const MemoryCharge& charge = {},
+                         RepeatedKeys repeated_keys = RepeatedKeys::kLastWins);
 std::optional<jinja::Value> try_parse_value(std::string_view text);
 
 // Serializes JSON with Python's spaces after commas and colons, as templates write it.

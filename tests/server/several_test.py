@@ -403,6 +403,8 @@ class Config(SeveralCase):
         ):
             file = self.configure(models, **more)
             self.assertRegex(self.refusal(), f"{re.escape(str(file))}: .*{complaint}")
+        file.write_text('{"version": 1, "models": {"a": {"context": 64}, "a": {"aliases": ["b"]}}}')
+        self.assertIn("the key 'a' appears twice", self.refusal())
         self.assertIn("missing.json", self.refusal("--config", self.folder / "missing.json"))
 
     def test_with_no_model_all_that_are_pulled_are_served(self):
