@@ -42,8 +42,8 @@ void quantize(const QuantizeOptions& options) {
   const Pooling pooling = checkpoint.is_gguf() ? Pooling() : pooling_to_export(checkpoint, rank_keys);
   ExportedModel exported = export_model(checkpoint, Recipe(options.type), pooling);
   if (!checkpoint.is_gguf()) {
-    exported.contents.keys.merge(
-        export_tokenizer(checkpoint.location().path, exported.vocabulary, pooling.embeds()));
+    exported.contents.keys.merge(export_tokenizer(checkpoint.location().path, exported.vocabulary,
+                                                  pooling.embeds(), pooling.last_token));
     exported.contents.keys.merge(rank_keys);
     add_sampling_defaults(Sampling::defaults_of(checkpoint), exported.contents.keys);
     for (const std::string& remark : warnings_for(checkpoint)) warn(remark);

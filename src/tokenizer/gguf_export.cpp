@@ -88,20 +88,24 @@ void add_tokens(const Vocabulary& vocabulary, std::size_t count, GgufKeys& keys)
   keys["tokenizer.ggml.token_type"] = std::move(types);
 }
 
+std::optional<Token> find_special(const TokenizerSpec& spec, std::string_view spelling, std::size_t count) {
+  for (Token token = 0; static_cast<std::size_t>(token) < count; ++token) {
+    if (spec.vocabulary.kind(token) == TokenKind::kSpecial && spec.vocabulary.bytes(token) == spelling)
+      return token;
+  }
+  return std::nullopt;
+}
+
 void add_special_tokens(const TokenizerSpec& spec, const TextSettings& settings, std::size_t count,
-                        bool embeds, GgufKeys& keys) {
+                        GgufKeys& keys) {
   const auto add = [&](const char* name, std::int64_t id) {
     if (id >= 0 && static_cast<std::size_t>(id) < count)
       keys[fmt::format("tokenizer.ggml.{}_token_id", name)] = static_cast<std::uint32_t>(id);
   };
   const auto named = [&](const char* key) {
     const auto found = settings.named_tokens.find(key);
-    for (Token token = 0; found != settings.named_tokens.end() && static_cast<std::size_t>(token) < count;
-         ++token) {
-      if (spec.vocabulary.kind(token) == TokenKind::kSpecial && spec.vocabulary.bytes(token) == found->second)
-        return token;
-    }
-    return kNoToken;
+    if (found == settings.named_tokens.end()) return kNoToken;
+    return find_special(spec, found->second, count).value_or(kNoToken);
   };
   add("bos", spec.leading_token.value_or(named("bos_token")));
   add("padding", named("pad_token"));
@@ -111,9 +115,8 @@ void add_special_tokens(const TokenizerSpec& spec, const TextSettings& settings,
   // llama.cpp has room for three ids that end a reply, and Ollama's list holds all. Templates print the first
   // as eos_token.
   std::vector<std::int32_t> stops;
-  if (embeds && spec.trailing_token) keys["tokenizer.ggml.add_eos_token"] = true;
-  if (const Token eos = embeds && spec.trailing_token ? *spec.trailing_token : named("eos_token");
-      eos != kNoToken)
+  if (spec.trailing_token) keys["tokenizer.ggml.add_eos_token"] = true;
+  if (const Token eos = spec.trailing_token.value_or(named("eos_token")); eos != kNoToken)
     stops.push_back(eos);
   for (const std::int64_t id : settings.stop_ids) {
     if (id >= 0 && static_cast<std::size_t>(id) < count && std::ranges::count(stops, id) == 0)
@@ -126,15 +129,19 @@ void add_special_tokens(const TokenizerSpec& spec, const TextSettings& settings,
 
 }  // namespace
 
-GgufKeys export_tokenizer(const Path& folder, std::size_t vocabulary, bool embeds) {
+GgufKeys export_tokenizer(const Path& folder, std::size_t vocabulary, bool embeds,
+                          std::string_view last_token) {
   const Config config = read_tokenizer_config(folder);
-  const TokenizerSpec spec = load_folder_tokenizer(folder, config);
+  TokenizerSpec spec = load_folder_tokenizer(folder, config);
+  if (!spec.trailing_token && !last_token.empty())
+    spec.trailing_token = find_special(spec, last_token, vocabulary);
+  if (!embeds) spec.trailing_token.reset();
   const TextSettings settings = read_folder_settings(folder, config);
   GgufKeys keys = {{"tokenizer.ggml.model", std::string("gpt2")},
                    {"tokenizer.ggml.pre", pre_tokenizer_name(spec, folder)},
                    {"tokenizer.ggml.merges", spelled_merges(spec)}};
   add_tokens(spec.vocabulary, vocabulary, keys);
-  add_special_tokens(spec, settings, vocabulary, embeds, keys);
+  add_special_tokens(spec, settings, vocabulary, keys);
   if (const auto source = settings.find_template()) keys["tokenizer.chat_template"] = source->text;
   return keys;
 }

@@ -147,6 +147,7 @@ class PooledLayouts(PooledCase):
         folder = self.copy("last", "Qwen3-Embedding-0.6B")
         edit(folder / "tokenizer.json", post_processor=None)
         self.assert_embeds_like(self.serve_model(folder), "last")
+        self.assert_embeds_like(self.serve_model(self.quantized(folder)), "last")
         other = self.serve_model(shutil.move(folder, folder.with_name("other")))
         self.assertEqual(other.call(EMBED, {"input": "a"})["usage"]["total_tokens"], 1)
 
