@@ -159,7 +159,7 @@ MemoryShare Serving::plan_share(std::size_t context, std::size_t sequences,
   const std::uint64_t limit = open_->options.memory.value();
   const auto plan_within = [&](std::uint64_t bytes) {
     open_->options.memory = saturating_sub(bytes, kMargin);
-    const MemoryPlan plan = open_->plan(requirements(sequences, request_bytes(bytes)));
+    MemoryPlan plan = open_->plan(requirements(sequences, request_bytes(bytes)));
     open_->options.memory = limit;
     return plan;
   };
