@@ -22,6 +22,13 @@ Engine::~Engine() {
 
 RequestId Engine::submit(Request request) {
   scheduler_->check(request);
+  // Whoever learns of the end must find it in the counters, so they are published first.
+  request.on_end = [this, on_end = std::move(request.on_end)](Reply reply) {
+    std::unique_lock lock(mutex_);
+    counters_ = scheduler_->counters();
+    lock.unlock();
+    if (on_end) on_end(std::move(reply));
+  };
   const std::lock_guard lock(mutex_);
   arrivals_.emplace_back(++last_id_, std::move(request));
   changed_.notify_one();

@@ -239,14 +239,16 @@ void RequestQueues::sweep(double now) {
   for (std::unique_ptr<Job>& job : running_) {
     if (!job->has_state()) insert_by_age(waiting_, std::move(job));
   }
+  std::erase(running_, nullptr);
+  const auto is_over = [](const auto& job) { return job->has_ended() && !job->is_in_pass(); };
   for (Jobs* jobs : {&running_, &waiting_}) {
-    for (std::unique_ptr<Job>& job : *jobs) {
-      if (!job || !job->has_ended() || job->is_in_pass()) continue;
+    for (auto at = jobs->begin(); (at = std::find_if(at, jobs->end(), is_over)) != jobs->end();) {
+      const std::unique_ptr<Job> job = std::move(*at);
+      at = jobs->erase(at);
       // Suspending takes the snapshot at the end of a reply, or of a cancelled prefill.
       if (job->has_state() && job->state().main.is_intact()) suspend(*job);
-      std::exchange(job, nullptr)->finish(now);
+      job->finish(now);
     }
-    std::erase(*jobs, nullptr);
   }
 }
 

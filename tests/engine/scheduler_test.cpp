@@ -415,5 +415,17 @@ TEST(EngineThread, CountsARequestFromTheMomentItIsSubmitted) {
   EXPECT_EQ(in_first_pass.running + in_first_pass.waiting, 2U);
 }
 
+TEST(EngineThread, CountsARequestsEndBeforeItReportsIt) {
+  TinyModel tiny(model_path("kimi-mlx"));
+  std::promise<Counters> at_end;
+  Engine engine(tiny.runner, {});
+  std::future<Counters> counted = at_end.get_future();
+  const auto count = [&](const Reply&) { at_end.set_value(engine.counters()); };
+  engine.submit({.prompt = stem(3), .max_tokens = 1, .on_end = count});
+  const Counters counters = counted.get();
+  EXPECT_GT(counters.passes, 0U);
+  EXPECT_EQ(counters.running + counters.waiting, 0U);
+}
+
 }  // namespace
 }  // namespace sluice::test
