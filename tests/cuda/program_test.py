@@ -134,9 +134,9 @@ class EmulatedPlacement(EmulatedCase):
 
     def test_unified_memory_is_one_budget_that_counts_the_page_cache_as_free(self):
         self.environment["SLUICE_EMULATE_UNIFIED_MEMORY"] = "1"
-        facts = self.inspect(KIMI, "--memory", "1G")
+        facts = self.inspect(KIMI, "--memory", "2G")  # of which a sanitizer takes 300 MB
         self.assertEqual((facts["placement"]["resident_bytes"], facts["swap_bytes"]), (0, 0))
-        self.assertTrue(2**29 < facts["state_limit_bytes"] < 2**30, facts["state_limit_bytes"])
+        self.assertTrue(2**30 < facts["state_limit_bytes"] < 2**31, facts["state_limit_bytes"])
 
 
 class EmulatedRanks(EmulatedCase):

@@ -459,6 +459,7 @@ class PooledRefusals(PooledCase):
             self.assert_fails(["quantize", folder, self.scratch() / "out.gguf", "--type", "F32"], words)
 
 
+@unittest.skipIf(SANITIZED, "a sanitizer's own memory exceeds the limit")
 class PooledMemory(PooledCase):
     LIMIT = 128 << 20
 
@@ -469,9 +470,8 @@ class PooledMemory(PooledCase):
             statuses = set(pool.map(lambda request: server.fetch(*request)[0], 4 * [small, *large]))
         self.assertLessEqual(statuses, {200, 413, 503})
         self.assertEqual(server.fetch(*small)[0], 200)
-        if not SANITIZED:  # a sanitizer's own memory is not counted
-            peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{server.process.pid}/status").read_text())
-            self.assertLess(int(peak[1]) << 10, self.LIMIT)
+        peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{server.process.pid}/status").read_text())
+        self.assertLess(int(peak[1]) << 10, self.LIMIT)
 
     def test_the_reply_is_charged(self):
         server = self.serve_model(MODELS / "qwen3", "--pooling", "mean", "--memory", self.LIMIT)
