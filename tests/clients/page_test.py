@@ -172,6 +172,13 @@ class PageCase(ServerCase):
 
 
 class Chatting(PageCase):
+    def test_the_whole_answer_is_announced_even_if_no_frame_has_shown_it(self):
+        self.open()
+        self.await_text("#model", "tiny")
+        self.browser.execute_script("window.requestAnimationFrame = () => 1")
+        self.exchange("Thanks.", "Gladly.")
+        self.assertIn("Gladly.", self.texts("#announcer")[0])
+
     def test_a_chat_with_progress_markdown_and_reuse(self):
         self.open()
         self.await_text("#model", "tiny")

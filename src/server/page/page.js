@@ -97,11 +97,10 @@ async function ask(question) {
   await chats.save(asked);
   replies.delete(asked);
 
-  if (asked === chat) {
-    if (!turn.answer && versionsOf(asked, turn).every((version) => !version.answer)) giveBack(turn);
-    announce(`${byId("chat").querySelector(".turn:last-child .answer").innerText} ${turn.status}`);
-  }
+  const isShown = asked === chat;
+  if (isShown && versionsOf(asked, turn).every((version) => !version.answer)) giveBack(turn);
   draw();
+  if (isShown) announce(`${byId("chat").querySelector(".turn:last-child .answer").innerText} ${turn.status}`);
   refreshModels().catch(() => {}); // the monitor reports a server that does not answer
 }
 
