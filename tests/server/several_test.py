@@ -222,6 +222,8 @@ class Swapping(SeveralCase):
     def test_a_model_that_is_slow_to_unload_holds_up_only_its_own_queue(self):
         server = self.several("ab", "--max-queue", 1)
         server.call(CHAT, {**GREEDY, "model": "a"})
+        # The model is in use until the request is logged, which is after the client has the reply.
+        wait_for(lambda: re.search(r" 200 \S+ model=a ", server.log()))
         worker = self.pid_of(server, "a")
         os.kill(worker, signal.SIGSTOP)
         try:
