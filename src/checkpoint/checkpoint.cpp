@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/gguf_names.h"
 #include "checkpoint/compressed_tensors.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/gptq.h"
@@ -28,9 +29,7 @@ ModelPath ModelPath::locate(const Path& path) {
   for (const auto& entry : std::filesystem::directory_iterator(path)) {
     const Path name = entry.path().filename();
     if (name.extension() == ".safetensors") return {path, false};
-    const bool is_side_file =
-        name.string().find("mmproj") != std::string::npos || name.string().starts_with("mtp-");
-    if (name.extension() == ".gguf" && !is_side_file) models.insert(first_gguf_part(name));
+    if (is_gguf_model(name)) models.insert(first_gguf_part(name));
   }
   if (models.size() > 1)
     fail("{}: holds several models; name one of {}", path.string(), fmt::join(models, ", "));

@@ -5,12 +5,12 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/gguf_names.h"
 #include "base/unicode.h"
 
 namespace sluice::hub {
 namespace {
 
-constexpr std::string_view kExtension = ".gguf";
 constexpr std::string_view kDefaultRecipe = "q4_k_m";
 
 struct Model {
@@ -19,43 +19,12 @@ struct Model {
   std::size_t parts = 0;  // zero if the file has no part number
 };
 
-// Whether `text` starts with `pattern`, in which '#' stands for a digit.
-bool starts_like(std::string_view text, std::string_view pattern) {
-  return text.size() >= pattern.size() &&
-         std::equal(pattern.begin(), pattern.end(), text.begin(),
-                    [](char wanted, char c) { return wanted == '#' ? c >= '0' && c <= '9' : wanted == c; });
-}
-
-std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
-// The last word of `stem` that names a quantization, whole and with any "UD-" before it, so that
-// Q4_K, Q4_K_M and UD-Q4_K_M all differ.
-std::string find_quant_type(const std::string& stem) {
-  constexpr std::array kStarts = {"q#", "iq#", "tq#", "f16", "f32", "bf16", "fp16", "fp32", "mxfp#", "nvfp#"};
-  const std::string lower = ascii_lower(stem);
-  const auto starts_word = [&](std::size_t at) {
-    return at == 0 || std::string_view("/-._").find(lower[at - 1]) != std::string_view::npos;
-  };
-  std::string recipe;
-  for (std::size_t at = 0; at < lower.size(); ++at) {
-    const auto is_here = [&](const char* start) { return starts_like(&lower[at], start); };
-    if (!starts_word(at) || std::none_of(kStarts.begin(), kStarts.end(), is_here)) continue;
-    const bool dynamic = at >= 3 && lower.compare(at - 3, 3, "ud-") == 0 && starts_word(at - 3);
-    const std::size_t first = dynamic ? at - 3 : at;
-    at = std::min(lower.find_first_of("/-.", at), lower.size());
-    recipe = stem.substr(first, at - first);
-  }
-  return recipe;
-}
-
 Model describe(std::string_view path) {
-  constexpr std::string_view kPartNumber = "-#####-of-#####";
-  path.remove_suffix(kExtension.size());
+  path.remove_suffix(kGgufExtension.size());
   Model model;
-  if (path.size() > kPartNumber.size() &&
-      starts_like(path.substr(path.size() - kPartNumber.size()), kPartNumber)) {
+  if (ends_with_part_number(path)) {
     model.parts = leading_number(path.substr(path.rfind('-') + 1)).value_or(0);
-    if (model.parts > 0) path.remove_suffix(kPartNumber.size());
+    if (model.parts > 0) path.remove_suffix(kGgufPartNumber.size());
   }
   model.stem = path;
   model.recipe = find_quant_type(model.stem);
@@ -63,10 +32,10 @@ Model describe(std::string_view path) {
 }
 
 std::vector<std::string> files_of(const Model& model) {
-  if (model.parts == 0) return {fmt::format("{}{}", model.stem, kExtension)};
+  if (model.parts == 0) return {fmt::format("{}{}", model.stem, kGgufExtension)};
   std::vector<std::string> files;
   for (std::size_t part = 1; part <= model.parts; ++part) {
-    files.push_back(fmt::format("{}-{:05}-of-{:05}{}", model.stem, part, model.parts, kExtension));
+    files.push_back(fmt::format("{}-{:05}-of-{:05}{}", model.stem, part, model.parts, kGgufExtension));
   }
   return files;
 }
@@ -90,7 +59,7 @@ std::vector<Model> find_models(const PathSet& paths) {
 // without part number and extension.
 std::vector<Model> matching(const std::vector<Model>& models, std::string_view tag) {
   std::string wanted = ascii_lower(tag);
-  const bool is_file = wanted.ends_with(kExtension);
+  const bool is_file = wanted.ends_with(kGgufExtension);
   if (is_file) wanted = describe(wanted).stem;
   const auto having = [&](auto key) {
     std::vector<Model> found;
@@ -112,7 +81,7 @@ std::set<std::string> tags_of(const std::vector<Model>& models) {
   std::set<std::string> tags;
   for (const Model& model : models) {
     const bool unique = !model.recipe.empty() && uses[ascii_lower(model.recipe)] == 1;
-    tags.insert(unique ? model.recipe : model.stem + std::string(kExtension));
+    tags.insert(unique ? model.recipe : model.stem + std::string(kGgufExtension));
   }
   return tags;
 }
@@ -136,13 +105,9 @@ std::string base_name(const std::string& path) {
 
 }  // namespace
 
-bool is_mmproj(const std::string& path) {
-  return path.ends_with(kExtension) && ascii_lower(file_name(path)).find("mmproj") != std::string::npos;
-}
-
 std::vector<std::string> mmproj_files_for(const std::string& model, const PathSet& paths) {
   constexpr std::array kPreferred = {"f16", "bf16", "q8_0", "f32"};
-  if (!model.ends_with(kExtension)) return {};
+  if (!model.ends_with(kGgufExtension)) return {};
   const std::string name = base_name(model);
   const bool is_only_model = std::ranges::all_of(
       paths, [&](const std::string& path) { return !is_gguf_model(path) || base_name(path) == name; });
@@ -157,15 +122,6 @@ std::vector<std::string> mmproj_files_for(const std::string& model, const PathSe
                      std::ranges::find(kPreferred, ascii_lower(describe(path).recipe)));
   });
   return found;
-}
-
-bool is_gguf_model(const std::string& path) {
-  if (!path.ends_with(kExtension)) return false;
-  const std::string name = ascii_lower(file_name(path));
-  if (is_mmproj(path) || name.starts_with("mtp-")) return false;
-  // A model quantized with an importance matrix may have "imatrix" in its name, next to its quantization
-  // type.
-  return name.find("imatrix") == std::string::npos || !find_quant_type(name).empty();
 }
 
 std::set<std::string> gguf_tags(const PathSet& paths) { return tags_of(find_models(paths)); }

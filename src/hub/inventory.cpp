@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/gguf_names.h"
 #include "hub/cache.h"
 #include "hub/gguf_choice.h"
 #include "hub/selection.h"

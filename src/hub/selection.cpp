@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "base/error.h"
+#include "base/gguf_names.h"
 #include "hub/documents.h"
 #include "hub/gguf_choice.h"
 

@@ -1,5 +1,6 @@
 #include "loading/vision.h"
 
+#include "base/gguf_names.h"
 #include "base/system.h"
 #include "engine/image_encoder.h"
 #include "hub/gguf_choice.h"
@@ -35,7 +36,7 @@ std::optional<Path> mmproj_beside(const ModelPath& model) {
   const bool is_in_subfolder = file.filename().string().find(own.filename().string()) != std::string::npos;
   for (const Path& folder : {own, is_in_subfolder ? own.parent_path() : own}) {
     const hub::PathSet paths = files_around(model, folder);
-    if (std::ranges::none_of(paths, hub::is_mmproj)) continue;
+    if (std::ranges::none_of(paths, is_mmproj)) continue;
     const std::vector<std::string> found = hub::mmproj_files_for(file.lexically_relative(folder), paths);
     if (!found.empty()) return folder / found.front();
     if (folder == own)

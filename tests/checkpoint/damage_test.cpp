@@ -122,6 +122,17 @@ TEST_F(Damage, GgufTensorsThatOverlap) {
   EXPECT_TRUE(refused({"model.gguf", name, "overlap"}, "model.gguf"));
 }
 
+TEST(ModelPath, AFoldersSideFilesAreNoModels) {
+  const test::TempDir folder;
+  for (const char* name : {"mmproj-F16.gguf", "M.MMPROJ-f16.gguf", "MTP-M-Q8_0.gguf", "imatrix.gguf"})
+    folder.write(name, "");
+  const Path model = folder.write("M-imatrix-Q4_K_M.gguf", "");
+  EXPECT_EQ(ModelPath::locate(folder.path()).path, model);
+  folder.write("M-Q8_0.gguf", "");
+  EXPECT_TRUE(fails_with([&] { ModelPath::locate(folder.path()); },
+                         {"name one of M-Q8_0.gguf, M-imatrix-Q4_K_M.gguf"}));
+}
+
 TEST_F(Damage, GgufCutShortOrScrambled) {
   const std::string whole = test::read_bytes(test::data_path("models/llama.gguf"));
   for (const std::size_t length : {0UL, 3UL, 20UL, 700UL, whole.size() / 2, whole.size() - 40}) {
