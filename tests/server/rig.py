@@ -172,10 +172,10 @@ class ServerCase(unittest.TestCase):
             [SLUICE, "serve", folder / "tiny", "--port", 0, "--threads", 1, *cache, *flags], folder
         )
 
-    def scripted(self, wire_format=HERMES, *key, context=4096):
+    def scripted(self, wire_format=HERMES, *key, context=4096, flags=()):
         folder = self.new_folder(wire_format, context)
         keys = [word for each in key for word in ("--api-key", each)]
-        return self.started([SCRIPTED, folder, "serve", folder / "tiny", *SMALL, *keys], folder)
+        return self.started([SCRIPTED, folder, "serve", folder / "tiny", *SMALL, *keys, *flags], folder)
 
 
 def gather_chat(chunks):

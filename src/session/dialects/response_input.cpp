@@ -1,5 +1,8 @@
 #include "session/dialects/response_input.h"
 
+#include <algorithm>
+#include <map>
+
 #include "jinja/json_value.h"
 #include "session/request_error.h"
 
@@ -13,17 +16,24 @@ std::vector<Field> stored_items(const std::string& json, const MemoryCharge& cha
   return Field(parse_value(json, "a stored response", charge), "previous_response").items();
 }
 
-// An output item's id is its kind, an underscore, the digits of its response's id, and its index.
-Field resolve(const Field& reference, ResponseStore& store, const MemoryCharge& charge) {
+// Replaces each reference to a stored output item by that item. Each response is parsed only once.
+void resolve_references(std::vector<Field>& items, ResponseStore& store, const MemoryCharge& charge) {
+  // An output item's id is its kind, an underscore, the digits of its response's id, and its index.
   constexpr std::size_t kDigits = 24;
-  const std::string_view id = reference["id"].string_or_empty();
-  const ResponseStore::Conversation found =
-      store.find(fmt::format("resp_{}", id.substr(id.find('_') + 1, kDigits)));
-  if (found.empty()) return reference;
-  for (const Field& item : stored_items(found.back()->output, charge)) {
-    if (item["id"].string() == id) return {item.value(), reference.path()};
+  std::map<std::string, std::vector<Field>> outputs;
+  for (Field& item : items) {
+    if (item_type(item) != "item_reference") continue;
+    const std::string_view id = item["id"].string_or_empty();
+    const std::string response_id = fmt::format("resp_{}", id.substr(id.find('_') + 1, kDigits));
+    if (!outputs.contains(response_id)) {
+      const ResponseStore::Conversation found = store.find(response_id);
+      if (found.empty()) continue;
+      outputs[response_id] = stored_items(found.back()->output, charge);
+    }
+    const std::vector<Field>& output = outputs[response_id];
+    const auto stored = std::ranges::find(output, id, [](const Field& each) { return each["id"].string(); });
+    if (stored != output.end()) item = {stored->value(), item.path()};
   }
-  return reference;
 }
 
 }  // namespace
@@ -52,9 +62,7 @@ ResponseInput read_response_input(const Body& body, ResponseStore& store, const 
   input.require(input.value().is_string() || input.value().is_list(), "a string or a list of items");
   if (input.value().is_list()) {
     items.own = input.items();
-    for (Field& item : items.own) {
-      if (item_type(item) == "item_reference") item = resolve(item, store, charge);
-    }
+    resolve_references(items.own, store, charge);
   } else if (input.value().is_truthy()) {
     items.own.emplace_back(object_value({{"role", text_value("user")}, {"content", input.value()}}), "input");
   }
