@@ -11,8 +11,8 @@ namespace sluice {
 namespace {
 
 // A picture that has been forgotten gets a new key, and so misses the prefix cache's memory tier.
-constexpr std::size_t kMaxKnown = 16384;
-constexpr std::size_t kBytesPerKnown = 160;
+constexpr std::size_t kMaxEntries = 16384;
+constexpr std::size_t kBytesPerEntry = 160;
 
 template <class Work>
 auto naming(const std::string& name, const Work& work) {
@@ -29,7 +29,7 @@ auto naming(const std::string& name, const Work& work) {
 std::uint64_t ImageProcessor::memory_bytes() const {
   const std::size_t side = preprocessing_.token_side();
   return limits_.decoding_bytes + 3 * limits_.tokens * side * side * sizeof(Pixel) +
-         kMaxKnown * kBytesPerKnown;
+         kMaxEntries * kBytesPerEntry;
 }
 
 void ImageProcessor::check_memory(const PictureHeader& header, Size resized) const {
@@ -59,33 +59,33 @@ std::shared_ptr<const Image> ImageProcessor::open(std::string file, std::string 
   image->grid = preprocessing_.grid(image->resized);
   image->digest = sha256(fmt::format("{:02x} {}x{} {}", fmt::join(sha256(file), ""), image->resized.width,
                                      image->resized.height, salt));
-  image->key = note(image->digest, false).key;
+  image->key = touch(image->digest, false).key;
   image->file = std::make_shared<const std::string>(std::move(file));
   return image;
 }
 
-ImageProcessor::Known ImageProcessor::note(const Sha256& digest, bool is_intact) {
-  const std::lock_guard lock(known_mutex_);
-  const auto [entry, is_new] = known_.try_emplace(digest);
-  Known& known = entry->second;
+ImageProcessor::Entry ImageProcessor::touch(const Sha256& digest, bool is_intact) {
+  const std::lock_guard lock(entries_mutex_);
+  const auto [place, is_new] = entries_.try_emplace(digest);
+  Entry& entry = place->second;
   if (is_new) {
-    known.key = -1 - static_cast<Token>(keys_++ % INT32_MAX);
+    entry.key = -1 - static_cast<Token>(keys_++ % INT32_MAX);
   } else {
-    uses_.erase(known.use);
+    uses_.erase(entry.use);
   }
-  known.use = uses_.insert(uses_.end(), digest);
-  known.is_intact = known.is_intact || is_intact;
-  if (known_.size() > kMaxKnown) {
-    known_.erase(uses_.front());
+  entry.use = uses_.insert(uses_.end(), digest);
+  entry.is_intact = entry.is_intact || is_intact;
+  if (entries_.size() > kMaxEntries) {
+    entries_.erase(uses_.front());
     uses_.pop_front();
   }
-  return known;
+  return entry;
 }
 
 void ImageProcessor::check(const Image& image) {
-  if (note(image.digest, false).is_intact) return;
+  if (touch(image.digest, false).is_intact) return;
   pixels(image);
-  note(image.digest, true);
+  touch(image.digest, true);
 }
 
 std::shared_ptr<const Bitmap> ImageProcessor::pixels(const Image& image) {

@@ -45,21 +45,21 @@ class ImageProcessor {
   std::shared_ptr<const Bitmap> pixels(const Image& image);
 
  private:
-  struct Known {
+  struct Entry {
     Token key = 0;
     bool is_intact = false;
     std::list<Sha256>::iterator use = {};
   };
 
-  // Returns a copy of what is known of a digest, after noting whether it has proved intact.
-  Known note(const Sha256& digest, bool is_intact);
+  // Makes a digest's entry the most recently used, records whether it has proved intact, and returns a copy.
+  Entry touch(const Sha256& digest, bool is_intact);
   void check_memory(const PictureHeader& header, Size resized) const;
 
   Preprocessing preprocessing_;
   ImageLimits limits_;
 
-  std::mutex known_mutex_;
-  std::map<Sha256, Known> known_;
+  std::mutex entries_mutex_;
+  std::map<Sha256, Entry> entries_;
   std::list<Sha256> uses_;  // the latest last
   std::uint64_t keys_ = 0;
 

@@ -422,8 +422,8 @@ struct AttentionArgs : KvCacheSlot {
   // Unless this is 0, attention is bidirectional: every query sees all of these first positions.
   std::size_t bidirectional_length = 0;
 
-  // The position from which the token at `position` looks back.
-  std::size_t viewpoint(std::size_t position) const {
+  // The last position that the token at `position` attends to.
+  std::size_t last_visible(std::size_t position) const {
     return bidirectional_length == 0 ? position : bidirectional_length - 1;
   }
 };

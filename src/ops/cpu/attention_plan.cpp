@@ -126,7 +126,7 @@ std::span<const Query> AttentionPlan::list_queries(const AttentionArgs& op, cons
     for (std::size_t head = kv_head * sharing; head < (kv_head + 1) * sharing; ++head) {
       queries_.push_back(
           {static_cast<std::uint32_t>(span.first_row + token), static_cast<std::uint32_t>(head),
-           static_cast<std::uint32_t>(shape.indexer.attended(op.viewpoint(span.position + token)) - 1)});
+           static_cast<std::uint32_t>(shape.indexer.attended(op.last_visible(span.position + token)) - 1)});
     }
   }
   return std::span(queries_).last(span.rows * sharing);

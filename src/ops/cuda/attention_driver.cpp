@@ -71,7 +71,7 @@ void AttentionDriver::list_tiles(const AttentionArgs& op, Spans spans) {
     std::vector<QueryTile>& tiles = is_split(op.shape, span) ? split_tiles_ : whole_tiles_;
     const auto add_tiles = [&](std::size_t token, std::size_t count, const std::uint32_t* selected) {
       const auto queries = static_cast<int>(count * (op.shape.heads / op.shape.kv_heads));
-      const std::size_t position = op.viewpoint(span.position + token);
+      const std::size_t position = op.last_visible(span.position + token);
       for (int first = 0; first < queries; first += kTileQueries) {
         tiles.push_back({pages, static_cast<int>(span.first_row + token),
                          static_cast<int>(op.shape.indexer.attended(position) - 1), first,
@@ -107,7 +107,7 @@ void AttentionDriver::attend(const AttentionArgs& op, Spans spans) {
                   .bias_table = op.bias.table,
                   .bias_distances = static_cast<int>(op.bias.table.rows),
                   .bias_dim = static_cast<int>(op.bias.table.cols),
-                  .last_position = static_cast<std::int64_t>(op.viewpoint(INT32_MAX))};
+                  .last_position = static_cast<std::int64_t>(op.last_visible(INT32_MAX))};
   list_tiles(op, spans);
   call.tiles = queue_.stage(whole_tiles_);
   queue_.add(attend_whole(type_, call, whole_tiles_.size()));

@@ -188,7 +188,7 @@ void attend(const AttentionArgs& op, const SpanState& span, std::size_t token, s
   const std::size_t row = span.first_row + token;
   const std::size_t kv_head = head / (shape.heads / shape.kv_heads);
   const Vector query = read(op.queries.row(row) + head * shape.key_dim, shape.key_dim);
-  const std::vector<std::size_t> seen = positions_seen(op, row, op.viewpoint(span.position + token));
+  const std::vector<std::size_t> seen = positions_seen(op, row, op.last_visible(span.position + token));
   Vector scores;
   const Tensor table = op.bias.table;
   for (const std::size_t at : seen) {
