@@ -7,9 +7,9 @@ add_library(sluice_commands OBJECT
   command_line.cpp completion.cpp manual.cpp
   bench.cpp cache.cpp inspect.cpp launch.cpp list.cpp logits.cpp perplexity.cpp pull.cpp quantize.cpp rm.cpp
   run.cpp self_test.cpp serve.cpp tokenize.cpp
-  agents.cpp background_server.cpp hosted_model.cpp interrupt.cpp line_editor.cpp model_choice.cpp
-  model_config.cpp output.cpp placement_report.cpp progress_line.cpp size_report.cpp standard_streams.cpp
-  workers.cpp workload.cpp)
+  agents.cpp background_server.cpp chat_commands.cpp hosted_model.cpp interrupt.cpp line_editor.cpp
+  model_choice.cpp model_config.cpp output.cpp placement_report.cpp progress_line.cpp size_report.cpp
+  standard_streams.cpp workers.cpp workload.cpp)
 target_link_libraries(sluice_commands
   PUBLIC sluice_server sluice_session_loading PkgConfig::libedit
   PRIVATE Boost::headers CLI11::CLI11)

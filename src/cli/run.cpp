@@ -2,6 +2,7 @@
 
 #include "base/base64.h"
 #include "base/unicode.h"
+#include "cli/chat_commands.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
 #include "cli/line_editor.h"
@@ -143,55 +144,17 @@ void take_turn(std::vector<Message> extended, Engine& engine, RequestBuilder& re
   engine.expect(std::move(next.ids), "", std::move(next.images));
 }
 
-constexpr const char* kChatHelp = R"(/system TEXT  sets the system message; alone, it shows it
-/clear        starts afresh, with the same system message
-/bye, /exit   leave, as Ctrl-D does
-Ctrl-C stops a reply. End a line with \ to go on in the next. To send text such as /tmp, put a space before it.
-)";
-
-// Returns the command that a message starts with, or nothing. A path or a comment in C is no command.
-std::string_view command_in(std::string_view said) {
-  const std::string_view word = said.substr(0, said.find_first_of(" \t\n"));
-  const bool is_command = word.starts_with('/') && std::ranges::all_of(word.substr(1), [](unsigned char c) {
-                            return std::isalpha(c) != 0 || c == '?';
-                          });
-  return is_command ? word : "";
-}
-
-void set_or_show_system(std::string_view text, std::vector<Message>& messages) {
-  const bool has_one = !messages.empty() && messages.front().role == "system";
-  if (text.empty()) {
-    fmt::print(stderr, "{}\n", has_one ? printable(messages.front().content) : "There is no system message.");
-    return;
-  }
-  if (!has_one) messages.insert(messages.begin(), {"system", ""});
-  messages.front().content = text;
-}
-
 void chat(const RunOptions& options, Message first, Engine& engine, RequestBuilder& request_builder) {
   std::fputs("Ctrl-C stops a reply, Ctrl-D leaves, and /help lists the commands.\n", stderr);
   LineEditor editor;
   std::vector<Message> messages = opening_messages(options);
   while (const std::optional<std::string> said = editor.read_message()) {
-    const std::string_view command = command_in(*said);
-    const std::string_view rest = trim_start(std::string_view(*said).substr(command.size()), is_python_space);
     try {
-      if (command.empty()) {
-        if (!said->empty())
-          take_turn(with_user_message(messages, *said, first), engine, request_builder, messages);
-      } else if (command == "/system") {
-        if (options.raw) fail("--raw has no system message");
-        set_or_show_system(rest, messages);
-      } else if (command == "/help" || command == "/?") {
-        std::fputs(kChatHelp, stderr);
-      } else if (command == "/clear" && rest.empty()) {
-        std::erase_if(messages, [](const Message& message) { return message.role != "system"; });
-        first.images.clear();
-      } else if ((command == "/bye" || command == "/exit") && rest.empty()) {
-        break;
-      } else {
-        fail("that is no command, and was not sent; see /help");
-      }
+      const ChatCommand command = run_chat_command(*said, options.raw, messages);
+      if (command == ChatCommand::kLeave) break;
+      if (command == ChatCommand::kClear) first.images.clear();
+      if (command == ChatCommand::kNone && !said->empty())
+        take_turn(with_user_message(messages, *said, first), engine, request_builder, messages);
     } catch (const Error& error) {
       fmt::print(stderr, "sluice: error: {}\n", printable(error.what()));
     }
