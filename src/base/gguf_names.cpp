@@ -1,5 +1,7 @@
 #include "base/gguf_names.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 
@@ -17,9 +19,23 @@ bool starts_like(std::string_view text, std::string_view pattern) {
 
 }  // namespace
 
-bool ends_with_part_number(std::string_view stem) {
-  return stem.size() > kGgufPartNumber.size() &&
-         starts_like(stem.substr(stem.size() - kGgufPartNumber.size()), kGgufPartNumber);
+GgufName GgufName::parse(std::string_view path) {
+  constexpr std::string_view kPartNumber = "-#####-of-#####";
+  path.remove_suffix(kGgufExtension.size());
+  std::size_t parts = 0;
+  if (path.size() > kPartNumber.size() &&
+      starts_like(path.substr(path.size() - kPartNumber.size()), kPartNumber))
+    parts = std::stoul(std::string(path.substr(path.rfind('-') + 1)));
+  if (parts > 0) path.remove_suffix(kPartNumber.size());
+  return {std::string(path), parts};
+}
+
+std::vector<std::string> GgufName::files() const {
+  if (parts == 0) return {fmt::format("{}{}", stem, kGgufExtension)};
+  std::vector<std::string> paths;
+  for (std::size_t part = 1; part <= parts; ++part)
+    paths.push_back(fmt::format("{}-{:05}-of-{:05}{}", stem, part, parts, kGgufExtension));
+  return paths;
 }
 
 std::string find_quant_type(const std::string& stem) {

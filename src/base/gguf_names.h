@@ -1,20 +1,27 @@
-// What the name of a GGUF file says of it, in a folder or on the hub.
+// These functions read the names of GGUF files, in a folder or on the hub.
 #pragma once
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace sluice {
 
 inline constexpr std::string_view kGgufExtension = ".gguf";
-// The stem of each part of a split file ends like this, where '#' stands for a digit.
-inline constexpr std::string_view kGgufPartNumber = "-#####-of-#####";
 
 inline std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-bool ends_with_part_number(std::string_view stem);
+struct GgufName {
+  std::string stem;       // the path without part number and extension
+  std::size_t parts = 0;  // zero if the file has no part number
 
-// The last word of `stem` that names a quantization, whole and with any "UD-" before it, so that
+  // `path` must end in .gguf. A part of a split file has a number such as -00001-of-00003 before that.
+  static GgufName parse(std::string_view path);
+  // Returns the paths of all the parts in order, or the one path of a file that is not split.
+  std::vector<std::string> files() const;
+};
+
+// Returns the last word of `stem` that names a quantization, whole and with any "UD-" before it, so that
 // Q4_K, Q4_K_M and UD-Q4_K_M all differ.
 std::string find_quant_type(const std::string& stem);
 

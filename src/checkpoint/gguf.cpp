@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/gguf_names.h"
 #include "base/numeric.h"
 #include "checkpoint/gguf_types.h"
 
@@ -195,19 +196,9 @@ void check_numbering(const Config& metadata, std::size_t index, std::size_t coun
 // The other parts are found from the name as given, because in the hub's cache that name is a link to a file
 // named by hash.
 std::vector<Path> gguf_parts(const Path& path) {
-  constexpr std::string_view kPattern = "-#####-of-#####.gguf";
-  const std::string& name = path.native();
-  const auto matches = [](char wanted, char c) { return wanted == '#' ? c >= '0' && c <= '9' : c == wanted; };
-  if (name.size() < kPattern.size()) return {path};
-  const std::size_t stem = name.size() - kPattern.size();
-  if (!std::ranges::equal(kPattern, name.substr(stem), matches)) return {path};
-  const int count = std::stoi(name.substr(stem + kPattern.rfind('-') + 1));
-  if (count == 0) return {path};
-  std::vector<Path> parts;
-  for (int part = 1; part <= count; ++part) {
-    parts.emplace_back(fmt::format("{}-{:05}-of-{:05}.gguf", name.substr(0, stem), part, count));
-  }
-  return parts;
+  if (!path.native().ends_with(kGgufExtension)) return {path};
+  const std::vector<std::string> files = GgufName::parse(path.native()).files();
+  return {files.begin(), files.end()};
 }
 
 Config read_gguf_metadata(const Path& path, const RemoteFiles& remote) {

@@ -13,31 +13,13 @@ namespace {
 
 constexpr std::string_view kDefaultRecipe = "q4_k_m";
 
-struct Model {
-  std::string stem;       // the path without part number and extension
-  std::string recipe;     // the quantization type, such as Q4_K_M; empty if the path names none
-  std::size_t parts = 0;  // zero if the file has no part number
+struct Model : GgufName {
+  std::string recipe;  // the quantization type, such as Q4_K_M; empty if the path names none
 };
 
 Model describe(std::string_view path) {
-  path.remove_suffix(kGgufExtension.size());
-  Model model;
-  if (ends_with_part_number(path)) {
-    model.parts = leading_number(path.substr(path.rfind('-') + 1)).value_or(0);
-    if (model.parts > 0) path.remove_suffix(kGgufPartNumber.size());
-  }
-  model.stem = path;
-  model.recipe = find_quant_type(model.stem);
-  return model;
-}
-
-std::vector<std::string> files_of(const Model& model) {
-  if (model.parts == 0) return {fmt::format("{}{}", model.stem, kGgufExtension)};
-  std::vector<std::string> files;
-  for (std::size_t part = 1; part <= model.parts; ++part) {
-    files.push_back(fmt::format("{}-{:05}-of-{:05}{}", model.stem, part, model.parts, kGgufExtension));
-  }
-  return files;
+  const GgufName name = GgufName::parse(path);
+  return {name, find_quant_type(name.stem)};
 }
 
 // Returns one model for each stem. If a model was uploaded both whole and split, the whole file sorts last
@@ -129,10 +111,10 @@ std::set<std::string> gguf_tags(const PathSet& paths) { return tags_of(find_mode
 std::vector<std::string> choose_gguf(const ModelName& name, const PathSet& paths) {
   const std::vector<Model> models = find_models(paths);
   if (models.empty()) fail("{}: the repository has no GGUF model for ':{}' to select", name.repo, name.tag);
-  if (name.tag.empty() && models.size() == 1) return files_of(models.front());
+  if (name.tag.empty() && models.size() == 1) return models.front().files();
 
   const std::vector<Model> found = matching(models, name.tag.empty() ? kDefaultRecipe : name.tag);
-  if (found.size() == 1) return files_of(found.front());
+  if (found.size() == 1) return found.front().files();
   if (name.tag.empty()) {
     fail("{0}: the repository has several models; use {0}:TAG with one of: {1}", name.repo,
          list_tags(models));
