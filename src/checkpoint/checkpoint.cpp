@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <functional>
 #include <set>
 
 #include "base/error.h"
@@ -29,8 +31,11 @@ ModelPath ModelPath::locate(const Path& path) {
   for (const auto& entry : std::filesystem::directory_iterator(path)) {
     const Path name = entry.path().filename();
     if (name.extension() == ".safetensors") return {path, false};
-    if (is_gguf_model(name)) models.insert(first_gguf_part(name));
+    if (name.extension() == kGgufExtension && !is_mmproj(name) && !name.string().starts_with("mtp-"))
+      models.insert(first_gguf_part(name));
   }
+  // A model may be named like an importance matrix, so such a file is passed over only beside a model.
+  if (std::ranges::any_of(models, is_gguf_model)) std::erase_if(models, std::not_fn(is_gguf_model));
   if (models.size() > 1)
     fail("{}: holds several models; name one of {}", path.string(), fmt::join(models, ", "));
   return models.empty() ? ModelPath{path, false} : ModelPath{path / *models.begin(), true};

@@ -133,6 +133,13 @@ TEST(ModelPath, AFoldersSideFilesAreNoModels) {
                          {"name one of M-Q8_0.gguf, M-imatrix-Q4_K_M.gguf"}));
 }
 
+TEST(ModelPath, AFoldersOnlyModelMayBeNamedLikeAnImportanceMatrix) {
+  const test::TempDir folder;
+  for (const char* name : {"mmproj-F16.gguf", "mtp-M.gguf"}) folder.write(name, "");
+  const Path model = folder.write("M-imatrix.gguf", "");
+  EXPECT_EQ(ModelPath::locate(folder.path()).path, model);
+}
+
 TEST_F(Damage, GgufCutShortOrScrambled) {
   const std::string whole = test::read_bytes(test::data_path("models/llama.gguf"));
   for (const std::size_t length : {0UL, 3UL, 20UL, 700UL, whole.size() / 2, whole.size() - 40}) {
