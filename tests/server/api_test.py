@@ -386,13 +386,13 @@ class StoredResponses(ServerCase):
             self.assertEqual(prompt(input="Hello", previous_response_id=second["id"]), expected)
 
     def test_references_to_one_response_take_its_memory_once(self):
-        server = self.scripted(FUNCTION_TAGS, context=32768, flags=("--max-body", "128K"))
+        server = self.scripted(FUNCTION_TAGS, context=32768, flags=("--memory", "512M"))
         tools = {"tools": [{"type": "function", **WRITE_TOOL["function"]}]}
-        server.script(FUNCTION_TAGS.reply("Writing.", CALLS[:1] * 30, "Think."), "Done.")
+        server.script(FUNCTION_TAGS.reply("Writing.", CALLS[:1] * 100, "Think."), "Done.")
         output = server.call(self.ROUTE, {"input": "Hello", **tools})["output"]
         references = [{"type": "item_reference", "id": item["id"]} for item in output]
         server.call(self.ROUTE, {"input": [*HELLO, *references, *HELLO], **tools})
-        self.assertEqual(server.prompt().count("007"), 30)
+        self.assertEqual(server.prompt().count("007"), 100)
 
     def test_a_response_is_kept_only_if_asked_and_only_for_its_key(self):
         server = self.serve("--api-key", "a", "--api-key", "b")
